@@ -1,0 +1,1 @@
+"""The `onednn-ep` command. It uses the provider only as a user can."""
