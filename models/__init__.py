@@ -1,0 +1,1 @@
+"""Builders of the demo models and of the benchmark corpus."""

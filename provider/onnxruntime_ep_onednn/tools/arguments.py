@@ -1,0 +1,68 @@
+"""Reads the values of command-line flags."""
+
+import math
+import re
+from argparse import ArgumentTypeError
+from pathlib import Path
+
+MOST_THREADS = 1024
+MOST_SECONDS = 86_400
+
+
+def path(text: str) -> Path:
+    if not text:
+        raise ArgumentTypeError("the path is empty")
+    try:
+        return Path(text).expanduser()  # a shell leaves the ~ in --inputs=~/x.npz alone
+    except RuntimeError:  # the name only looks like a user's home
+        return Path(text)
+
+
+def shape(text: str) -> tuple[str, tuple[int, ...]]:
+    """Read NAME=1x3x224x224. Commas, brackets and spaces work too, and [] is a scalar."""
+    name, _, written = text.rpartition("=")
+    listed = written.strip().strip("[]()").strip().removesuffix(",")
+    sizes = re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", listed) if listed else []
+    if not name.strip() or not written.strip() or not all(size.isdecimal() for size in sizes):
+        raise ArgumentTypeError(f"expected NAME=1x3x224x224, not {text!r}")
+    return name.strip(), tuple(map(int, sizes))
+
+
+def option(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
+    return key.strip().lower(), value.strip()
+
+
+def tolerance(text: str) -> float:
+    value = _number(text)
+    if not 0 <= value < math.inf:
+        raise ArgumentTypeError(f"expected a number such as 0.001 or 1e-3, not {text!r}")
+    return value
+
+
+def seconds(text: str) -> float:
+    value = _number(text)
+    if not 0 < value <= MOST_SECONDS:
+        raise ArgumentTypeError(f"expected seconds, above 0 and up to {MOST_SECONDS}, not {text!r}")
+    return value
+
+
+def count(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) == 0:
+        raise ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+    return int(text)
+
+
+def threads(text: str) -> int:
+    if not text.strip().isdecimal() or int(text) > MOST_THREADS:
+        raise ArgumentTypeError(f"expected a whole number from 0 to {MOST_THREADS}, not {text!r}")
+    return int(text)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

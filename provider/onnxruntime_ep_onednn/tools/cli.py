@@ -1,0 +1,162 @@
+"""The flags of `onednn-ep`, and its exit status. A command's code loads only when it is chosen."""
+
+import importlib
+import io
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from onnxruntime_ep_onednn.text import printable
+
+from onnxruntime_ep_onednn import __version__
+from onnxruntime_ep_onednn.tools import arguments, run, timing
+from onnxruntime_ep_onednn.tools.errors import BAD_USAGE, INTERRUPTED, PIPE_CLOSED, ToolError
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_USAGE, f"{self.prog}: {printable(message)} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    chosen = build_parser().parse_args(argv)
+    if chosen.subcommand == "run":
+        return exit_status(lambda: run.run(chosen))
+    command = importlib.import_module(f"{__package__}.commands.{chosen.subcommand}")
+    return exit_status(lambda: int(command.run(chosen)))
+
+
+def exit_status(command: Callable[[], int]) -> int:
+    """Run a command, and turn each expected way of stopping into a line and a status."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may hold any character
+    try:
+        status = command()
+        sys.stdout.flush()
+    except ToolError as error:
+        print(f"onednn-ep: {printable(str(error))}", file=sys.stderr)
+        return BAD_USAGE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return PIPE_CLOSED
+    return status
+
+
+def build_parser() -> ArgumentParser:
+    parser = _Parser(prog="onednn-ep", description="Inspect, check and time a model on oneDNN.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
+    for name, summary, add_arguments in (
+        ("explain", "show where each node runs, and what is fused", _explain),
+        ("compare", "find the first nodes at which the two providers part", _compare),
+        ("reduce", "shrink a fault to a small model that gives nothing away", _reduce),
+        ("profile", "time each instruction, and each node left to the CPU provider", _profile),
+        ("bench", "time both providers in turns", _bench),
+        ("info", "show the versions and what the processor can do", _json),
+        ("run", "run an unmodified Python program on the provider", run.add_arguments),
+    ):
+        add_arguments(commands.add_parser(name, help=summary, description=summary))
+    return parser
+
+
+def defaults(command: str, model: str) -> Namespace:
+    """What a command's flags hold when only the model is given."""
+    return build_parser().parse_args([command, "--", model])
+
+
+def _json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _shared(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=arguments.path, metavar="MODEL", help="an .onnx file")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "--inputs",
+        type=arguments.path,
+        metavar="PATH",
+        help="an .npz file or a test_data_set folder (default: made-up inputs)",
+    )
+    source.add_argument(
+        "--shape",
+        type=arguments.shape,
+        action="append",
+        default=[],
+        metavar="NAME=1x3x224x224",
+        help="the shape of a made-up input; may be repeated",
+    )
+    parser.add_argument(
+        "--option",
+        type=arguments.option,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a provider option; may be repeated",
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=arguments.tolerance,
+        help="the error allowed, relative to an output's largest magnitude"
+        " (default: 5e-4, or 0.1 with bf16 or a quantised model)",
+    )
+    parser.add_argument(
+        "--threads",
+        type=arguments.threads,
+        default=0,
+        metavar="N",
+        help="threads for each provider (default: 0, one for each core)",
+    )
+    _json(parser)
+    parser.set_defaults(timeout=None)
+
+
+def _file_to_write(parser: ArgumentParser, flag: str, metavar: str, summary: str) -> None:
+    parser.add_argument(
+        flag, type=arguments.path, metavar=metavar, required=flag == "--output", help=summary
+    )
+    parser.add_argument("--force", action="store_true", help="overwrite existing files")
+
+
+def _count(parser: ArgumentParser, flag: str, default: int, summary: str) -> None:
+    summary = f"{summary} (default: {default})"
+    parser.add_argument(flag, type=arguments.count, default=default, metavar="N", help=summary)
+
+
+def _explain(parser: ArgumentParser) -> None:
+    _shared(parser)
+    _file_to_write(parser, "--html", "FILE", "draw the partitions as a self-contained page")
+
+
+def _compare(parser: ArgumentParser) -> None:
+    _shared(parser)
+    parser.add_argument(
+        "--timeout",
+        type=arguments.seconds,
+        metavar="SECONDS",
+        help="when a trial counts as a hang (default: 20, plus 20 times the CPU provider's time)",
+    )
+
+
+def _reduce(parser: ArgumentParser) -> None:
+    _compare(parser)
+    _file_to_write(parser, "--output", "DIR", "the folder for the repro and its report")
+    parser.add_argument(
+        "--keep-data", action="store_true", help="write the real weights and inputs"
+    )
+
+
+def _profile(parser: ArgumentParser) -> None:
+    _shared(parser)
+    _count(parser, "--runs", 20, "runs to average over")
+    _count(parser, "--top", 20, "how many of the slowest steps to list")
+    _file_to_write(parser, "--trace", "FILE", "write a trace for ui.perfetto.dev")
+
+
+def _bench(parser: ArgumentParser) -> None:
+    _shared(parser)
+    _count(parser, "--turns", timing.TURNS, "turns for each provider")

@@ -1,0 +1,95 @@
+"""The JSON file that the provider writes for a session when `report_dir` is set."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypedDict
+
+from onnxruntime_ep_onednn.tools.errors import ToolError
+from onnxruntime_ep_onednn.tools.terminal import counted
+
+
+class Node(TypedDict):
+    index: int
+    name: str
+    op_type: str
+    domain: str
+    graph: str
+    inputs: list[str]
+    outputs: list[str]
+    partition: str | None
+    reason: str | None
+
+
+class Instruction(TypedDict):
+    kind: str
+    text: str
+    nodes: list[str]
+    outputs: list[str]
+    kernel: str
+    milliseconds: float
+    flops: float
+
+
+class Partition(TypedDict):
+    name: str
+    graph: str
+    inputs: list[str]
+    outputs: list[str]
+    runs: int
+    instructions: list[Instruction]
+
+
+class Processor(TypedDict):
+    instruction_set: str
+    bf16: bool
+    vnni: bool
+
+
+class Report(TypedDict):
+    version: str
+    onednn: str
+    model: str
+    processor: Processor
+    options: dict[str, object]
+    nodes: list[Node]
+    partitions: list[Partition]
+
+
+def read_report(folder: Path) -> Report:
+    """Read the report of the one session that had `folder` as its `report_dir`."""
+    for path in folder.glob("OneDnn_*.json"):
+        report: Report = json.loads(path.read_bytes())
+        return report
+    raise ToolError(f"the provider wrote no report into {folder}")
+
+
+def declined_by_reason(report: Report) -> dict[str, list[Node]]:
+    """The nodes on the CPU provider, the commonest reason first."""
+    groups = defaultdict(list)
+    for node in report["nodes"]:
+        if not node["partition"]:
+            groups[node["reason"] or ""].append(node)
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
+
+
+def nodes_by_partition(report: Report) -> dict[str | None, list[Node]]:
+    groups = defaultdict(list)
+    for node in report["nodes"]:
+        groups[node["partition"]].append(node)
+    return groups
+
+
+def op_counts(nodes: Iterable[Node]) -> list[str]:
+    """Entries such as "53 Conv", the commonest op first."""
+    counts = Counter(node["op_type"] for node in nodes)
+    return [f"{count:,} {op_type}" for op_type, count in counts.most_common()]
+
+
+def headline(report: Report) -> str:
+    claimed = sum(1 for node in report["nodes"] if node["partition"])
+    return (
+        f"oneDNN runs {claimed:,} of {counted(len(report['nodes']), 'node')},"
+        f" in {counted(len(report['partitions']), 'partition')}."
+    )

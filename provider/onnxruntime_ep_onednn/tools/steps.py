@@ -1,0 +1,86 @@
+"""Times each step of a run: instructions from the provider's report, the rest from the profiler."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from onnxruntime_ep_onednn.tools import sessions
+from onnxruntime_ep_onednn.tools.case import Case
+from onnxruntime_ep_onednn.tools.errors import explained_as
+from onnxruntime_ep_onednn.tools.files import scratch_folder
+from onnxruntime_ep_onednn.tools.report import Partition, Report, read_report
+
+Event = dict[str, Any]
+
+NODE_EVENT = "_kernel_time"
+CONTROL_FLOW = {"If", "Loop", "Scan"}  # their time is that of their bodies, whose steps are listed
+
+
+@dataclass(frozen=True)
+class Step:
+    """An instruction of a partition, or a node on the CPU provider."""
+
+    partition: str | None
+    kind: str
+    nodes: list[str]
+    milliseconds: float  # in the mean run
+    kernel: str = ""
+    gflops: float | None = None
+    text: str = ""
+
+
+def measure_steps(case: Case, runs: int) -> list[Step]:
+    """The steps in the order in which they first ran."""
+    report, events = _record(case, runs)
+    partitions = {partition["name"]: partition for partition in report["partitions"]}
+    names = {_profiler_name(n["op_type"], n["index"]): n["name"] for n in report["nodes"]}
+    steps: dict[tuple[str, str], list[Step]] = {}
+    for event in events:
+        name, op_type = event["name"].removesuffix(NODE_EVENT), event["args"]["op_name"]
+        key = name, event["args"]["node_index"]
+        if op_type in partitions:
+            steps[key] = steps.get(key) or _instructions(partitions[op_type], runs)
+        elif op_type not in CONTROL_FLOW:
+            (step,) = steps.get(key) or [Step(None, op_type, [names.get(name, name)], 0)]
+            steps[key] = [replace(step, milliseconds=step.milliseconds + event["dur"] / 1e3 / runs)]
+    return [step for group in steps.values() for step in group]
+
+
+def _profiler_name(op_type: str, index: int) -> str:
+    """What ONNX Runtime's profiler calls a node that has no name."""
+    return f"{op_type}_{index}"
+
+
+def _record(case: Case, runs: int) -> tuple[Report, list[Event]]:
+    with scratch_folder() as folder:
+        settings = sessions.session_options(case.threads)
+        settings.enable_profiling = True
+        settings.profile_file_prefix = str(folder / "profile")
+        options = {**case.options, "report_dir": str(folder)}
+        with explained_as(case.refusal("oneDNN")):
+            session = sessions.open_onednn(case.model, settings, options)
+            for _ in range(runs):
+                session.run(None, case.feed)
+        profile = Path(session.end_profiling())
+        del session  # closing it adds the times to the report
+        with explained_as("cannot read ONNX Runtime's profile"):
+            events = json.loads(profile.read_bytes(), strict=False)
+        return read_report(folder), [e for e in events if e["name"].endswith(NODE_EVENT)]
+
+
+def _instructions(partition: Partition, runs: int) -> list[Step]:
+    return [
+        Step(
+            partition=partition["name"],
+            kind=item["kind"],
+            nodes=item["nodes"],
+            milliseconds=item["milliseconds"] / runs,
+            kernel=item["kernel"],
+            gflops=item["flops"] / item["milliseconds"] / 1e6
+            if item["flops"] and item["milliseconds"]
+            else None,
+            text=item["text"],
+        )
+        for item in partition["instructions"]
+    ]
