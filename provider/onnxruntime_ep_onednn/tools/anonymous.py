@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from google.protobuf.message import Message
 from onnx import helper, numpy_helper
 
 from onnxruntime_ep_onednn.tools import graphs, random_data
@@ -110,7 +109,7 @@ class _Copier:
         elif isinstance(value, onnx.TensorProto):
             value = self._tensor(value)
         elif isinstance(value, onnx.TypeProto):
-            _clear_labels(value)
+            value = _unlabelled(value)
         return helper.make_attribute(attribute.name, value, attr_type=attribute.type)
 
     def _tensor(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
@@ -119,19 +118,20 @@ class _Copier:
         return numpy_helper.from_array(self.values(tensor.name, value), name)
 
     def _declaration(self, value: onnx.ValueInfoProto, role: str) -> onnx.ValueInfoProto:
-        copy = onnx.ValueInfoProto(name=self.rename(value.name, role))
-        if value.HasField("type"):
-            copy.type.CopyFrom(value.type)
-            _clear_labels(copy.type)
-        return copy
+        name = self.rename(value.name, role)
+        if not value.HasField("type"):
+            return onnx.ValueInfoProto(name=name)
+        return helper.make_value_info(name, _unlabelled(value.type))
 
 
-def _clear_labels(part: Message) -> None:
-    """Remove all text from a type: the names of its sizes, and their denotations."""
-    part.DiscardUnknownFields()
-    for field, value in part.ListFields():
-        if field.type == field.TYPE_STRING:
-            part.ClearField(field.name)
-        elif field.type == field.TYPE_MESSAGE:
-            for inner in [value] if isinstance(value, Message) else value:
-                _clear_labels(inner)
+def _unlabelled(declared: onnx.TypeProto) -> onnx.TypeProto:
+    """A type without the names of its sizes."""
+    if declared.HasField("sequence_type"):
+        return helper.make_sequence_type_proto(_unlabelled(declared.sequence_type.elem_type))
+    if declared.HasField("optional_type"):
+        return helper.make_optional_type_proto(_unlabelled(declared.optional_type.elem_type))
+    tensor = declared.tensor_type
+    sizes = [size.dim_value if size.HasField("dim_value") else None for size in tensor.shape.dim]
+    return helper.make_tensor_type_proto(
+        tensor.elem_type, sizes if tensor.HasField("shape") else None
+    )

@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
@@ -24,8 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     chosen = build_parser().parse_args(argv)
     if chosen.subcommand == "run":
         return exit_status(lambda: run.run(chosen))
-    command = importlib.import_module(f"{__package__}.commands.{chosen.subcommand}")
-    return exit_status(lambda: int(command.run(chosen)))
+    # Being told to end counts as Ctrl-C, so that no copy of the user's weights is left behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    module = f"{__package__}.commands.{chosen.subcommand}"
+    return exit_status(lambda: int(importlib.import_module(module).run(chosen)))
 
 
 def exit_status(command: Callable[[], int]) -> int:

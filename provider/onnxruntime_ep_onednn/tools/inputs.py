@@ -86,7 +86,7 @@ def _read_npz(path: Path) -> Feed:
 def _read_data_set(folder: Path, model: ModelFile) -> Feed:
     if (folder / "test_data_set_0").is_dir():
         folder /= "test_data_set_0"
-    tensors = []
+    tensors: list[tuple[str, Array]] = []
     while (file := folder / f"input_{len(tensors)}.pb").exists():
         check_readable(file)
         with explained_as(f"{file} is truncated, or is not an ONNX tensor"):

@@ -51,12 +51,13 @@ def _choose_shape(item: Input, sizes: dict[str, int]) -> Shape:
         if isinstance(declared, int):
             shape.append(declared)
             continue
-        usual = _usual_size(item, axis, len(item.shape), declared.lower())
+        usual = _usual_size(item.name.lower(), item.shape, axis)
         shape.append(usual if declared in PLACEHOLDERS else sizes.setdefault(declared, usual))
     return tuple(shape)
 
 
-def _usual_size(item: Input, axis: int, rank: int, label: str) -> int:
+def _usual_size(name: str, shape: tuple[int | str, ...], axis: int) -> int:
+    label, rank = str(shape[axis]).lower(), len(shape)
     if "past" in label and "+" not in label:
         return 0  # with an empty cache, a decoder's mask is as long as its tokens
     if "batch" in label:
@@ -65,9 +66,10 @@ def _usual_size(item: Input, axis: int, rank: int, label: str) -> int:
         return SEQUENCE
     if axis == 0 and rank > 1:
         return 1
-    if re.search("audio|wav|input_values|num_samples", item.name.lower() + label) and rank <= 2:
+    if re.search("audio|wav|input_values|num_samples", name + label) and rank <= 2:
         return SAMPLES
-    if "channel" in label or (rank == 4 and axis == 1 and "height" not in label):
+    channels_first = rank == 4 and shape[-1] not in (1, 3) and "chan" not in str(shape[-1]).lower()
+    if "chan" in label or (channels_first and axis == 1):
         return 3
     return IMAGE if rank == 4 else SEQUENCE
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 
 from onnxruntime_ep_onednn.tools import graphs
 from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
@@ -75,10 +74,8 @@ def check_readable(path: Path) -> None:
 def _parse(path: Path) -> onnx.ModelProto:
     check_readable(path)
     damaged = f"{path} is truncated, or is not an ONNX model"
-    try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
-    except DecodeError as error:
-        raise ToolError(damaged) from error
+    with explained_as(damaged):
+        model = onnx.load_model_from_string(path.read_bytes())
     if not model.HasField("graph") or not model.opset_import:
         raise ToolError(damaged)
     return model

@@ -128,7 +128,7 @@ def _map(blocks: list[Block]) -> Element:
 
 
 def _card(position: int, block: Block) -> Element:
-    facts = [counted(len(block.nodes), "node"), some(op_counts(block.nodes), 5)]
+    facts = [counted(len(block.nodes), "node"), some(op_counts(block.nodes))]
     if block.partition:
         facts.insert(1, counted(len(block.partition["instructions"]), "instruction"))
     if body := block.nodes[0]["graph"]:

@@ -6,7 +6,8 @@ from typing import TypedDict
 
 from onnxruntime_ep_onednn.tools import files, page, sessions, terminal
 from onnxruntime_ep_onednn.tools.case import read_options
-from onnxruntime_ep_onednn.tools.inputs import check_names, read_inputs
+from onnxruntime_ep_onednn.tools.inputs import read_inputs
+from onnxruntime_ep_onednn.tools.made_up_inputs import make_inputs
 from onnxruntime_ep_onednn.tools.model_file import read_model
 from onnxruntime_ep_onednn.tools.report import (
     Report,
@@ -26,7 +27,8 @@ class Fusion(TypedDict):
 def run(arguments: Namespace) -> int:
     model = read_model(arguments.model)
     # Placement does not depend on the inputs, but a mistake in them is still worth a message.
-    check_names(dict(arguments.shape), model, "--shape")
+    if arguments.shape:
+        make_inputs(model, dict(arguments.shape))
     if arguments.inputs:
         read_inputs(arguments.inputs, model)
     if arguments.html:
