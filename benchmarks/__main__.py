@@ -1,0 +1,118 @@
+"""The benchmark's flags, and the order of its work."""
+
+import json
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import openvino
+
+from benchmarks import chart, corpus, tables
+from benchmarks.corpus import Workload
+from benchmarks.costs import measure_costs
+from benchmarks.processor import peak_gflops, physical_cores
+from benchmarks.results import Results, SpeedSection
+from benchmarks.speed import Load, measure_speed
+from onnxruntime_ep_onednn.tools import arguments, system, terminal
+from onnxruntime_ep_onednn.tools.cli import exit_status
+from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
+
+Row = TypeVar("Row")
+
+
+@dataclass(frozen=True)
+class Section:
+    load: Load | None  # None for the section that times no warm run
+    models: tuple[str, ...]
+    turns: int
+
+
+CORES = physical_cores()
+# The models and turns keep a whole run to about eight minutes on two AVX2 cores.
+SECTIONS = {
+    "batch1": Section(Load(batch=1, threads=CORES), corpus.ALL, turns=9),
+    "batch1-one-thread": Section(Load(batch=1, threads=1), corpus.ALL, turns=3),
+    "batch8": Section(Load(batch=8, threads=CORES), corpus.QUICK, turns=3),
+    "batch8-one-thread": Section(Load(batch=8, threads=1), corpus.QUICK, turns=3),
+    "sessions": Section(Load(batch=1, threads=1, sessions=CORES), corpus.QUICK, turns=5),
+    "costs": Section(None, corpus.ALL, turns=1),
+}
+
+
+def parse_arguments() -> Namespace:
+    parser = ArgumentParser(
+        prog="python -m benchmarks", description="Time oneDNN, the CPU provider and OpenVINO."
+    )
+    parser.add_argument("corpus", type=arguments.path, help="a folder that `make corpus` filled")
+    parser.add_argument(
+        "--models",
+        nargs="+",
+        metavar="NAME",
+        help="any NAME.onnx with its NAME.inputs.npz in the folder, or 'all' for the whole corpus"
+        " (default: all, but only the five quickest at batch 8 and with several sessions)",
+    )
+    parser.add_argument(
+        "--sections", nargs="+", type=str.lower, choices=SECTIONS, default=list(SECTIONS)
+    )
+    parser.add_argument(
+        "--turns", type=arguments.count, help="for each engine (default: 1 to 9, by section)"
+    )
+    parser.add_argument(
+        "--output",
+        type=arguments.path,
+        default=Path("build/benchmark"),
+        help="the folder for results.json, results.md and the charts (default: %(default)s)",
+    )
+    return parser.parse_args()
+
+
+def run(chosen: Namespace) -> int:
+    facts = {**system.facts(), "cores": CORES, "openvino": openvino.__version__.partition("-")[0]}
+    names = corpus.ALL if chosen.models == ["all"] else tuple(chosen.models or ())
+    work = {
+        name: corpus.workloads(chosen.corpus, names or SECTIONS[name].models, bool(facts["bf16"]))
+        for name in chosen.sections
+    }
+    with explained_as(f"cannot create {chosen.output}"):
+        chosen.output.mkdir(parents=True, exist_ok=True)
+    results = Results(facts)
+    for name, workloads in work.items():
+        measure_section(name, workloads, chosen.turns or SECTIONS[name].turns, results)
+        save(results, chosen.output)  # now, so that an interrupted run keeps what it has
+    print(tables.markdown(results), end="")
+    return int(bool(results.failures))
+
+
+def measure_section(name: str, workloads: list[Workload], turns: int, results: Results) -> None:
+    def rows(measure: Callable[[Workload], Row]) -> Iterator[Row]:
+        with terminal.progress() as show:
+            for number, workload in enumerate(workloads, 1):
+                label = f"{name}, {workload.name} in {workload.precision}"
+                show(f"{label} ({number} of {len(workloads)})")
+                try:
+                    with explained_as("an engine failed"):
+                        yield measure(workload)
+                except ToolError as error:
+                    results.failures.append(f"{label}: {error}")
+
+    if (load := SECTIONS[name].load) is None:
+        results.costs.extend(rows(partial(measure_costs, threads=CORES, turns=turns)))
+        return
+    peak = peak_gflops(load.threads * load.sessions)
+    if speeds := list(rows(partial(measure_speed, load=load, turns=turns))):
+        results.speed.append(SpeedSection(name, load, turns, peak, speeds))
+
+
+def save(results: Results, folder: Path) -> None:
+    (folder / "results.json").write_text(json.dumps(asdict(results), indent=2), encoding="utf-8")
+    (folder / "results.md").write_text(tables.markdown(results), encoding="utf-8")
+    for section in results.speed:
+        chart.draw(section, results.processor, folder / f"{section.name}.png")
+
+
+if __name__ == "__main__":
+    sys.exit(exit_status(partial(run, parse_arguments())))

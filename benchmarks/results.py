@@ -1,0 +1,45 @@
+"""All that one run of the benchmark found."""
+
+import statistics
+from dataclasses import dataclass, field
+
+from benchmarks.costs import Costs
+from benchmarks.speed import Load, Speed
+
+
+@dataclass(frozen=True)
+class SpeedSection:
+    name: str
+    load: Load
+    turns: int
+    peak_gflops: float
+    rows: list[Speed]
+
+    @property
+    def title(self) -> str:
+        threads = "one thread" if self.load.threads == 1 else f"{self.load.threads} threads"
+        if self.load.sessions > 1:
+            threads = f"{self.load.sessions} sessions of {threads} at once"
+        return f"Batch {self.load.batch}, {threads}"
+
+    def by_precision(self) -> dict[str, list[Speed]]:
+        groups: dict[str, list[Speed]] = {}
+        for row in self.rows:
+            groups.setdefault(row.precision, []).append(row)
+        return groups
+
+
+@dataclass(frozen=True)
+class Results:
+    system: dict[str, object]
+    speed: list[SpeedSection] = field(default_factory=list)
+    costs: list[Costs] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+    @property
+    def processor(self) -> str:
+        return "{processor}, {cores} cores, {instruction_set}".format_map(self.system)
+
+
+def mean_speedup(rows: list[Speed], peer: str) -> float:
+    return statistics.geometric_mean(row.speedup[peer].median for row in rows)

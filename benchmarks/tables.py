@@ -1,0 +1,65 @@
+"""The results as Markdown, ready for docs/performance.md."""
+
+from collections.abc import Iterable, Iterator
+
+from benchmarks.costs import Costs
+from benchmarks.engines import ENGINES, PEERS
+from benchmarks.results import Results, SpeedSection, mean_speedup
+from benchmarks.speed import Speed
+
+VERSIONS = "Version {version}, oneDNN {onednn}, ONNX Runtime {onnxruntime}, OpenVINO {openvino}."
+
+
+def markdown(results: Results) -> str:
+    blocks = [f"{results.processor}. {VERSIONS.format_map(results.system)}"]
+    for section in results.speed:
+        blocks += _speed_blocks(section)
+    if results.costs:
+        blocks += _cost_blocks(results.costs)
+    blocks += [f"Not measured: {failure}" for failure in results.failures]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _speed_blocks(section: SpeedSection) -> Iterator[str]:
+    yield f"### {section.title}"
+    yield (
+        f"Milliseconds, and oneDNN's speed-up with the range of the middle half of the turns"
+        f" ({section.turns} in all). The measured f32 peak is {section.peak_gflops:.0f} GFLOP/s."
+    )
+    rows: list[list[str]] = []
+    for precision, group in section.by_precision().items():
+        rows += map(_speed_cells, group)
+        means = [f"**{mean_speedup(group, peer):.2f}**" for peer in PEERS]
+        rows.append(["**geometric mean**", precision, *[""] * len(ENGINES), *means, ""])
+    yield _table([*ENGINES, *(f"over {peer}" for peer in PEERS), "of the f32 peak"], rows)
+    for row in section.rows:
+        for peer, problem in row.disagreements.items():
+            yield f"{peer} gives other results for {row.model} in {row.precision}: {problem}."
+
+
+def _speed_cells(row: Speed) -> list[str]:
+    times = [f"{row.milliseconds[engine]:.1f}" for engine in ENGINES]
+    ratios = [f"{r.median:.2f} ({r.low:.2f} to {r.high:.2f})" for r in row.speedup.values()]
+    return [row.model, row.precision, *times, *ratios, f"{row.share_of_peak:.0%}"]
+
+
+def _cost_blocks(costs: list[Costs]) -> Iterator[str]:
+    yield "### First result and memory"
+    yield (
+        "Seconds from opening the model to its first result, and the megabytes that the process"
+        " gains: held after three runs, with the peak in brackets."
+    )
+    headings = [f"{engine}, {unit}" for unit in ("s", "MB") for engine in ENGINES]
+    yield _table(headings, map(_cost_cells, costs))
+
+
+def _cost_cells(row: Costs) -> list[str]:
+    costs = row.by_engine.values()
+    seconds = [f"{cost.first_result_seconds:.2f}" for cost in costs]
+    memory = [f"{cost.held_megabytes:.0f} ({cost.peak_megabytes:.0f})" for cost in costs]
+    return [row.model, row.precision, *seconds, *memory]
+
+
+def _table(figures: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [["model", "precision", *figures], ["---", "---", *["---:"] * len(figures)], *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
