@@ -1,26 +1,33 @@
-# Every target sets up what it needs in a local virtual environment.
+# Every target sets up what it needs in a local virtual environment. docs/packaging.md lists them.
 PYTHON ?= python3
+SECONDS ?= 60
 VENV := .venv
-BIN := $(CURDIR)/$(VENV)/bin
+BIN := $(VENV)/bin
 NATIVE := $(shell find csrc cmake -type f -not -name '*.pyc') CMakeLists.txt
-CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE))
+CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE)) benchmarks/fma_peak.cpp
+# The wheel is built with these too, so that it reuses what `make build` compiled.
+BUILD_SETTINGS := -Cbuild-dir=build/dev -Ccmake.define.WARNINGS_AS_ERRORS=ON
+OLDEST_RUNTIME := onnxruntime==1.25.*
 
 export ORT_DISABLE_TELEMETRY := 1
-export PATH := $(BIN):$(PATH)
+export HF_HUB_DISABLE_TELEMETRY := 1
+export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build test lint format demo clean
+.PHONY: build test lint format demo fuzz sanitize corpus bench wheel test-wheel test-source \
+	test-libraries clean
 
 build: $(VENV)/built
 
+# OpenVINO goes in without its dependencies, which leaves its telemetry out.
 $(VENV)/ready: requirements-dev.txt
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	$(BIN)/pip install --quiet --no-deps openvino
 	touch $@
 
 $(VENV)/built: $(VENV)/ready pyproject.toml $(NATIVE)
 	@echo "Building the extension. The first build takes a few minutes."
-	$(BIN)/pip install --quiet --no-build-isolation --editable . \
-		-Cbuild-dir=build/dev -Ccmake.define.WARNINGS_AS_ERRORS=ON
+	$(BIN)/pip install --quiet --no-build-isolation --editable . $(BUILD_SETTINGS)
 	touch $@
 
 test: build
@@ -30,6 +37,7 @@ lint: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 
 format: $(VENV)/ready
@@ -40,5 +48,60 @@ format: $(VENV)/ready
 demo: build
 	$(BIN)/python -m models.demo $(if $(MODEL),"$(MODEL)")
 
+fuzz: build
+	$(BIN)/python -m tests.fuzz --seconds $(SECONDS)
+
+# Python is not built with the sanitizers, so their runtime must be loaded first, and libstdc++ with
+# it, or it cannot intercept exceptions. Python never frees all, so leaks are not looked for.
+# pytest must not capture the descriptors, or a report would die with the process.
+sanitize:
+	$(MAKE) build VENV=.venv-sanitize \
+		BUILD_SETTINGS="-Cbuild-dir=build/sanitize -Ccmake.define.SANITIZE=ON"
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+		.venv-sanitize/bin/pytest --numprocesses=auto --quiet --capture=sys \
+		--ignore=tests/benchmarks --ignore=tests/examples $(ARGS)
+
+.venv-corpus/ready: requirements-corpus.txt
+	$(PYTHON) -m venv .venv-corpus
+	.venv-corpus/bin/pip install --quiet -r requirements-corpus.txt
+	touch $@
+
+corpus: .venv-corpus/ready
+	.venv-corpus/bin/python -m models.make_corpus "$(or $(CORPUS),build/corpus)"
+
+# A CORPUS that is given is used as it is.
+bench: build $(if $(CORPUS),,corpus)
+	$(BIN)/python -m benchmarks "$(or $(CORPUS),build/corpus)" $(ARGS)
+
+wheel: build
+	rm -rf build/unchecked dist
+	$(BIN)/python -m build --no-isolation --sdist --outdir dist
+	$(BIN)/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/unchecked . \
+		$(BUILD_SETTINGS)
+	$(BIN)/auditwheel repair --wheel-dir dist build/unchecked/*.whl
+
+# $(call try,NAME,REQUIREMENTS,TESTS) runs tests in a new environment that holds nothing else.
+define try
+$(PYTHON) -m venv --clear build/try-$(1)
+build/try-$(1)/bin/pip install --quiet pytest $(2)
+build/try-$(1)/bin/pytest --quiet -m "" $(3)
+endef
+
+# The adapter leans on ONNX Runtime's private Python layer, so it is tried on both releases too.
+INSTALLED_TESTS := tests/package/test_installed.py tests/test_adapter.py
+
+test-wheel: wheel
+	$(call try,oldest,dist/*.whl "$(OLDEST_RUNTIME)",$(INSTALLED_TESTS))
+	$(call try,newest,dist/*.whl,$(INSTALLED_TESTS) tests/package/test_distributions.py)
+
+test-source: wheel
+	$(call try,git,"git+file://$(CURDIR)",$(INSTALLED_TESTS))
+	$(call try,sdist,dist/*.tar.gz,$(INSTALLED_TESTS))
+
+test-libraries: wheel
+	$(call try,libraries,dist/*.whl -r requirements-libraries.txt,\
+		tests/package/test_beside_pytorch.py tests/examples/test_libraries.py)
+
 clean:
-	rm -rf $(VENV) build dist
+	rm -rf .venv .venv-corpus .venv-sanitize build dist
