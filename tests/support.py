@@ -77,6 +77,16 @@ def enable_self_checks():
     passes.VERIFY_EVERY_PASS = True
 
 
+def node(op, inputs, outputs="y", **attributes):
+    """One node as text. An attribute that is None is left out."""
+    listed = ", ".join(
+        f"{name}={value!r}".replace("'", '"')
+        for name, value in attributes.items()
+        if value is not None
+    )
+    return f"{outputs} = {op}{f'<{listed}>' if listed else ''}({inputs}) "
+
+
 def build_model(body, inputs, weights=None, *, outputs=None, opset=OPSET, static=False):
     """Return a serialised model whose inputs have the types and ranks of the (first) feed.
 

@@ -1,0 +1,91 @@
+"""ONNX's own Attention and RotaryEmbedding."""
+
+import numpy as np
+import pytest
+
+from tests.ops.cases import NEWEST_OPSET, THREADS, WIDTHS
+from tests.support import assert_matches_cpu, booleans, integers, node, normal
+
+
+def qkv(queries=5, keys=7, size=8, heads=4, key_heads=4, value_size=None):
+    return {
+        "q": normal(2, heads, queries, size),
+        "k": normal(2, key_heads, keys, size),
+        "v": normal(2, key_heads, keys, value_size or size),
+    }
+
+
+@pytest.mark.parametrize("opset", [23, NEWEST_OPSET])
+@pytest.mark.parametrize("attributes", [{}, {"is_causal": 1}, {"scale": 0.1}, {"softcap": 2.0}])
+def test_plain_cross_and_grouped(attributes, opset):
+    feeds = [qkv(), qkv(7, 7), qkv(7, 3), qkv(1, 1), qkv(key_heads=2), qkv(key_heads=1)]
+    feeds.append(qkv(value_size=17))
+    assert_matches_cpu(node("Attention", "q, k, v", **attributes), feeds, opset=opset)
+
+
+def test_every_length_and_head_size():
+    feeds = [feed for width in WIDTHS for feed in (qkv(width, width), qkv(size=width))]
+    assert_matches_cpu("y = Attention(q, k, v)", feeds, opset=23)
+
+
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_heads_packed_into_the_last_axis(key_heads):
+    assert_matches_cpu(
+        node("Attention", "q, k, v", q_num_heads=4, kv_num_heads=key_heads),
+        {"q": normal(2, 5, 32), "k": normal(2, 7, 8 * key_heads), "v": normal(2, 7, 3 * key_heads)},
+        opset=23,
+    )
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("boolean", [False, True])
+@pytest.mark.parametrize("shape", [(5, 7), (4, 5, 7), (2, 1, 5, 7), (2, 4, 5, 7)], ids=str)
+def test_masks(shape, boolean, causal):
+    mask = booleans(*shape) if boolean else normal(*shape)
+    mask[..., 0] = 1
+    assert_matches_cpu(
+        node("Attention", "q, k, v, m", is_causal=causal), qkv(key_heads=2) | {"m": mask}, opset=23
+    )
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+def test_past_keys_and_values(causal):
+    feeds = [
+        qkv(new, new, key_heads=2) | {"pk": normal(2, 2, past, 8), "pv": normal(2, 2, past, 8)}
+        for new, past in [(3, 0), (1, 3), (2, 17)]
+    ]
+    body = node("Attention", 'q, k, v, "", pk, pv', "y, nk, nv", is_causal=causal)
+    assert_matches_cpu(body, feeds, opset=23)
+
+
+@pytest.mark.parametrize("threads", THREADS)
+@pytest.mark.parametrize("causal", [0, 1])
+def test_sequences_longer_than_a_block(causal, threads):
+    feeds = [qkv(530, 530, 40, 2, 1), qkv(1, 1100, 64, 3, 3), qkv(130, 700, 16, 1, 1)]
+    body = node("Attention", "q, k, v", is_causal=causal)
+    assert_matches_cpu(body, feeds, opset=23, threads=threads)
+
+
+def test_large_scores_do_not_overflow():
+    feed = {name: np.round(value * 8) for name, value in qkv(40, 300, 16).items()}
+    assert_matches_cpu("y = Attention<scale=1.0>(q, k, v)", feed, opset=23)
+
+
+@pytest.mark.parametrize("positions", [False, True])
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("rotated", [None, 4])
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_rotary_embedding(interleaved, rotated, packed, positions):
+    table = (*((50,) if positions else (2, 5)), (rotated or 18) // 2)
+    feed = {"x": normal(2, 5, 54) if packed else normal(2, 3, 5, 18)}
+    feed |= {"cos": normal(*table), "sin": normal(*table)}
+    if positions:
+        feed["at"] = integers(np.int64, 2, 5, low=0, high=49)
+    body = node(
+        "RotaryEmbedding",
+        ", ".join(feed),
+        interleaved=interleaved,
+        rotary_embedding_dim=rotated,
+        num_heads=3 if packed else None,
+    )
+    assert_matches_cpu(body, feed, opset=23)

@@ -1,0 +1,78 @@
+"""What the provider leaves to the CPU provider still runs, and the report says why."""
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.support import assert_matches_cpu, build_model, f32, i64, integers, normal, report
+
+RNN = {"w": normal(1, 12, 4), "r": normal(1, 12, 3), "s": i64(2, 4, 4)}
+STATISTICS = dict.fromkeys("sbmv", f32(1, 2))
+# The op types that stay behind, the nodes that follow `a = Relu(x)`, and their weights.
+CASES = {
+    "an unknown op": ({"Det"}, "y = Det(a)", {}),
+    "indices of MaxPool": ({"MaxPool"}, "y, i = MaxPool<kernel_shape=[2,2]>(a)", {}),
+    "Dropout in training": ({"Dropout"}, "y = Dropout(a, r, t)", {"r": np.float32(0), "t": True}),
+    "BatchNormalization in training": (
+        {"BatchNormalization"},
+        "y, mean, var = BatchNormalization<training_mode=1>(a, s, b, m, v)",
+        STATISTICS,
+    ),
+    "other activations in LSTM": (
+        {"LSTM"},
+        """f = Reshape(a, s)
+        y = LSTM<hidden_size=3, activations=["Sigmoid", "Relu", "Tanh"]>(f, w, r)""",
+        RNN,
+    ),
+    "antialiased Resize": (
+        {"Resize"},
+        'y = Resize<mode="linear", antialias=1>(a, "", s)',
+        {"s": f32(1, 1, 0.5, 0.5)},
+    ),
+    "cropping Resize": (
+        {"Resize"},
+        'y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(a, roi, s)',
+        {"s": f32(1, 1, 2, 2), "roi": f32(0, 0, 0.2, 0.2, 1, 1, 0.8, 0.8)},
+    ),
+    "blocked quantisation": (
+        {"QuantizeLinear"},
+        "y = QuantizeLinear<axis=3, block_size=2>(a, s)",
+        {"s": np.full((1, 2, 4, 2), 0.125, np.float32)},
+    ),
+    "4-bit weights": (
+        {"MatMulNBits"},
+        """f = Reshape(a, shape)
+        m = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32>(f, w, s)  y = Tanh(m)""",
+        {"shape": i64(1, 32), "w": integers(np.uint8, 8, 1, 16), "s": normal(8) / 30},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_declined_node_runs_on_the_cpu_provider_with_a_reason(case):
+    declined, nodes, weights = CASES[case]
+    body, feed = f"a = Relu(x)  {nodes}", {"x": normal(1, 2, 4, 4)}
+    assert_matches_cpu(body, feed, weights, on_cpu=declined)
+    for entry in report(build_model(body, feed, weights))["nodes"]:
+        assert bool(entry["reason"]) == (entry["op_type"] in declined)
+
+
+@pytest.mark.parametrize("values", [np.float64([1 + 1e-12]), np.uint64([2**63 + 1])], ids=repr)
+def test_wide_types_keep_every_bit(values):
+    assert_matches_cpu(
+        "y = Add(wide, wide)  z = Relu(x)",
+        {"wide": values, "x": normal(3)},
+        on_cpu={"Add"},
+        tolerance=0,
+    )
+
+
+@pytest.mark.parametrize("name", ["STRING", "FLOAT8E4M3FN", "INT4"])
+def test_types_that_only_the_cpu_provider_has(name):
+    assert_matches_cpu(
+        f"a = Relu(x)  b = Cast<to={getattr(onnx.TensorProto, name)}>(a)  c = Transpose(b)"
+        "d = Cast<to=1>(c)  y = Neg(d)",
+        {"x": np.round(normal(2, 4))},
+        on_cpu={"Cast", "Transpose"},
+        optimise=False,
+    )

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from tests.ops.cases import NEWEST_OPSET, THREADS, fed_or_constant
+from tests.support import assert_matches, assert_matches_cpu, node, normal
+
+CELLS = {
+    "LSTM": ("LSTM", {}),
+    "GRU": ("GRU", {}),
+    "GRU, linear before reset": ("GRU", {"linear_before_reset": 1}),
+}
+DIRECTIONS = {"forward": 1, "reverse": 1, "bidirectional": 2}
+
+
+def layer(cell, operands, width, hidden, direction="forward", outputs=None, **attributes):
+    """A recurrent node, and its weights w, r and b."""
+    op, extra = CELLS[cell]
+    count, rows = DIRECTIONS[direction], hidden * (4 if op == "LSTM" else 3)
+    outputs = outputs or ("y, h, c" if op == "LSTM" else "y, h")
+    weights = {
+        "w": normal(count, rows, width) / np.float32(width**0.5),
+        "r": normal(count, rows, hidden) / np.float32(hidden**0.5),
+        "b": normal(count, 2 * rows),
+    }
+    text = node(
+        op, operands, outputs, hidden_size=hidden, direction=direction, **extra, **attributes
+    )
+    return text, weights
+
+
+@pytest.mark.parametrize("hidden", [1, 7, 16, 33])
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("cell", CELLS)
+def test_sequences_of_any_length(cell, direction, hidden):
+    body, weights = layer(cell, "x, w, r, b", 5, hidden, direction)
+    feeds = [{"x": normal(steps, batch, 5)} for steps, batch in [(6, 3), (1, 1), (20, 1)]]
+    assert_matches_cpu(body, feeds, weights, opset=14)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("opset", [7, NEWEST_OPSET])
+@pytest.mark.parametrize("cell", CELLS)
+def test_without_a_bias(cell, opset, fed):
+    body, weights = layer(cell, "x, w, r", 5, 9)
+    del weights["b"]
+    assert_matches_cpu(body, **fed_or_constant(fed, {"x": normal(4, 2, 5)}, weights), opset=opset)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("cell", CELLS)
+def test_initial_states_and_sequence_lengths(cell, direction):
+    states = ["h0", "c0"] if cell == "LSTM" else ["h0"]
+    body, weights = layer(cell, ", ".join(["x, w, r, b, n", *states]), 5, 9, direction)
+    feeds = [
+        {"x": normal(4, 3, 5), "n": np.int32(lengths)}
+        | {name: normal(DIRECTIONS[direction], 3, 9) for name in states}
+        for lengths in [(4, 4, 4), (2, 4, 1), (3, 0, 2)]
+    ]
+    assert_matches_cpu(body, feeds, weights)
+
+
+@pytest.mark.parametrize("outputs", ["y", '"", h'])
+@pytest.mark.parametrize("cell", CELLS)
+def test_only_some_outputs(cell, outputs):
+    body, weights = layer(cell, "x, w, r, b", 5, 9, outputs=outputs)
+    assert_matches_cpu(body, {"x": normal(4, 2, 5)}, weights)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_clipped_gates(cell):
+    body, weights = layer(cell, "x, w, r, b", 5, 9, clip=0.5)
+    assert_matches_cpu(body, {"x": normal(4, 2, 5)}, weights)
+
+
+def test_peepholes():
+    body, weights = layer("LSTM", 'x, w, r, b, "", "", "", p', 5, 9, "bidirectional")
+    assert_matches_cpu(body, {"x": normal(4, 2, 5)}, weights | {"p": normal(2, 27)})
+
+
+def test_default_activations_spelt_out():
+    body, weights = layer("LSTM", "x, w, r, b", 5, 9, activations=["Sigmoid", "Tanh", "Tanh"])
+    assert_matches_cpu(body, {"x": normal(4, 2, 5)}, weights)
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_batch_first(cell):
+    """The CPU provider lacks this layout, so ONNX's own evaluator is the oracle."""
+    body, weights = layer(cell, "x, w, r, b", 5, 9, outputs="y, h", layout=1)
+
+    def reference(model, feed):
+        return ReferenceEvaluator(model).run(None, feed)
+
+    assert_matches(reference, body, {"x": normal(2, 4, 5)}, weights)
+
+
+@pytest.mark.parametrize("threads", THREADS)
+@pytest.mark.parametrize("cell", CELLS)
+def test_large_layers(cell, threads):
+    body, weights = layer(cell, "x, w, r, b", 70, 200, "bidirectional")
+    feeds = [{"x": normal(12, batch, 70)} for batch in (1, 19)]
+    assert_matches_cpu(body, feeds, weights, threads=threads)
