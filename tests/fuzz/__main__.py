@@ -1,0 +1,116 @@
+"""Compare the provider with the CPU provider on random graphs, with fusion on and off.
+
+To test an older instruction set, cap it with ONEDNN_MAX_CPU_ISA.
+"""
+
+import argparse
+import ast
+import math
+import multiprocessing
+import random
+import sys
+import time
+
+import hypothesis
+
+from tests import support
+from tests.fuzz.case import build_case, recipes
+from tests.fuzz.check import check
+from tests.fuzz.rules import RULES
+
+BATCH = 500
+HANG_SECONDS = 60
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
+    goal = parser.add_mutually_exclusive_group(required=True)
+    goal.add_argument("--seconds", type=float, default=math.inf, help="run for this long")
+    goal.add_argument("--graphs", type=int, default=math.inf, help="run this many graphs")
+    goal.add_argument("--recipe", type=ast.literal_eval, help="repeat the graph of a failure")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**9))
+    parser.add_argument("--rules", nargs="+", choices=RULES, default=list(RULES), metavar="RULE")
+    parser.add_argument(
+        "--isolate",
+        action="store_true",
+        help="run each graph in a process of its own: slower, but shrinks a crash or a hang too",
+    )
+    return parser.parse_args()
+
+
+def check_in_a_child(case):
+    child = multiprocessing.get_context("fork").Process(target=check, args=[case])
+    child.start()
+    child.join(HANG_SECONDS)
+    child.kill()
+    child.join()
+    assert child.exitcode == 0, f"the process ended with status {child.exitcode}"
+
+
+class Campaign:
+    """Runs batches of graphs, and remembers how many passed and the smallest that failed."""
+
+    def __init__(self, arguments):
+        self.arguments = arguments
+        self.deadline = time.monotonic() + arguments.seconds
+        self.passed = 0
+        self.failed = None
+
+    @property
+    def finished(self):
+        return self.passed >= self.arguments.graphs or time.monotonic() >= self.deadline
+
+    def attempt(self, recipe):
+        try:
+            (check_in_a_child if self.arguments.isolate else check)(build_case(recipe))
+        except Exception:
+            self.failed = recipe
+            raise
+        self.passed += not self.failed
+
+    def run_batch(self, seed):
+        @hypothesis.seed(seed)
+        @hypothesis.settings(
+            max_examples=BATCH,
+            database=None,
+            deadline=None,
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+            report_multiple_bugs=False,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        @hypothesis.given(recipes(self.arguments.rules))
+        def batch(recipe):
+            if self.failed or not self.finished:
+                self.attempt(recipe)
+
+        batch()
+
+    def run(self):
+        if self.arguments.recipe:
+            self.attempt(self.arguments.recipe)
+            return
+        print(f"seed {self.arguments.seed}", flush=True)
+        seeds = random.Random(self.arguments.seed)
+        while not self.finished:
+            self.run_batch(seeds.getrandbits(64))
+            print(f"{self.passed} graphs so far", file=sys.stderr)
+
+
+def main():
+    campaign = Campaign(parse_arguments())
+    support.enable_self_checks()
+    try:
+        campaign.run()
+    except Exception as error:
+        if not campaign.failed:
+            raise
+        print(build_case(campaign.failed))
+        print(f'\n{error}\nTo repeat it: python -m tests.fuzz --recipe "{campaign.failed}"')
+        print(f"FAILED after {campaign.passed} graphs")
+        return 1
+    print(f"{campaign.passed} graphs, no fault")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

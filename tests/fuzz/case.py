@@ -1,0 +1,86 @@
+"""Hypothesis draws a recipe: a few settings, and a list of rules with a seed each.
+
+Drawing seeds, not sizes and elements, keeps generation fast. A failure shrinks by losing steps.
+"""
+
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from hypothesis import strategies
+
+from tests.fuzz.graph import Graph
+from tests.fuzz.rules import RULES
+from tests.support import build_model
+
+SEEDS = strategies.integers(0, 2**32 - 1)
+OPSETS = [17, 21, 23]
+
+
+@dataclass
+class Case:
+    model: bytes
+    feeds: list[dict[str, np.ndarray]]
+    precision: str
+    threads: int
+    optimise: bool
+    config: dict[str, str]
+
+    def __str__(self):
+        """The graph and its inputs. Large arrays are cut short, since the recipe repeats them."""
+        model = onnx.load_from_string(self.model)
+        arrays = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
+        model.graph.ClearField("initializer")
+        for index, feed in enumerate(self.feeds):
+            arrays |= {f"{name} in feed {index}": array for name, array in feed.items()}
+        lines = [
+            f"{name}: {array.dtype}{list(array.shape)} = "
+            + np.array2string(array.ravel(), threshold=12, max_line_width=200, precision=4)
+            for name, array in arrays.items()
+        ]
+        settings = f"{self.precision=} {self.threads=} {self.optimise=} {self.config=}"
+        return "\n".join([onnx.printer.to_text(model), *lines, settings.replace("self.", "")])
+
+
+def recipes(rules=tuple(RULES), most_steps=6):
+    steps = strategies.tuples(strategies.sampled_from(rules), SEEDS)
+    return strategies.tuples(SEEDS, strategies.lists(steps, min_size=1, max_size=most_steps))
+
+
+def build_case(recipe):
+    seed, steps = recipe
+    settings = random.Random(seed)
+    graph = Graph(settings.choice(OPSETS), exact_int8=settings.random() < 0.5)
+    for rule, step_seed in steps:
+        graph.reseed(step_seed)
+        RULES[rule](graph)
+    model = build_model("".join(graph.nodes), graph.feeds, graph.weights, opset=graph.opset)
+    return Case(
+        _finish(model, graph, settings),
+        graph.feeds,
+        precision="emulated_bf16" if settings.random() < 0.15 else "f32",
+        threads=settings.choice([1, 1, 2, 3]),
+        optimise=settings.random() < 0.6,
+        config={"session.x64quantprecision": "1"} if graph.exact_int8 else {},
+    )
+
+
+def _finish(serialised, graph, settings):
+    """Expose some inner values, perhaps twice, and often declare the sizes that never change."""
+    model = onnx.load_from_string(serialised)
+    for value in settings.choices(graph.computed, k=settings.choice([0, 0, 1, 2])):
+        name = value.name
+        if any(output.name == name for output in model.graph.output):
+            name = f"copy{len(model.graph.output)}"
+            model.graph.node.append(onnx.helper.make_node("Identity", [value.name], [name]))
+        model.graph.output.add(name=name)
+    if settings.random() < 0.5:
+        for declared in model.graph.input:
+            shapes = [feed[declared.name].shape for feed in graph.feeds]
+            for size, first, second in zip(
+                declared.type.tensor_type.shape.dim, *shapes, strict=True
+            ):
+                if first == second:
+                    size.dim_value = first
+    return model.SerializeToString()
