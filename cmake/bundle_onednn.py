@@ -17,7 +17,8 @@ def bundle(source: Path, target: Path) -> None:
 
     # conda-forge's build needs GCC 14's libstdc++ for one symbol, which only ends the process.
     # std::terminate does the same and is in every libstdc++. Clearing the symbol's version is not
-    # enough, since the loader checks the list of needs, and a second libstdc++ clashes with the first.
+    # enough, since the loader checks the list of needs, and a second libstdc++ clashes with the
+    # first.
     needs = {
         need.name: need
         for requirement in library.symbols_version_requirement

@@ -2,8 +2,8 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
-from onnxruntime_ep_onednn.text import printable
 
+from onnxruntime_ep_onednn.text import printable
 from tests.support import normal
 from tests.tools.support import HOSTILE_NAME, MODEL, rename_nodes, write_model
 

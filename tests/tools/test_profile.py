@@ -2,8 +2,8 @@ import json
 from pathlib import Path
 
 import pytest
-from onnxruntime_ep_onednn.text import printable
 
+from onnxruntime_ep_onednn.text import printable
 from tests.support import normal
 from tests.tools.support import HOSTILE_NAME, PRIVATE, rename_nodes, write_model
 

@@ -9,9 +9,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
-from onnxruntime_ep_onednn.text import printable
-
 from onnxruntime_ep_onednn import __version__
+from onnxruntime_ep_onednn.text import printable
 from onnxruntime_ep_onednn.tools import arguments, run, timing
 from onnxruntime_ep_onednn.tools.errors import BAD_USAGE, INTERRUPTED, PIPE_CLOSED, ToolError
 

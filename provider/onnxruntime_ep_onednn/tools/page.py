@@ -11,7 +11,6 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from onnxruntime_ep_onednn.text import printable
-
 from onnxruntime_ep_onednn.tools.blocks import Block, arrange
 from onnxruntime_ep_onednn.tools.report import (
     Instruction,

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnxruntime_ep_onednn.text import printable
 
+from onnxruntime_ep_onednn.text import printable
 from onnxruntime_ep_onednn.tools import files, system
 from onnxruntime_ep_onednn.tools.anonymous import Repro, anonymise
 from onnxruntime_ep_onednn.tools.case import Case

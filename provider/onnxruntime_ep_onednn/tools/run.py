@@ -11,9 +11,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from onnxruntime_ep_onednn.text import printable
-
 import onnxruntime_ep_onednn
+from onnxruntime_ep_onednn.text import printable
 from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
 from onnxruntime_ep_onednn.tools.files import scratch_folder
 from onnxruntime_ep_onednn.tools.report import Report, headline

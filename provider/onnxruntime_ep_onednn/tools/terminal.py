@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from onnxruntime_ep_onednn.text import printable
 from rich import box
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
+
+from onnxruntime_ep_onednn.text import printable
 
 UNLIMITED_WIDTH = 10_000  # in a file or a pipe, a name must stay whole for grep
 

@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.25)
+project(onnxruntime_ep_onednn LANGUAGES CXX)
+
+option(WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  message(FATAL_ERROR "onnxruntime-ep-onednn supports Linux on x86-64 only")
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # keeps a rebuild to seconds
+set(CMAKE_INSTALL_RPATH "$ORIGIN")
+set(PACKAGE onnxruntime_ep_onednn)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+include(cmake/dependencies.cmake)
+
+add_compile_options(-Wall -Wextra $<$<BOOL:${WARNINGS_AS_ERRORS}>:-Werror>)
+add_link_options(-Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+if(SANITIZE)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+file(GLOB SOURCES CONFIGURE_DEPENDS csrc/runtime/*.cpp csrc/kernels/*.cpp csrc/plugin/*.cpp
+     csrc/python/*.cpp)
+file(GLOB SIMD_SOURCES CONFIGURE_DEPENDS csrc/simd/*.cpp)
+# -ffp-contract=off: a kernel rounds where its source says, so that it rounds as ONNX does.
+set_source_files_properties(${SIMD_SOURCES} PROPERTIES COMPILE_OPTIONS
+                            "$<$<NOT:$<BOOL:${SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
+
+pybind11_add_module(_native NO_EXTRAS ${SIMD_SOURCES} ${SOURCES})
+target_include_directories(_native PRIVATE csrc)
+target_compile_definitions(_native PRIVATE EP_VERSION="${SKBUILD_PROJECT_VERSION}")
+target_link_libraries(_native PRIVATE onednn onnxruntime_headers highway_headers)
+
+add_library(${PACKAGE} MODULE csrc/loader/loader.cpp)
+target_compile_definitions(${PACKAGE} PRIVATE EXTENSION_FILE="$<TARGET_FILE_NAME:_native>")
+target_link_libraries(${PACKAGE} PRIVATE onnxruntime_headers ${CMAKE_DL_LIBS})
+
+install(TARGETS _native ${PACKAGE} LIBRARY DESTINATION ${PACKAGE})

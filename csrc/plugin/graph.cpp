@@ -1,0 +1,123 @@
+// Reads an OrtGraph into plain data.
+#include "plugin/ort.h"
+
+namespace ep {
+namespace {
+
+std::optional<BorrowedTensor> borrow(Ort::ConstValue value) {
+  const auto info = value.GetTensorTypeAndShapeInfo();
+  const auto type = static_cast<DType>(info.GetElementType());
+  if (size_of(type) == 0) return std::nullopt;
+  return BorrowedTensor{type, info.GetShape(), value.GetTensorRawData()};
+}
+
+template <class T>
+GraphInfo::Attribute read_one(Ort::ConstOpAttr attribute) {
+  T value{};
+  Ort::ThrowOnError(attribute.GetValue(value).release());
+  return value;
+}
+
+template <class T>
+GraphInfo::Attribute read_list(Ort::ConstOpAttr attribute) {
+  std::vector<T> values;
+  Ort::ThrowOnError(attribute.GetValueArray(values).release());
+  return values;
+}
+
+// Empty for a kind of attribute that no lowering takes.
+GraphInfo::Attribute read_attribute(Ort::ConstOpAttr attribute, std::vector<Ort::Value>& keep) try {
+  switch (attribute.GetType()) {
+    case ORT_OP_ATTR_INT:
+      return read_one<int64_t>(attribute);
+    case ORT_OP_ATTR_FLOAT:
+      return read_one<float>(attribute);
+    case ORT_OP_ATTR_STRING:
+      return read_one<std::string>(attribute);
+    case ORT_OP_ATTR_INTS:
+      return read_list<int64_t>(attribute);
+    case ORT_OP_ATTR_FLOATS:
+      return read_list<float>(attribute);
+    case ORT_OP_ATTR_STRINGS:
+      return read_list<std::string>(attribute);
+    case ORT_OP_ATTR_TENSOR:
+      Ort::ThrowOnError(
+          attribute.GetTensorAttributeAsOrtValue(keep.emplace_back(nullptr)).release());
+      if (auto tensor = borrow(keep.back().GetConst())) return *tensor;
+      return {};
+    default:
+      return {};
+  }
+} catch (const Ort::Exception&) {
+  return {};
+}
+
+GraphInfo::Value read_value(Ort::ConstValueInfo info) {
+  GraphInfo::Value value;
+  const OrtTypeInfo* type_info = nullptr;
+  const Ort::Status untyped(Ort::GetApi().GetValueInfoTypeInfo(info, &type_info));
+  const Ort::ConstTypeInfo type(type_info);
+  if (!untyped.IsOK() || !type_info || type.GetONNXType() != ONNX_TYPE_TENSOR) return value;
+  const auto tensor = type.GetTensorTypeAndShapeInfo();
+  value.type = tensor.GetElementType();
+  if (tensor.HasShape()) value.shape = tensor.GetShape();
+  if (info.IsConstantInitializer() && size_of(static_cast<DType>(value.type)) > 0) {
+    Ort::ConstValue contents{nullptr};
+    Ort::ThrowOnError(info.GetInitializer(contents).release());
+    if (contents) value.constant = borrow(contents);
+  }
+  return value;
+}
+
+// Names the body of an If, Loop or Scan node.
+std::string path_of(Ort::ConstGraph graph) {
+  const Ort::ConstNode parent = graph.GetParentNode();
+  if (!parent) return "";
+  const std::string name = parent.GetName();
+  return (name.empty() ? parent.GetOperatorType() + std::to_string(parent.GetId()) : name) + "/" +
+         graph.GetName();
+}
+
+}  // namespace
+
+std::vector<std::string> names_of(const std::vector<Ort::ConstValueInfo>& values) {
+  std::vector<std::string> names;
+  for (const Ort::ConstValueInfo& value : values) names.push_back(value ? value.GetName() : "");
+  return names;
+}
+
+GraphInfo read_graph(Ort::ConstGraph graph, std::vector<Ort::Value>& keep) {
+  GraphInfo info;
+  info.path = path_of(graph);
+  info.model_path = graph.GetModelPath();
+  info.ir_version = graph.GetOnnxIRVersion();
+  for (const auto& [domain, version] : graph.GetOperatorSets()) info.opsets[domain] = version;
+  for (const Ort::ConstNode& node : graph.GetNodes()) {
+    const auto inputs = node.GetInputs(), outputs = node.GetOutputs();
+    const char* provider = nullptr;
+    Ort::ThrowOnError(Ort::GetApi().Node_GetEpName(node, &provider));
+    info.nodes.push_back({static_cast<int64_t>(node.GetId()),
+                          node.GetName(),
+                          node.GetOperatorType(),
+                          node.GetDomain(),
+                          provider ? provider : "",
+                          node.GetSinceVersion(),
+                          names_of(inputs),
+                          names_of(outputs),
+                          names_of(node.GetImplicitInputs()),
+                          {}});
+    for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
+      info.nodes.back().attributes[attribute.GetName()] = read_attribute(attribute, keep);
+    }
+    for (const auto* values : {&inputs, &outputs}) {
+      for (const Ort::ConstValueInfo& value : *values) {
+        if (!value) continue;
+        const auto [entry, is_new] = info.values.try_emplace(value.GetName());
+        if (is_new) entry->second = read_value(value);
+      }
+    }
+  }
+  return info;
+}
+
+}  // namespace ep

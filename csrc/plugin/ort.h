@@ -1,0 +1,40 @@
+// ONNX Runtime's C interface, and what the plugin's files share.
+#pragma once
+
+#define ORT_API_MANUAL_INIT
+#include <onnxruntime_cxx_api.h>
+
+#include "plugin/backend.h"
+
+namespace ep {
+
+// Runs the body of a callback. No exception may cross into ONNX Runtime.
+template <class Body>
+OrtStatus* guarded(Body body) noexcept {
+  try {
+    body();
+    return nullptr;
+  } catch (...) {
+    return Ort::GetApi().CreateStatus(ORT_FAIL, current_error().what());
+  }
+}
+
+// The borrowed tensors in a GraphInfo need `keep` to live as long as it does.
+GraphInfo read_graph(Ort::ConstGraph graph, std::vector<Ort::Value>& keep);
+std::vector<std::string> names_of(const std::vector<Ort::ConstValueInfo>& values);
+
+// What all the partitions of a session share.
+struct Session {
+  std::unique_ptr<Backend> backend;
+  Backend::Settings settings;
+  bool flush_denormals = false;
+  WorkspacePool workspaces;
+};
+
+OrtNodeComputeInfo* create_compute_info(std::shared_ptr<Session> session, Partition partition);
+void release_compute_info(OrtNodeComputeInfo* info);
+
+OrtEp* create_provider(const OrtSessionOptions* options, OpenBackend open);
+void release_provider(OrtEp* provider);
+
+}  // namespace ep

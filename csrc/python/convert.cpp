@@ -1,0 +1,137 @@
+#include "python/convert.h"
+
+namespace ep {
+namespace {
+
+py::tuple decoded(const std::vector<std::string>& names) {
+  py::tuple result(names.size());
+  for (size_t i = 0; i < names.size(); ++i) result[i] = ep::decoded(names[i]);
+  return result;
+}
+
+struct AttributeToPython {
+  py::object operator()(std::monostate) const { return py::none(); }
+  py::object operator()(const std::string& word) const { return ep::decoded(word); }
+  py::object operator()(const std::vector<std::string>& words) const {
+    return py::list(decoded(words));
+  }
+  py::object operator()(const BorrowedTensor& tensor) const { return view_of(tensor); }
+  py::object operator()(const auto& numbers) const { return py::cast(numbers); }
+};
+
+class ProgramReader {
+ public:
+  Program read(const py::handle& program) {
+    program_.inputs = values(program.attr("inputs"));
+    program_.instructions = instructions(program.attr("instructions"));
+    for (const Instruction& instruction : program_.instructions) {
+      program_.output_count += instruction.kind == &Kind::named("output");
+    }
+    return std::move(program_);
+  }
+
+ private:
+  int number(const py::handle& value) {
+    if (value.is_none()) return kAbsent;
+    const auto [entry, is_new] = numbers_.try_emplace(value.ptr(), numbers_.size());
+    if (!is_new) return entry->second;
+    const auto type = static_cast<DType>(value.attr("type").cast<int>());
+    program_.types.push_back(type);
+    if (const py::object data = value.attr("data"); !data.is_none()) {
+      ensure(py::isinstance<py::array>(data), "a constant must be an array");
+      const py::array array(data);
+      ensure(array.itemsize() == size_of(type), "a constant has the wrong type");
+      Constant& constant = program_.constants[entry->second];
+      constant.tensor = {type, Dims(array.shape(), array.shape() + array.ndim()), {}};
+      for (int axis = 0; axis < array.ndim(); ++axis) {
+        constant.tensor.strides.push_back(array.strides(axis) / size_of(type));
+      }
+      constant.data = static_cast<const std::byte*>(array.data());
+    }
+    return entry->second;
+  }
+
+  std::vector<int> values(const py::handle& list) {
+    std::vector<int> result;
+    for (const py::handle value : list) result.push_back(number(value));
+    return result;
+  }
+
+  Instruction::Attribute attribute(const py::handle& value) {
+    if (py::isinstance<py::int_>(value)) return value.cast<int64_t>();
+    if (py::isinstance<py::float_>(value)) return value.cast<double>();
+    if (py::isinstance<py::str>(value)) return value.cast<std::string>();
+    if (py::isinstance<py::tuple>(value)) return value.cast<Dims>();
+    return int64_t{number(value)};
+  }
+
+  std::vector<Instruction> instructions(const py::handle& list) {
+    std::vector<Instruction> result;
+    for (const py::handle source : list) {
+      Instruction& instruction = result.emplace_back();
+      instruction.kind = &Kind::named(source.attr("kind").cast<std::string>());
+      instruction.inputs = values(source.attr("inputs"));
+      instruction.outputs = values(source.attr("outputs"));
+      for (const auto [name, value] : py::dict(source.attr("attributes"))) {
+        instruction.attributes[name.cast<std::string>()] = attribute(value);
+      }
+      instruction.node = source.attr("label").cast<std::string>();
+      instruction.epilogue = instructions(source.attr("epilogue"));
+      instruction.inner = instructions(source.attr("inner"));
+      instruction.replaced = instructions(source.attr("replaced"));
+    }
+    return result;
+  }
+
+  Program program_;
+  std::unordered_map<PyObject*, int> numbers_;
+};
+
+}  // namespace
+
+py::dtype numpy_type(DType type) {
+  // Indexed by ONNX's numbers.
+  return py::dtype(std::string(1, " fBbHhil ?edIL  H"[static_cast<int>(type)]));
+}
+
+py::array view_of(const BorrowedTensor& tensor) {
+  // An array with an owner does not copy its data.
+  py::array view(numpy_type(tensor.type), tensor.shape, tensor.data, py::none());
+  view.attr("setflags")(false);
+  return view;
+}
+
+py::str decoded(const std::string& bytes) {
+  return py::reinterpret_steal<py::str>(
+      PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+py::object graph_to_python(const GraphInfo& graph) {
+  const py::module_ module = py::module_::import("onnxruntime_ep_onednn.graph");
+  const py::object make_node = module.attr("Node"), make_tensor = module.attr("Tensor");
+  py::list nodes;
+  for (const GraphInfo::Node& node : graph.nodes) {
+    py::dict attributes;
+    for (const auto& [name, value] : node.attributes) {
+      attributes[decoded(name)] = std::visit(AttributeToPython(), value);
+    }
+    nodes.append(make_node(node.index, decoded(node.name), decoded(node.op_type),
+                           decoded(node.domain), node.version, decoded(node.inputs),
+                           decoded(node.outputs), decoded(node.implicit_inputs), attributes,
+                           node.provider));
+  }
+  py::dict tensors, opsets;
+  for (const auto& [name, value] : graph.values) {
+    tensors[decoded(name)] =
+        make_tensor(value.type, value.shape,
+                    value.constant ? py::object(view_of(*value.constant)) : py::none());
+  }
+  for (const auto& [domain, version] : graph.opsets) opsets[decoded(domain)] = version;
+  return module.attr("Graph")(nodes, tensors, decoded(graph.inputs), decoded(graph.outputs),
+                              decoded(graph.path), decoded(graph.model_path), graph.ir_version,
+                              opsets);
+}
+
+Program program_from_python(const py::handle& program) { return ProgramReader().read(program); }
+
+}  // namespace ep

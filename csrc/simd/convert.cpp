@@ -1,0 +1,177 @@
+// Elementwise ops that change the type: casts and quantisation.
+#include "simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "simd/convert.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/math-inl.h"
+#include "simd/tile-inl.h"
+
+#if EP_TARGET_IS_USED
+HWY_BEFORE_NAMESPACE();
+namespace ep::simd::HWY_NAMESPACE {
+namespace {
+
+template <class Out, class In>
+void cast(const Tile& tile) {
+  // A float reaches a narrow integer through int32, as on the CPU provider.
+  using Via = std::conditional_t<std::is_floating_point_v<In> && sizeof(Out) < 4, int32_t, Out>;
+  map_scalars<Out, In>(tile, [](In x) EP_LAMBDA { return static_cast<Via>(x); });
+}
+
+template <class In>
+void cast_to_bool(const Tile& tile) {
+  map_scalars<uint8_t, In>(tile, [](In x) EP_LAMBDA { return x != 0; });
+}
+
+// Rounds to nearest, ties to even, and keeps NaN a NaN.
+HWY_INLINE uint32_t bf16_bits(uint32_t x) {
+  const bool is_nan = (x & 0x7FFFFFFF) > 0x7F800000;
+  return (is_nan ? x | 0x400000 : x + 0x7FFF + (x >> 16 & 1)) & 0xFFFF0000;
+}
+
+void round_to_bf16(const Tile& tile) {
+  map_scalars<uint32_t, uint32_t>(tile, [](uint32_t x) EP_LAMBDA { return bf16_bits(x); });
+}
+
+void narrow_to_bf16(const Tile& tile) {
+  map_scalars<uint16_t, uint32_t>(tile, [](uint32_t x) EP_LAMBDA { return bf16_bits(x) >> 16; });
+}
+
+void widen_bf16(const Tile& tile) {
+  map_scalars<uint32_t, uint16_t>(tile, [](uint32_t x) EP_LAMBDA { return x << 16; });
+}
+
+using Half = hwy::float16_t;
+using Halves = hn::Rebind<Half, D>;
+using HalfBits = hn::Rebind<uint16_t, D>;
+
+void narrow_to_f16(const Tile& tile) {
+  for_rows<uint16_t, float>(tile, [](int64_t count, uint16_t* out, const float* x) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      const auto halves = hn::DemoteTo(Halves(), lanes.load(x + i));
+      lanes.store(HalfBits(), hn::BitCast(HalfBits(), halves), out + i);
+    });
+  });
+}
+
+void widen_f16(const Tile& tile) {
+  for_rows<float, uint16_t>(tile, [](int64_t count, float* out, const uint16_t* x) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      const auto halves = hn::BitCast(Halves(), lanes.load(HalfBits(), x + i));
+      lanes.store(hn::PromoteTo(D(), halves), out + i);
+    });
+  });
+}
+
+template <class Wide>
+TileOp cast_with_i64(bool to_i64) {
+  return to_i64 ? cast<int64_t, Wide> : cast<Wide, int64_t>;
+}
+
+bool is_arithmetic(DType type) {
+  using enum DType;
+  return type == F32 || type == I32 || type == I64 || type == U8 || type == I8 || type == Bool;
+}
+
+// Other pairs of types go through f32 or int64.
+TileOp find_cast(DType in, DType out) {
+  using enum DType;
+  if (is_arithmetic(in) && is_arithmetic(out)) {
+    return with_arithmetic_type(in, [&]<class In>(In) -> TileOp {
+      if (out == Bool) return cast_to_bool<In>;
+      return with_arithmetic_type(out, []<class Out>(Out) -> TileOp { return cast<Out, In>; });
+    });
+  }
+  const bool widens = is_arithmetic(out);
+  const DType rare = widens ? in : out, hub = widens ? out : in;
+  if (hub == F32 && rare == F16) return widens ? widen_f16 : narrow_to_f16;
+  if (hub == F32 && rare == BF16) return widens ? widen_bf16 : narrow_to_bf16;
+  if (hub == F32 && rare == F64) return widens ? cast<float, double> : cast<double, float>;
+  if (hub == I64 && rare == I16) return cast_with_i64<int16_t>(widens);
+  if (hub == I64 && rare == U16) return cast_with_i64<uint16_t>(widens);
+  if (hub == I64 && rare == U32) return cast_with_i64<uint32_t>(widens);
+  return nullptr;
+}
+
+template <class T, class Lanes>
+HWY_INLINE VI load_widened(Lanes lanes, const T* from) {
+  if constexpr (sizeof(T) == 4) {
+    return lanes.load(DI(), from);
+  } else {
+    return hn::PromoteTo(DI(), lanes.load(hn::Rebind<T, D>(), from));
+  }
+}
+
+// Rounds, adds the zero point and saturates. NaN becomes the lowest value.
+template <class T, class Lanes>
+HWY_INLINE void store_quantized(Lanes lanes, V x, VI zero_point, T* to) {
+  const V bounded = hn::Min(hn::Max(x, all(-512.0f)), all(512.0f));
+  const hn::Rebind<T, D> tag;
+  lanes.store(tag, hn::DemoteTo(tag, hn::NearestInt(bounded) + zero_point), to);
+}
+
+// (x - zero) * scale
+template <class T>
+void dequantize(const Tile& tile) {
+  for_rows<float, T, float, int32_t>(tile, [](int64_t count, float* out, const T* x,
+                                              const float* scale, const int32_t* zero) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      const VI centred = load_widened(lanes, x + i) - lanes.load(DI(), zero + i);
+      lanes.store(hn::ConvertTo(D(), centred) * lanes.load(scale + i), out + i);
+    });
+  });
+}
+
+// round(x / scale) + zero
+template <class T>
+void quantize(const Tile& tile) {
+  for_rows<T, float, float, int32_t>(tile, [](int64_t count, T* out, const float* x,
+                                              const float* scale, const int32_t* zero) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      store_quantized(lanes, lanes.load(x + i) / lanes.load(scale + i), lanes.load(DI(), zero + i),
+                      out + i);
+    });
+  });
+}
+
+// round((x - offset) * scale) + zero
+template <class T>
+void requantize(const Tile& tile) {
+  for_rows<T, int32_t, float, int32_t, int32_t>(
+      tile, [](int64_t count, T* out, const int32_t* x, const float* scale, const int32_t* offset,
+               const int32_t* zero) EP_LAMBDA {
+        for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+          const VI centred = lanes.load(DI(), x + i) - lanes.load(DI(), offset + i);
+          store_quantized(lanes, hn::ConvertTo(D(), centred) * lanes.load(scale + i),
+                          lanes.load(DI(), zero + i), out + i);
+        });
+      });
+}
+
+TileOp find(std::string_view name, DType in, DType out) {
+  using enum DType;
+  if (name == "cast") return find_cast(in, out);
+  if (name == "round_to_bf16") return round_to_bf16;
+  if (name == "quantize") return out == U8 ? quantize<uint8_t> : quantize<int8_t>;
+  if (name == "requantize") return out == U8 ? requantize<uint8_t> : requantize<int8_t>;
+  if (name == "dequantize") {
+    return in == U8 ? dequantize<uint8_t> : in == I8 ? dequantize<int8_t> : dequantize<int32_t>;
+  }
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace ep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace ep::simd {
+
+TileOp find_conversion(std::string_view name, DType in, DType out) {
+  return EP_DISPATCH(find)(name, in, out);
+}
+
+}  // namespace ep::simd
+#endif

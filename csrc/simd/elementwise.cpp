@@ -1,0 +1,229 @@
+// Elementwise ops.
+#include "simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "simd/elementwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "simd/math-inl.h"
+#include "simd/tile-inl.h"
+
+#if EP_TARGET_IS_USED
+HWY_BEFORE_NAMESPACE();
+namespace ep::simd::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE V log(V x) {
+  const auto tiny = x < all(std::numeric_limits<float>::min());
+  V y = hn::Log(D(), hn::IfThenElse(tiny, x * all(0x1p23f), x));
+  y = hn::IfThenElse(tiny, y - all(15.9423852f), y);
+  y = hn::IfThenElse(x < all(kInfinity), y, x);
+  y = hn::IfThenElse(x == zero(), all(-kInfinity), y);
+  return hn::IfThenElse(x < zero(), hn::NaN(D()), y);
+}
+
+HWY_INLINE V softplus(V x) {
+  return hn::Max(zero(), x) + hn::Log1p(D(), exp_of_negative(hn::Neg(hn::Abs(x))));
+}
+
+// Highway's sine and cosine hold up to 39,000. The C library takes the rest.
+template <bool cosine>
+HWY_INLINE V circular(V x) {
+  if (hn::AllTrue(D(), hn::Abs(x) < all(39000.0f))) {
+    return cosine ? hn::Cos(D(), x) : hn::Sin(D(), x);
+  }
+  float lanes[kLanes];
+  hn::StoreU(x, D(), lanes);
+  for (float& lane : lanes) lane = cosine ? std::cos(lane) : std::sin(lane);
+  return hn::LoadU(D(), lanes);
+}
+
+HWY_INLINE V hard_sigmoid(V x, V alpha, V beta) {
+  return clamp(hn::MulAdd(x, alpha, beta), zero(), all(1.0f));
+}
+
+HWY_INLINE V gelu_tanh(V x) {
+  return x * sigmoid(x * hn::MulAdd(x * x, all(1.59576912f * 0.044715f), all(1.59576912f)));
+}
+
+template <class... In, class Function>
+HWY_INLINE void map_vectors(const Tile& tile, Function function) {
+  for_rows<float, In...>(tile, [&](int64_t count, float* out, const In*... in) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      lanes.store(function(lanes.load(in + i)...), out + i);
+    });
+  });
+}
+
+#define EP_UNARY(name, result)                                               \
+  void name##_op(const Tile& tile) {                                         \
+    [[maybe_unused]] const V alpha = all(tile.alpha), beta = all(tile.beta); \
+    map_vectors<float>(tile, [&](V x) EP_LAMBDA { return result; });         \
+  }
+#define EP_BINARY(name, result)                                                  \
+  void name##_op(const Tile& tile) {                                             \
+    [[maybe_unused]] const V alpha = all(tile.alpha), beta = all(tile.beta);     \
+    map_vectors<float, float>(tile, [&](V x, V y) EP_LAMBDA { return result; }); \
+  }
+
+// clang-format off
+#define EP_FLOAT_OPS(UNARY, BINARY)                                                       \
+  UNARY(abs, hn::Abs(x))                                                                  \
+  UNARY(neg, hn::Neg(x))                                                                  \
+  UNARY(sign, hn::IfThenElse(hn::Abs(x) > zero(), hn::CopySign(all(1.0f), x), x))         \
+  UNARY(floor, hn::Floor(x))                                                              \
+  UNARY(ceil, hn::Ceil(x))                                                                \
+  UNARY(round, hn::Round(x))                                                              \
+  UNARY(clip, clamp(x, alpha, beta))                                                      \
+  UNARY(sqrt, hn::Sqrt(x))                                                                \
+  UNARY(exp, exp(x))                                                                      \
+  UNARY(log, log(x))                                                                      \
+  UNARY(sin, circular<false>(x))                                                          \
+  UNARY(cos, circular<true>(x))                                                           \
+  UNARY(erf, erf(x))                                                                      \
+  UNARY(tanh, tanh(x))                                                                    \
+  UNARY(sigmoid, sigmoid(x))                                                              \
+  UNARY(softplus, softplus(x))                                                            \
+  UNARY(swish, x * sigmoid(x * alpha))                                                    \
+  UNARY(gelu, x * hn::MulAdd(erf(x * all(0.707106781f)), all(0.5f), all(0.5f)))           \
+  UNARY(gelu_tanh, gelu_tanh(x))                                                          \
+  UNARY(elu, hn::IfThenElse(x < zero(), alpha * (exp_of_negative(x) - all(1.0f)), x))     \
+  UNARY(leaky_relu, hn::IfThenElse(x < zero(), x * alpha, x))                             \
+  UNARY(hard_sigmoid, hard_sigmoid(x, alpha, beta))                                       \
+  UNARY(hard_swish, x * hard_sigmoid(x, alpha, beta))                                     \
+  BINARY(add, x + y)                                                                      \
+  BINARY(add_clip, clamp(x + y, alpha, beta))                                             \
+  BINARY(sub, x - y)                                                                      \
+  BINARY(mul, x * y)                                                                      \
+  BINARY(div, x / y)                                                                      \
+  BINARY(max, max_or_nan(x, y))                                                           \
+  BINARY(min, min_or_nan(x, y))                                                           \
+  BINARY(prelu, hn::IfThenElse(x < zero(), x * y, x))
+// clang-format on
+
+EP_FLOAT_OPS(EP_UNARY, EP_BINARY)
+
+// In the bodies below, `a` and `b` are the operands.
+#define EP_SCALAR_OP(op, Out, In, result)                                                       \
+  if (name == op) {                                                                             \
+    return [](const Tile& tile)                                                                 \
+               HWY_ATTR { map_scalars<Out, In>(tile, [](In a) EP_LAMBDA { return result; }); }; \
+  }
+#define EP_SCALAR_OP2(op, Out, In, result)                                         \
+  if (name == op) {                                                                \
+    return [](const Tile& tile) HWY_ATTR {                                         \
+      map_scalars<Out, In, In>(tile, [](In a, In b) EP_LAMBDA { return result; }); \
+    };                                                                             \
+  }
+
+TileOp find_float_op(std::string_view name) {
+#define EP_MATCH(op, result) \
+  if (name == #op) return op##_op;
+  EP_FLOAT_OPS(EP_MATCH, EP_MATCH)
+  EP_SCALAR_OP("tan", float, float, std::tan(a))
+  EP_SCALAR_OP("atan", float, float, std::atan(a))
+  EP_SCALAR_OP("is_nan", uint8_t, float, a != a)
+  EP_SCALAR_OP2("pow", float, float, std::pow(a, b))
+  EP_SCALAR_OP2("fmod", float, float, std::fmod(a, b))
+  return nullptr;
+}
+
+// Integers wrap on overflow, which only unsigned arithmetic does without undefined behaviour.
+template <class T>
+HWY_INLINE auto wrapping(T x) {
+  return static_cast<std::make_unsigned_t<T>>(x);
+}
+
+template <class T>
+HWY_INLINE T quotient(T a, T b) {
+  require(b != 0, "integer division by zero");
+  return std::is_signed_v<T> && b == T(-1) ? T(-wrapping(a)) : T(a / b);
+}
+
+// With the sign of the dividend, or else of the divisor.
+template <class T>
+HWY_INLINE T remainder(T a, T b, bool like_divisor) {
+  const T rest = T(wrapping(a) - wrapping(quotient(a, b)) * wrapping(b));
+  return like_divisor && rest != 0 && (rest > 0) != (b > 0) ? T(rest + b) : rest;
+}
+
+template <class T>
+HWY_INLINE T power(T base, T exponent) {
+  if constexpr (std::is_signed_v<T>) {
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent % 2 ? base : T(1)) : T(0);
+  }
+  uint64_t result = 1, square = base;
+  for (; exponent > 0; exponent /= 2, square *= square) {
+    if (exponent % 2) result *= square;
+  }
+  return T(result);
+}
+
+template <class T>
+TileOp find_integer_op(std::string_view name) {
+  EP_SCALAR_OP("abs", T, T, a > 0 ? wrapping(a) : -wrapping(a))
+  EP_SCALAR_OP("neg", T, T, -wrapping(a))
+  EP_SCALAR_OP("sign", T, T, a > 0 ? 1 : a == 0 ? 0 : -1)
+  EP_SCALAR_OP2("add", T, T, wrapping(a) + wrapping(b))
+  EP_SCALAR_OP2("sub", T, T, wrapping(a) - wrapping(b))
+  EP_SCALAR_OP2("mul", T, T, wrapping(a) * wrapping(b))
+  EP_SCALAR_OP2("div", T, T, quotient(a, b))
+  EP_SCALAR_OP2("fmod", T, T, remainder(a, b, false))
+  EP_SCALAR_OP2("mod", T, T, remainder(a, b, true))
+  EP_SCALAR_OP2("pow", T, T, power(a, b))
+  EP_SCALAR_OP2("max", T, T, a > b ? a : b)
+  EP_SCALAR_OP2("min", T, T, a < b ? a : b)
+  return nullptr;
+}
+
+template <class T>
+TileOp find_typed_op(std::string_view name) {
+  EP_SCALAR_OP2("equal", uint8_t, T, a == b)
+  EP_SCALAR_OP2("less", uint8_t, T, a < b)
+  EP_SCALAR_OP2("less_equal", uint8_t, T, a <= b)
+  if constexpr (std::is_floating_point_v<T>) {
+    return find_float_op(name);
+  } else {
+    return find_integer_op<T>(name);
+  }
+}
+
+TileOp find_logical_op(std::string_view name) {
+  EP_SCALAR_OP("not", uint8_t, uint8_t, !a)
+  EP_SCALAR_OP2("and", uint8_t, uint8_t, (a != 0) & (b != 0))
+  EP_SCALAR_OP2("or", uint8_t, uint8_t, (a | b) != 0)
+  EP_SCALAR_OP2("xor", uint8_t, uint8_t, !a != !b)
+  EP_SCALAR_OP2("equal", uint8_t, uint8_t, !a == !b)
+  return nullptr;
+}
+
+template <class T>
+void where(const Tile& tile) {
+  map_scalars<T, uint8_t, T, T>(tile,
+                                [](uint8_t pick, T a, T b) EP_LAMBDA { return pick ? a : b; });
+}
+
+TileOp find_arithmetic(std::string_view name, DType in, DType out) {
+  if (name == "where") {
+    return with_word(size_of(out), []<class T>(T) -> TileOp { return where<T>; });
+  }
+  if (in == DType::Bool) return find_logical_op(name);
+  return with_arithmetic_type(in, [&]<class T>(T) { return find_typed_op<T>(name); });
+}
+
+}  // namespace
+}  // namespace ep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace ep::simd {
+
+TileOp find_op(std::string_view name, DType in, DType out) {
+  if (const TileOp conversion = find_conversion(name, in, out)) return conversion;
+  return EP_DISPATCH(find_arithmetic)(name, in, out);
+}
+
+}  // namespace ep::simd
+#endif

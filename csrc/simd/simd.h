@@ -1,0 +1,120 @@
+// Our vectorised inner loops. Each is compiled for AVX2 and for AVX-512, and chosen at run time.
+// They know nothing of tensors or threads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string_view>
+
+#include "runtime/types.h"
+
+namespace ep::simd {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr int kMaxOperands = 4;
+
+// Elementwise
+
+// A block of rows with contiguous columns. A pitch is the bytes from one row to the next; 0 repeats
+// the row. The output may be one of the inputs.
+struct Tile {
+  int64_t rows, columns;
+  std::byte* out;
+  int64_t out_pitch;
+  const std::byte* in[kMaxOperands] = {};
+  int64_t in_pitch[kMaxOperands] = {};
+  float alpha = 0, beta = 0;
+};
+using TileOp = void (*)(const Tile&);
+
+// The op of that name from `in`, its first operand's type, to `out`; null if there is none.
+TileOp find_op(std::string_view name, DType in, DType out);
+// The part of find_op that changes types: cast, quantize and their kin.
+TileOp find_conversion(std::string_view name, DType in, DType out);
+
+// A block with any strides, which count elements.
+template <class Byte>
+struct Strided {
+  Byte* data;
+  int64_t row_stride, column_stride;
+};
+void copy_block(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, int64_t columns,
+                int64_t element_bytes);
+
+// Rows
+
+enum class Reduction { Sum, Product, Max, Min };
+
+// Reduces `count` contiguous elements.
+float reduce_row(Reduction reduction, const float* x, int64_t count);
+// Reduces `rows` rows into one.
+void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t rows,
+                    int64_t columns, float* out);
+
+void softmax(const float* x, float* y, int64_t count, bool logarithm);
+
+// The state of one row of a softmax that sees its scores a block at a time.
+struct RunningSoftmax {
+  float max = -kInfinity;
+  float sum = 0;
+};
+// Turns rows of scores into exp(score - max). `keeps` gets the factors that bring each row's
+// earlier blocks in line.
+void softmax_block(float* scores, int64_t rows, int64_t count, RunningSoftmax* states,
+                   float* keeps);
+// y = (y * keep + x) * scale
+void accumulate(float* y, const float* x, int64_t count, float keep, float scale);
+// out[i] = x . rows[i]
+void dot_rows(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t depth,
+              float* out);
+// out = the sum of weights[i] * rows[i]
+void weigh_rows(const float* weights, const float* rows, int64_t pitch, int64_t count,
+                int64_t columns, float* out);
+
+// Normalisation is (x - mean) * scale. Without `centre` the mean is 0, as in RMSNormalization.
+struct Moments {
+  float mean, scale;
+};
+Moments row_moments(const float* x, int64_t count, bool centre, float epsilon);
+void normalise_row(const float* x, float* y, int64_t count, Moments moments);
+void column_moments(const float* x, int64_t pitch, int64_t rows, int64_t columns, bool centre,
+                    float epsilon, float* means, float* scales);
+void normalise_columns(const float* x, int64_t pitch, int64_t rows, int64_t columns,
+                       const float* means, const float* scales, float* y);
+
+// Windows over channels-last images
+
+// What a kernel applies to its sums before it stores them.
+struct Finish {
+  const float* bias = nullptr;
+  float low = -kInfinity, high = kInfinity;
+};
+
+// A run of output pixels whose windows have the same taps. Offsets and steps count elements.
+struct PixelRun {
+  const void* source;
+  int64_t source_step;
+  const int64_t* tap_offsets;
+  const int64_t* tap_indices;  // into the kernel's taps, for depthwise weights
+  int64_t taps;
+  int64_t pixels, channels;
+  void* out;
+  int64_t out_step;
+};
+// `weights` is [taps of the kernel, weight_pitch].
+void depthwise(const PixelRun& run, const float* weights, int64_t weight_pitch,
+               const Finish& finish);
+void max_pool(const PixelRun& run, DType type);
+// out = the sum of weights[tap] * source[tap]
+void weigh_taps(const PixelRun& run, const float* weights);
+
+// Winograd's F(m x m, 3 x 3) for one tile, with m = 2 or 4. The tile has m + 2 pixels a side on the
+// way in, and each of its points is a row of channels, `point_pitch` apart.
+void winograd_input(int m, const float* const* pixels, int64_t channels, float* points,
+                    int64_t point_pitch);
+// Returns false if a result is not finite. A null pixel is skipped.
+bool winograd_output(int m, const float* points, int64_t point_pitch, int64_t channels,
+                     const Finish& finish, float* const* pixels);
+
+}  // namespace ep::simd

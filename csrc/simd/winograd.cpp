@@ -1,0 +1,117 @@
+// Winograd's transforms at the points 0, 1, -1 and, for F(4, 3), 2 and -2.
+#include "simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "simd/winograd.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/math-inl.h"
+
+#if EP_TARGET_IS_USED
+HWY_BEFORE_NAMESPACE();
+namespace ep::simd::HWY_NAMESPACE {
+namespace {
+
+// Each transform is separable: one of these down the columns, then along the rows.
+template <int m>
+HWY_INLINE void to_points(const V* d, V* out) {
+  if constexpr (m == 2) {
+    out[0] = d[0] - d[2];
+    out[1] = d[1] + d[2];
+    out[2] = d[2] - d[1];
+    out[3] = d[1] - d[3];
+  } else {
+    const V two = all(2), four = all(4);
+    const V even1 = hn::NegMulAdd(four, d[2], d[4]), odd1 = hn::NegMulAdd(four, d[1], d[3]);
+    const V even2 = d[4] - d[2], odd2 = d[3] - d[1];
+    out[0] = hn::MulAdd(four, d[0] - d[2], even2);
+    out[1] = even1 + odd1;
+    out[2] = even1 - odd1;
+    out[3] = hn::MulAdd(two, odd2, even2);
+    out[4] = hn::NegMulAdd(two, odd2, even2);
+    out[5] = hn::NegMulAdd(four, odd2, d[5] - d[3]);
+  }
+}
+
+template <int m>
+HWY_INLINE void to_pixels(const V* p, V* out) {
+  const V sum1 = p[1] + p[2], difference1 = p[1] - p[2];
+  if constexpr (m == 2) {
+    out[0] = p[0] + sum1;
+    out[1] = difference1 - p[3];
+  } else {
+    const V sum2 = p[3] + p[4], difference2 = p[3] - p[4];
+    out[0] = p[0] + sum1 + sum2;
+    out[1] = hn::MulAdd(all(2), difference2, difference1);
+    out[2] = hn::MulAdd(all(4), sum2, sum1);
+    out[3] = hn::MulAdd(all(8), difference2, difference1) + p[5];
+  }
+}
+
+template <int m>
+void input(const float* const* pixels, int64_t channels, float* points, int64_t point_pitch) {
+  constexpr int n = m + 2;
+  for_vectors(0, channels, [&](int64_t c, auto lanes) EP_LAMBDA {
+    V half[n][n], line[n], result[n];
+    for (int x = 0; x < n; ++x) {
+      for (int y = 0; y < n; ++y) line[y] = lanes.load(pixels[y * n + x] + c);
+      to_points<m>(line, result);
+      for (int y = 0; y < n; ++y) half[y][x] = result[y];
+    }
+    float* point = points + c;
+    for (int y = 0; y < n; ++y) {
+      to_points<m>(half[y], result);
+      for (int x = 0; x < n; ++x, point += point_pitch) lanes.store(result[x], point);
+    }
+  });
+}
+
+template <int m>
+bool output(const float* points, int64_t point_pitch, int64_t channels, const Finish& finish,
+            float* const* pixels) {
+  constexpr int n = m + 2;
+  const V low = all(finish.low), high = all(finish.high);
+  V total = zero();
+  for_vectors(0, channels, [&](int64_t c, auto lanes) EP_LAMBDA {
+    V half[m][n], line[n], result[m];
+    const float* point = points + c;
+    for (int y = 0; y < n; ++y) {
+      for (int x = 0; x < n; ++x, point += point_pitch) line[x] = lanes.load(point);
+      to_pixels<m>(line, result);
+      for (int x = 0; x < m; ++x) half[x][y] = result[x];
+    }
+    const V bias = finish.bias ? lanes.load(finish.bias + c) : zero();
+    for (int x = 0; x < m; ++x) {
+      to_pixels<m>(half[x], result);
+      // Between them, the corners depend on every point.
+      if (x == 0 || x == m - 1) total = total + (result[0] + result[m - 1]);
+      for (int y = 0; y < m; ++y) {
+        if (float* pixel = pixels[y * m + x]) {
+          lanes.store(clamp(result[y] + bias, low, high), pixel + c);
+        }
+      }
+    }
+  });
+  return hn::AllTrue(D(), hn::IsFinite(total));
+}
+
+}  // namespace
+}  // namespace ep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace ep::simd {
+
+void winograd_input(int m, const float* const* pixels, int64_t channels, float* points,
+                    int64_t point_pitch) {
+  (m == 2 ? EP_DISPATCH(input<2>) : EP_DISPATCH(input<4>))(pixels, channels, points, point_pitch);
+}
+
+bool winograd_output(int m, const float* points, int64_t point_pitch, int64_t channels,
+                     const Finish& finish, float* const* pixels) {
+  return (m == 2 ? EP_DISPATCH(output<2>) : EP_DISPATCH(output<4>))(points, point_pitch, channels,
+                                                                    finish, pixels);
+}
+
+}  // namespace ep::simd
+#endif

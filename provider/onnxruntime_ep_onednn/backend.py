@@ -1,0 +1,159 @@
+"""The two calls from ONNX Runtime: what do you take, and compile it."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import _native, ops, passes
+from .builder import Target, Unsupported
+from .debug.log import print_log, warn
+from .debug.report import Report
+from .graph import Array, Graph, Node
+from .options import read_options
+from .partition import partition, schedule
+
+NO_HEAVY_OP = "its group has no convolution, matrix product, attention or recurrent op (claim=auto)"
+
+
+class Backend:
+    """One for each session. The extension calls it; only `save_inputs` is called during a run."""
+
+    def __init__(self, configuration: Mapping[str, str]) -> None:
+        session = _session_options()
+        arena = getattr(session, "enable_cpu_mem_arena", True)
+        self.options = options = read_options(configuration, os.environ, use_arena=arena)
+        pool = getattr(session, "intra_op_num_threads", 0) or _native.physical_cores()
+        self._threads = min(pool, options.num_of_threads or pool)
+
+        processor = _native.processor()
+        exact = configuration.get("session.x64quantprecision") == "1"
+        self._target = Target(saturates=not processor.vnni, exact=exact)
+        self._precision = options.precision
+        if self._precision == "bf16" and not processor.bf16:
+            self._precision = "f32"
+            warn("this processor has no bf16 instructions, so precision=bf16 runs in f32")
+
+        self._excluded_ops = {name.lower() for name in options.exclude_ops}
+        self._excluded_nodes = set(options.exclude_nodes)
+        self._unmatched = {
+            "exclude_ops": {name.lower(): name for name in options.exclude_ops},
+            "exclude_nodes": {name: name for name in options.exclude_nodes},
+            "f32_nodes": {name: name for name in options.f32_nodes},
+        }
+        # Random, so that no two sessions, in any process, write to the same file.
+        self._name = f"OneDnn_{os.urandom(4).hex()}"
+        self._partitions = 0
+        self._report = Report(self._name, options)
+        self._dumps = None
+        if options.dump_subgraphs != "0":
+            from .debug.dump import Dumps  # imports onnx
+
+            self._dumps = Dumps(options.dump_dir)
+
+    def claim(self, graph: Graph) -> list[list[int]]:
+        """Groups of positions in `graph.nodes`."""
+        nodes = graph.nodes
+        reasons: list[str | None] = [None] * len(nodes)
+        heavy = set()
+        for at, node in enumerate(nodes):
+            self._note_names(node)
+            try:
+                if self._try_node(graph, node):
+                    heavy.add(at)
+            except Unsupported as reason:
+                reasons[at] = str(reason)
+        ops.leave_quantized_neighbours(nodes, reasons)
+
+        groups = []
+        for group in partition(nodes, [reason is None for reason in reasons]):
+            if self.options.claim == "all" or not heavy.isdisjoint(group):
+                groups.append(group)
+            else:
+                for at in group:
+                    reasons[at] = NO_HEAVY_OP
+        self._report.set_nodes(graph, [(nodes[at], reasons[at]) for at in _in_order(nodes)])
+        if not groups:
+            self._finish(graph)
+        return groups
+
+    def compile(self, graphs: Sequence[Graph]) -> list[tuple[str, _native.Executable]]:
+        compiled = [self._compile(graph) for graph in graphs]
+        self._finish(graphs[0])
+        return compiled
+
+    def save_inputs(self, partition_name: str, inputs: Sequence[Array]) -> str:
+        assert self._dumps
+        return self._dumps.save_inputs(partition_name, inputs)
+
+    def _try_node(self, graph: Graph, node: Node) -> bool:
+        """Whether the node is a heavy op. Raises Unsupported if we do not take it."""
+        if node.provider:
+            raise Unsupported(f"{node.provider} has taken it")
+        if node.op_type.lower() in self._excluded_ops:
+            raise Unsupported("exclude_ops names its op type")
+        if node.name in self._excluded_nodes:
+            raise Unsupported("exclude_nodes names it")
+        try:
+            return ops.is_heavy(ops.lower_node(graph, node, self._target))
+        except Unsupported:
+            raise
+        except Exception as error:
+            reason = f"its lowering failed with {error!r}"
+            warn(f"node '{node.name}' ({node.op_type}) is left to the CPU provider: {reason}")
+            raise Unsupported(reason) from None
+
+    def _compile(self, graph: Graph) -> tuple[str, _native.Executable]:
+        name = f"{self._name}_{self._partitions}"
+        self._partitions += 1
+        graph.nodes = [graph.nodes[at] for at in _in_order(graph.nodes)]
+        if self._dumps:
+            self._dumps.save_model(name, graph)
+        settings = passes.Settings(
+            self._target, self.options.enable_fusion, self._precision, self.options.f32_nodes
+        )
+        program = passes.optimise(ops.lower(graph, self._target), settings)
+        executable = _native.Executable(program, self._threads, bool(self.options.report_dir))
+        self._report.add_partition(name, graph, program, executable)
+        return name, executable
+
+    def _note_names(self, node: Node) -> None:
+        self._unmatched["exclude_ops"].pop(node.op_type.lower(), None)
+        self._unmatched["exclude_nodes"].pop(node.name, None)
+        self._unmatched["f32_nodes"].pop(node.name, None)
+
+    def _finish(self, graph: Graph) -> None:
+        """ONNX Runtime does the main graph last, and tells us of no other end to creation."""
+        if graph.path:
+            return
+        for option, names in self._unmatched.items():
+            if names:
+                warn(f"{option} matches no node with: {', '.join(names.values())}")
+                names.clear()
+        if self.options.debug_log:
+            print_log(self._report.data)
+        self._report.save()
+
+
+def _in_order(nodes: Sequence[Node]) -> list[int]:
+    """A topological order, which is ONNX Runtime's own wherever that is one."""
+    unmade = {name for node in nodes for name in node.outputs if name}
+    for node in nodes:
+        if not unmade.isdisjoint((*node.inputs, *node.implicit_inputs)):
+            return schedule(nodes, [False] * len(nodes))[0]
+        unmade.difference_update(node.outputs)
+    return list(range(len(nodes)))
+
+
+def _session_options() -> Any:
+    """The SessionOptions of the session being created, or None.
+
+    The plugin interface shows neither the size of the thread pool nor the arena setting, but the
+    frame that creates the session is on the stack. Both are hints: results never depend on them.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "_create_inference_session":
+        frame = frame.f_back
+    return frame.f_locals.get("session_options") if frame else None

@@ -1,0 +1,220 @@
+"""Appends instructions to a Program. Lowerings and passes both write through it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .program import Attribute, Instruction, Origin, Type, Value, constant
+
+Operand = Value | float
+Integers = Value | Sequence[int]
+
+# The kernels compute on these types. Other integers go through int64, which wraps alike.
+ARITHMETIC = frozenset({Type.F32, Type.I32, Type.I64, Type.U8, Type.I8, Type.BOOL})
+WIDENED = frozenset({Type.I16, Type.U16, Type.U32})
+HALVES = frozenset({Type.F16, Type.BF16})
+PREDICATES = frozenset({"equal", "less", "less_equal", "is_nan"})
+
+
+class Unsupported(Exception):
+    """Why a node is left to the CPU provider."""
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """What the processor and the session ask of int8 products."""
+
+    saturates: bool = False  # without VNNI, each pair of products is summed in 16 bits
+    exact: bool = False  # session.x64quantprecision
+
+
+class Builder:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.instructions: list[Instruction] = []
+        self.origins: tuple[Origin, ...] = ()
+
+    def emit_many(
+        self,
+        kind: str,
+        inputs: Sequence[Value | None],
+        outputs: list[Value],
+        **attributes: Attribute | list[int] | None,
+    ) -> list[Value]:
+        """Attributes that are None are left out."""
+        kept = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in attributes.items()
+            if value is not None
+        }
+        self.instructions.append(Instruction(kind, list(inputs), outputs, kept, self.origins))
+        return outputs
+
+    def emit(
+        self,
+        kind: str,
+        x: Value,
+        *others: Value | None,
+        type: Type | None = None,
+        rank: int | None = None,
+        **attributes: Any,
+    ) -> Value:
+        """An instruction with one result, by default of the type of its first input."""
+        return self.emit_many(kind, [x, *others], [Value(type or x.type, rank)], **attributes)[0]
+
+    # Elementwise
+
+    def elementwise(self, op: str, type: Type, *operands: Value, **attributes: Any) -> Value:
+        ranks = [value.rank for value in operands if value.rank is not None]
+        rank = max(ranks) if len(ranks) == len(operands) else None
+        return self.emit("elementwise", *operands, type=type, rank=rank, op=op, **attributes)
+
+    def apply(self, op: str, *operands: Operand, **attributes: Any) -> Value:
+        """An op on operands of one type, which plain numbers take on."""
+        values = _as_values(operands)
+        type = values[0].type
+        if type in WIDENED:
+            wide = self.apply(op, *(self.cast(value, Type.I64) for value in values), **attributes)
+            return wide if op in PREDICATES else self.cast(wide, type)
+        if type not in ARITHMETIC:
+            raise Unsupported(f"arithmetic on {type!s} is not supported")
+        return self.elementwise(op, Type.BOOL if op in PREDICATES else type, *values, **attributes)
+
+    def add(self, a: Operand, b: Operand) -> Value:
+        return self.apply("add", a, b)
+
+    def sub(self, a: Operand, b: Operand) -> Value:
+        return self.apply("sub", a, b)
+
+    def mul(self, a: Operand, b: Operand) -> Value:
+        return self.apply("mul", a, b)
+
+    def div(self, a: Operand, b: Operand) -> Value:
+        return self.apply("div", a, b)
+
+    def scale(self, x: Value, factor: float) -> Value:
+        return x if factor == 1 else self.mul(x, factor)
+
+    def onto(self, op: str, x: Value, other: Value | None) -> Value:
+        """An op whose second operand, if there is one, must broadcast to the shape of the first."""
+        if other is None:
+            return x
+        result = self.apply(op, x, other, keeps_shape=1)
+        result.rank = x.rank
+        return result
+
+    def clip(self, x: Value, low: float, high: float) -> Value:
+        return self.apply("clip", x, alpha=float(low), beta=float(high))
+
+    def where(self, condition: Value, a: Operand, b: Operand) -> Value:
+        if not (isinstance(a, Value) or isinstance(b, Value)):
+            a = constant(a, Type.F32)
+        values = _as_values((a, b))
+        return self.elementwise("where", values[0].type, condition, *values)
+
+    def cast(self, x: Value, type: Type) -> Value:
+        pair = {x.type, type}
+        if len(pair) == 1:
+            return x
+        if Type.U64 in pair or (Type.F64 in pair and Type.F32 not in pair):
+            raise Unsupported(f"a cast from {x.type!s} to {type!s} is not supported")
+        # The kernels convert each rarer type to and from one common type only.
+        rare, other = (type, x.type) if x.type in ARITHMETIC else (x.type, type)
+        hub = Type.I64 if rare in WIDENED else Type.F32
+        if rare not in ARITHMETIC and other is not hub:
+            return self.cast(self.cast(x, hub), type)
+        return self.elementwise("cast", type, x)
+
+    # Shapes and views
+
+    def integers(self, values: Integers) -> Value:
+        return values if isinstance(values, Value) else constant(list(values), Type.I64)
+
+    def shape(self, x: Value, start: int | None = None, end: int | None = None) -> Value:
+        return self.emit("shape", x, type=Type.I64, rank=1, start=start, end=end)
+
+    def size(self, x: Value, axis: int) -> Value:
+        """The size of one axis, as a list of one."""
+        return self.shape(x, axis, axis + 1 or None)
+
+    def join(self, *parts: Value | int) -> Value:
+        """A list of sizes from numbers and shorter lists."""
+        return self.concat([p if isinstance(p, Value) else self.integers([p]) for p in parts], 0)
+
+    def reshape(self, x: Value, shape: Integers, allowzero: int | None = None) -> Value:
+        rank = None if isinstance(shape, Value) else len(shape)
+        return self.emit("reshape", x, self.integers(shape), rank=rank, allowzero=allowzero)
+
+    def reshape_to(self, x: Value, *sizes: Value | int) -> Value:
+        """Reshape to exactly these sizes, where 0 means 0."""
+        return self.reshape(x, self.join(*sizes), allowzero=1)
+
+    def transpose(self, x: Value, perm: Sequence[int]) -> Value:
+        if list(perm) == sorted(perm):
+            return x
+        return self.emit("transpose", x, rank=len(perm), perm=tuple(perm))
+
+    def unsqueeze(self, x: Value, axes: Sequence[int]) -> Value:
+        rank = None if x.rank is None else x.rank + len(axes)
+        return self.emit("unsqueeze", x, self.integers(axes), rank=rank) if axes else x
+
+    def expand(self, x: Value, shape: Integers) -> Value:
+        return self.emit("expand", x, self.integers(shape))
+
+    def slice(self, x: Value, axis: int, start: Value | int, end: Value | int | None) -> Value:
+        ends = 2**63 - 1 if end is None else end
+        limits = [v if isinstance(v, Value) else self.integers([v]) for v in (start, ends, axis)]
+        return self.emit("slice", x, *limits, rank=x.rank)
+
+    def split(self, x: Value, axis: int, sizes: Sequence[int] | int) -> list[Value]:
+        """Into parts of these sizes, or into so many equal parts."""
+        inputs = [x] if isinstance(sizes, int) else [x, self.integers(sizes)]
+        parts = [
+            Value(x.type, x.rank) for _ in range(sizes if isinstance(sizes, int) else len(sizes))
+        ]
+        return self.emit_many("split", inputs, parts, axis=axis)
+
+    def align(self, values: Value, like: Value, axis: int) -> Value:
+        """Shape a list, or one number, so that it broadcasts along an axis of `like`."""
+        if values.rank == 0 or values.scalar is not None:
+            return self.reshape(values, []) if values.rank else values
+        if like.rank is None or not -like.rank <= axis < like.rank:
+            return self.emit("align", values, like, axis=axis)
+        return self.reshape(values, [-1] + [1] * (like.rank - 1 - axis % like.rank))
+
+    # Others
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.emit("concat", *parts, rank=parts[0].rank, axis=axis)
+
+    def gather(self, x: Value, indices: Value, axis: int = 0) -> Value:
+        return self.emit("gather", x, self.cast(indices, Type.I64), axis=axis)
+
+    def positions(self, count: Value) -> Value:
+        """0, 1, ... up to a size."""
+        return self.emit("range", constant(0, Type.I64), count, constant(1, Type.I64), rank=1)
+
+    def matmul(self, left: Value, right: Value, **attributes: Any) -> Value:
+        ranks = left.rank or 0, right.rank or 0
+        type = Type.F32 if right.type is Type.F32 else Type.I32
+        rank = max(ranks) if min(ranks) > 1 else None
+        return self.emit("matmul", left, right, type=type, rank=rank, **attributes)
+
+    def reduce(
+        self, op: str, x: Value, axes: Integers | None = None, keepdims: int = 1, **attributes: Any
+    ) -> Value:
+        if x.type not in ARITHMETIC:
+            raise Unsupported(f"arithmetic on {x.type!s} is not supported")
+        listed = None if axes is None else self.integers(axes)
+        rank = x.rank if keepdims else None
+        return self.emit("reduce", x, listed, rank=rank, op=op, keepdims=keepdims, **attributes)
+
+    def norm(self, x: Value, axis: int, epsilon: float, centre: bool = True) -> Value:
+        return self.emit("norm", x, rank=x.rank, axis=axis, epsilon=epsilon, centre=int(centre))
+
+
+def _as_values(operands: Sequence[Operand]) -> list[Value]:
+    type = next(operand.type for operand in operands if isinstance(operand, Value))
+    return [one if isinstance(one, Value) else constant(one, type) for one in operands]

@@ -1,0 +1,1 @@
+"""The log, the report and the dumps."""

@@ -1,0 +1,21 @@
+"""ONNX op -> instructions. Importing a family's module registers its ops."""
+
+from . import (  # noqa: F401
+    attention,
+    einsum,
+    elementwise,
+    indexing,
+    matmul,
+    normalization,
+    quantized,
+    recurrent,
+    reduction,
+    shape,
+    transformer,
+    window,
+)
+from .lowering import is_heavy, lower, lower_node
+from .quantized import leave_quantized_neighbours
+from .registry import REGISTRY
+
+__all__ = ["REGISTRY", "is_heavy", "leave_quantized_neighbours", "lower", "lower_node"]

@@ -1,0 +1,71 @@
+"""A node, or a partition's nodes, as a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ..builder import Target, Unsupported
+from ..graph import Graph, Node
+from ..program import Instruction, Origin, Program, Value
+from .registry import NEWEST_OPSET, OLDEST_OPSET, REGISTRY, NodeBuilder
+
+HEAVY_KINDS = frozenset({"matmul", "conv", "conv_transpose", "recurrent"})
+
+
+def lower_node(graph: Graph, node: Node, target: Target) -> list[Instruction]:
+    """Raises Unsupported with the reason, if there is one."""
+    b = NodeBuilder(graph, target)
+    _lower(b, node)
+    return b.instructions
+
+
+def is_heavy(instructions: Iterable[Instruction]) -> bool:
+    return any(instruction.kind in HEAVY_KINDS for instruction in instructions)
+
+
+def lower(graph: Graph, target: Target) -> Program:
+    """The nodes must be in topological order."""
+    b = NodeBuilder(graph, target)
+    producers = {}
+    for node in graph.nodes:
+        _lower(b, node)
+        producers.update(dict.fromkeys(node.outputs, b.origins))
+    results = []
+    for name in graph.outputs:
+        b.origins = producers[name]
+        results.append(b.cast(b.values[name], b.type_of(name)))
+    for index, (name, result) in enumerate(zip(graph.outputs, results, strict=True)):
+        b.origins = producers[name]
+        b.emit_many("output", [result], [], index=index)
+    inputs = [b.arguments.get(name) or Value(b.type_of(name)) for name in graph.inputs]
+    return Program(inputs, b.instructions)
+
+
+def _lower(b: NodeBuilder, node: Node) -> None:
+    entry = REGISTRY.get((node.domain, node.op_type))
+    if entry is None:
+        raise Unsupported(f"{node.op_type} is not supported")
+    if not node.domain and (node.version > NEWEST_OPSET or b.graph.opsets[""] < OLDEST_OPSET):
+        raise Unsupported(f"opset {b.graph.opsets['']} is not supported")
+    if unreadable := [name for name, value in node.attributes.items() if value is None]:
+        raise Unsupported(f"the type of attribute {unreadable[0]} is not supported")
+    b.origins = (Origin(node.name, node.op_type),)
+    for name in filter(None, (*node.inputs, *node.outputs)):
+        b.type_of(name)
+    if (first := b.value(next(filter(None, node.inputs))).type) not in entry.types:
+        raise Unsupported(f"{node.op_type} on {first!s} is not supported")
+
+    made = entry.lower(b, node)
+    if unknown := node.attributes.keys() - node.attributes_read:
+        raise Unsupported(f"attribute {min(unknown)} is not supported")
+    results = [made] if isinstance(made, Value) else made
+    for index, name in enumerate(node.outputs):
+        if not name:
+            continue
+        result = results[index] if index < len(results) else None
+        if result is None:
+            raise Unsupported(f"output {index} is not supported")
+        if result.rank is None and (shape := b.static_shape(name)) is not None:
+            result.rank = len(shape)
+        result.name = result.name or name
+        b.values[name] = result

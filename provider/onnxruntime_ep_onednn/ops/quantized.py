@@ -1,0 +1,201 @@
+"""Quantised ops. Those with scales lower to dequantize, a float op and quantize, which a pass then
+turns into integer arithmetic, as it does for a model in QDQ form."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..builder import Builder, Unsupported
+from ..graph import Node
+from ..program import Type, Value, constant
+from .integer import integer_conv, integer_matmul
+from .matmul import matrix_product
+from .registry import BYTES, MICROSOFT, NodeBuilder, known_rank, op, require_default
+from .window import LIMITS, convolve, image_rank, window_attributes
+
+PRODUCT_LIMITS = "vectors; inputs of unknown rank; a zero point for each row"
+
+
+def _parameters(
+    b: Builder, x: Value, scale: Value, zero: Value | None, axis: int | None
+) -> list[Value]:
+    """The scale and the zero point, for each index along `axis`, or broadcasting as they are."""
+    if scale.type is not Type.F32:
+        raise Unsupported(f"a scale of {scale.type!s} is not supported")
+    values = [scale, b.cast(zero or constant(0, Type.I32), Type.I32)]
+    return values if axis is None else [b.align(value, x, axis) for value in values]
+
+
+def dequantize(
+    b: Builder, x: Value, scale: Value, zero: Value | None, axis: int | None = 1
+) -> Value:
+    y = b.elementwise(
+        "dequantize", Type.F32, x, *_parameters(b, x, scale, zero, axis), keeps_shape=1
+    )
+    y.rank = x.rank
+    return y
+
+
+def quantize(
+    b: Builder, x: Value, scale: Value, zero: Value | None, type: Type, axis: int = 1
+) -> Value:
+    if type not in BYTES:
+        raise Unsupported(f"quantising to {type!s} is not supported")
+    y = b.elementwise("quantize", type, x, *_parameters(b, x, scale, zero, axis), keeps_shape=1)
+    y.rank = x.rank
+    return y
+
+
+def _operand(b: NodeBuilder, node: Node, start: int, axis: int | None = 1) -> Value:
+    """Three inputs in a row: a tensor, its scale and its zero point."""
+    x, scale, zero = b.optional(node, start, 3)
+    assert x and scale
+    return dequantize(b, x, scale, zero, axis)
+
+
+def _result(b: NodeBuilder, node: Node, y: Value, start: int) -> Value:
+    scale, zero = b.optional(node, start, 2)
+    return y if scale is None else quantize(b, y, scale, zero, b.type_of(node.outputs[0]))
+
+
+def _require_one_number(b: NodeBuilder, node: Node, index: int) -> None:
+    if index < len(node.inputs) and node.inputs[index]:
+        shape = b.static_shape(node.inputs[index])
+        if shape is None or math.prod(shape) != 1 or -1 in shape:
+            raise Unsupported("the first operand must have one scale and one zero point")
+
+
+def _require_matrices(*operands: Value) -> None:
+    if min(map(known_rank, operands)) < 2:
+        raise Unsupported("a quantised product with a vector is not supported")
+
+
+@op("QuantizeLinear", limits="blocks; results other than int8 and uint8")
+def quantize_linear(b: NodeBuilder, node: Node) -> Value:
+    (x, scale), (zero,) = b.inputs(node, 2), b.optional(node, 2, 1)
+    require_default(node, block_size=0)
+    for name in ("saturate", "output_dtype", "precision"):
+        node.attribute(name)
+    return quantize(b, x, scale, zero, b.type_of(node.outputs[0]), node.attribute("axis", 1))
+
+
+@op("DequantizeLinear", types=BYTES | {Type.I32}, limits="blocks")
+def dequantize_linear(b: NodeBuilder, node: Node) -> Value:
+    require_default(node, block_size=0)
+    node.attribute("output_dtype")
+    return _operand(b, node, 0, node.attribute("axis", 1))
+
+
+def _dynamic_quantize(b: Builder, x: Value) -> list[Value]:
+    results = [Value(Type.U8, x.rank), Value(Type.F32, 0), Value(Type.U8, 0)]
+    return b.emit_many("dynamic_quantize", [x], results)
+
+
+@op("DynamicQuantizeLinear")
+def dynamic_quantize_linear(b: NodeBuilder, node: Node) -> list[Value]:
+    return _dynamic_quantize(b, b.inputs(node)[0])
+
+
+@op("MatMulInteger", types=BYTES, limits=PRODUCT_LIMITS)
+def matmul_integer(b: NodeBuilder, node: Node) -> Value:
+    (x, w), (x_zero, w_zero) = b.inputs(node, 2), b.optional(node, 2, 2)
+    _require_matrices(x, w)
+    _require_one_number(b, node, 2)
+    sums = integer_matmul(b, x, x_zero, w, w_zero, may_saturate=x.type is Type.U8)
+    return b.sub(sums.total, sums.offset)
+
+
+@op("ConvInteger", types=BYTES, limits=LIMITS)
+def conv_integer(b: NodeBuilder, node: Node) -> Value:
+    (x, w), (x_zero, w_zero) = b.inputs(node, 2), b.optional(node, 2, 2)
+    attributes = window_attributes(node, "group")
+    sums = integer_conv(b, x, x_zero, w, w_zero, False, image_rank(node, w, x), **attributes)
+    return b.sub(sums.total, sums.offset)
+
+
+def dequantized_product(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value | None,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value | None,
+) -> Value:
+    _require_matrices(x, w)
+    sums = integer_matmul(b, x, x_zero, w, w_zero, may_saturate=x.type is Type.U8)
+    return dequantize(b, sums.total, b.mul(x_scale, w_scale), sums.offset, axis=None)
+
+
+@op("DynamicQuantizeMatMul", domain=MICROSOFT, limits=PRODUCT_LIMITS)
+def dynamic_quantize_matmul(b: NodeBuilder, node: Node) -> Value:
+    (x, w, w_scale), (w_zero, bias) = b.inputs(node, 3), b.optional(node, 3, 2)
+    quantized, x_scale, x_zero = _dynamic_quantize(b, x)
+    return b.onto(
+        "add", dequantized_product(b, quantized, x_scale, x_zero, w, w_scale, w_zero), bias
+    )
+
+
+@op("MatMulIntegerToFloat", domain=MICROSOFT, types=BYTES, limits=PRODUCT_LIMITS)
+def matmul_integer_to_float(b: NodeBuilder, node: Node) -> Value:
+    (x, w, x_scale, w_scale), (x_zero, w_zero, bias) = b.inputs(node, 4), b.optional(node, 4, 3)
+    _require_one_number(b, node, 4)
+    return b.onto("add", dequantized_product(b, x, x_scale, x_zero, w, w_scale, w_zero), bias)
+
+
+@op("QLinearMatMul", types=BYTES, limits="a scale for each row")
+def qlinear_matmul(b: NodeBuilder, node: Node) -> Value:
+    _require_one_number(b, node, 1)
+    per_column = -1 if (b.inputs(node)[4].rank or 0) < 2 else None
+    return _result(b, node, b.matmul(_operand(b, node, 0), _operand(b, node, 3, per_column)), 6)
+
+
+def _bias(b: NodeBuilder, node: Node, index: int) -> Value | None:
+    """An int32 bias has the product of the two operands' scales."""
+    (bias,) = b.optional(node, index, 1)
+    scale = b.mul(b.value(node.inputs[1]), b.value(node.inputs[4]))
+    return bias and dequantize(b, bias, scale, None, axis=None)
+
+
+@op("QLinearConv", types=BYTES, limits=LIMITS)
+def qlinear_conv(b: NodeBuilder, node: Node) -> Value:
+    y = convolve(b, node, _operand(b, node, 0), _operand(b, node, 3, axis=0), _bias(b, node, 8))
+    return _result(b, node, y, 6)
+
+
+@op("QGemm", domain=MICROSOFT, types=BYTES)
+def qgemm(b: NodeBuilder, node: Node) -> Value:
+    right = _operand(b, node, 3, axis=0 if node.attribute("transB", 0) else 1)
+    y = b.onto("add", matrix_product(b, node, _operand(b, node, 0), right), _bias(b, node, 6))
+    return _result(b, node, b.scale(y, node.attribute("alpha", 1.0)), 7)
+
+
+@op("QLinearAdd", "QLinearMul", domain=MICROSOFT, types=BYTES)
+def qlinear_binary(b: NodeBuilder, node: Node) -> Value:
+    name = node.op_type.removeprefix("QLinear").lower()
+    return _result(b, node, b.apply(name, _operand(b, node, 0), _operand(b, node, 3)), 6)
+
+
+@op("QLinearGlobalAveragePool", domain=MICROSOFT, types=BYTES)
+def qlinear_global_average_pool(b: NodeBuilder, node: Node) -> Value:
+    x = _operand(b, node, 0)
+    axes = range(1, known_rank(x) - 1) if node.attribute("channels_last", 0) else None
+    return _result(b, node, b.reduce("mean", x, axes, from_axis=2), 3)
+
+
+def leave_quantized_neighbours(nodes: Sequence[Node], reasons: list[str | None]) -> None:
+    """Decline the products whose weights the CPU provider dequantises.
+
+    It fuses such a pair, as into MatMulNBits, but only if it has both nodes.
+    """
+    declined = {
+        node.outputs[0]
+        for node, reason in zip(nodes, reasons, strict=True)
+        if reason and node.op_type == "DequantizeLinear"
+    }
+    for at, node in enumerate(nodes):
+        if not reasons[at] and node.op_type in ("MatMul", "Gemm") and node.inputs[1] in declined:
+            reasons[at] = (
+                "the CPU provider dequantises its weights, and fuses that with the product"
+            )

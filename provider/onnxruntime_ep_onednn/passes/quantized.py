@@ -1,0 +1,193 @@
+"""Turns dequantize, a float op and quantize into arithmetic on 8-bit tensors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..graph import Array
+from ..ops.integer import integer_conv, integer_matmul
+from ..ops.registry import BYTES
+from ..program import Instruction, Program, Type, Value, constant
+from .rewrite import Rewriter, Rule, Settings, Uses, either_way, rewrite
+from .simplify import simplify
+
+# These move or pick elements of their first input, so they commute with quantisation.
+MOVES = ("flatten", "pool", "reshape", "slice", "squeeze", "transpose", "unsqueeze", "concat")
+
+
+def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
+    if not any(value.type in BYTES for one in program.instructions for value in one.operands):
+        return program
+    for rule in rules:
+        if (rewritten := rewrite(program, settings, rule)) is not program:
+            program = simplify(rewritten, settings)
+    return program
+
+
+def keep_tensors_quantized(program: Program, settings: Settings) -> Program:
+    return _apply(program, settings, _unsigned, _move_bytes, _cancel)
+
+
+def multiply_integers(program: Program, settings: Settings) -> Program:
+    return _apply(program, settings, _integer_product)
+
+
+def requantize(program: Program, settings: Settings) -> Program:
+    return _apply(program, settings, _scaled_sums, _integer_bias, _requantize)
+
+
+def _per_tensor(instruction: Instruction | None) -> tuple[float, int] | None:
+    """The scale and zero point of a quantize or dequantize, if each is one constant number."""
+    if instruction is None:
+        return None
+    _, scale, zero = instruction.operands
+    if (
+        scale.scalar is None
+        or zero.scalar is None
+        or scale.rank
+        or zero.rank
+        or not scale.scalar > 0
+    ):
+        return None
+    return scale.scalar, int(zero.scalar)
+
+
+def _unsigned(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
+    """An int8 tensor between a quantize and a dequantize becomes uint8, which products take."""
+    first = uses.made_by(last.inputs[0], "quantize") if last.op == "dequantize" else None
+    if first is None or first.outputs[0].type is not Type.I8:
+        return None
+    own, b.origins = b.origins, first.origins
+    x, scale, zero = first.operands
+    shifted = b.elementwise("quantize", Type.U8, x, scale, b.add(zero, 128), keeps_shape=1)
+    b.origins = own
+    _, scale, zero = last.operands
+    return b.elementwise("dequantize", Type.F32, shifted, scale, b.add(zero, 128), keeps_shape=1)
+
+
+def _move_bytes(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
+    """quantize(move(dequantize(x))) becomes move(quantize(dequantize(x)))."""
+    move = uses.made_once(last.inputs[0], *MOVES) if last.op == "quantize" else None
+    if move is None or not _per_tensor(last) or move.attributes.get("op") == "average":
+        return None
+    moved = len(move.inputs) if move.kind == "concat" else 1
+    if not all(uses.made_by(value, "dequantize") for value in move.inputs[:moved]):
+        return None
+    type = last.outputs[0].type
+    parts = [b.elementwise("quantize", type, x, *last.operands[1:]) for x in move.operands[:moved]]
+    b.absorb(move)
+    return b.emit_many(move.kind, [*parts, *move.inputs[moved:]], [Value(type)], **move.attributes)[
+        0
+    ]
+
+
+def _cancel(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
+    first = uses.made_by(last.inputs[0], "dequantize") if last.op == "quantize" else None
+    if first is None or first.operands[0].type is not last.outputs[0].type:
+        return None
+    return (
+        first.operands[0]
+        if _per_tensor(first) and _per_tensor(first) == _per_tensor(last)
+        else None
+    )
+
+
+def _weights(uses: Uses, value: Value) -> tuple[list[Instruction], list[Array]] | None:
+    """What makes a constant 8-bit weight; and it, its scale and its zero point, all of one rank."""
+    transpose = uses.made_by(value, "transpose")
+    source = uses.made_by(transpose.operands[0] if transpose else value, "dequantize")
+    arrays = [v.data for v in source.operands if v.data is not None] if source else []
+    if source is None or len(arrays) < 3 or source.operands[0].type not in BYTES:
+        return None
+    rank = arrays[0].ndim
+    perm = transpose.attributes.get("perm", ()) if transpose else tuple(range(rank))
+    if sorted(perm) != [*range(rank)] or max(array.ndim for array in arrays) > rank:
+        return None
+    aligned = [array.reshape((1,) * (rank - array.ndim) + array.shape) for array in arrays]
+    return [source, *filter(None, [transpose])], [array.transpose(perm) for array in aligned]
+
+
+def _integer_product(b: Rewriter, uses: Uses, product: Instruction) -> Value | None:
+    if product.kind not in ("conv", "matmul"):
+        return None
+    left = uses.made_by(product.inputs[0], "dequantize")
+    found = _weights(uses, product.operands[1])
+    if not (left and found and _per_tensor(left)) or left.operands[0].type not in BYTES:
+        return None
+    (x, x_scale, x_zero), (makers, (w, scale, zero)) = left.operands, found
+    is_conv, rank = product.kind == "conv", product.outputs[0].rank
+    if w.ndim != (rank if is_conv else 2) or not (is_conv or (x.rank or 0) > 1):
+        return None
+    channel_axis = 0 if is_conv else 1
+    for array in (scale, zero):  # each must be one number, or one for each output channel
+        if array.size != 1 and not array.size == array.shape[channel_axis] == w.shape[channel_axis]:
+            return None
+
+    b.absorb(product, left, *makers)
+    operands = x, b.cast(x_zero, x.type), constant(w), constant(zero.ravel().astype(w.dtype))
+    attributes = {name: value for name, value in product.attributes.items() if name != "precision"}
+    if is_conv:
+        sums = integer_conv(b, *operands, may_saturate=True, rank=w.ndim, **attributes)
+    else:
+        sums = integer_matmul(b, *operands, may_saturate=True, **attributes)
+    per_channel = constant(scale.reshape([-1] + [1] * (w.ndim - 2)))
+    return b.elementwise(
+        "dequantize", Type.F32, sums.total, b.mul(x_scale, per_channel), sums.offset
+    )
+
+
+def _scaled_sums(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
+    """cast(sums - offset) * scale, as dynamic quantisation writes it, is a dequantize."""
+    for floats, scale in (
+        either_way(last) if last.op == "mul" and "keeps_shape" not in last.attributes else ()
+    ):
+        cast = uses.made_once(floats, "cast")
+        difference = cast and uses.made_once(cast.operands[0], "sub")
+        if cast and difference and (cast.operands[0].type, floats.type) == (Type.I32, Type.F32):
+            b.absorb(cast, difference)
+            total, offset = difference.operands
+            return b.elementwise("dequantize", Type.F32, total, scale, offset)
+    return None
+
+
+def _int32_bias(uses: Uses, value: Value) -> tuple[Instruction, Array, Array] | None:
+    """The dequantize of a constant list of int32, with its numbers and scales, shaped alike."""
+    reshape = uses.made_by(value, "reshape")
+    bias = uses.made_by(reshape.operands[0] if reshape else value, "dequantize")
+    shape = reshape.operands[1].data if reshape else np.array([-1])
+    if bias is None or shape is None or shape.tolist() != [-1] + [1] * (shape.size - 1):
+        return None
+    numbers, scale, zero = (operand.data for operand in bias.operands)
+    if numbers is None or scale is None or zero is None or zero.any() or numbers.dtype != np.int32:
+        return None
+    # A huge bias could overflow once the sums are added to it.
+    if numbers.ndim != 1 or scale.size not in (1, numbers.size) or (abs(numbers / 2**30) > 1).any():
+        return None
+    return bias, numbers.reshape(shape), scale.reshape(shape)
+
+
+def _integer_bias(b: Rewriter, uses: Uses, add: Instruction) -> Value | None:
+    """An int32 bias with the scale of the sums joins their offset."""
+    for floats, addend in either_way(add) if add.op == "add" else ():
+        sums, found = uses.made_once(floats, "dequantize"), _int32_bias(uses, addend)
+        if not (sums and found and sums.operands[0].type is Type.I32):
+            continue
+        (total, scale, offset), (bias, numbers, own_scale) = sums.operands, found
+        if scale.data is None or not (scale.data.size == 1 or scale.data.shape == numbers.shape):
+            continue
+        if np.allclose(scale.data, own_scale, rtol=1e-6, atol=0):
+            b.absorb(sums, bias)
+            shifted = b.sub(offset, constant(numbers))
+            return b.elementwise("dequantize", Type.F32, total, scale, shifted)
+    return None
+
+
+def _requantize(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
+    sums = uses.made_once(last.inputs[0], "dequantize") if last.op == "quantize" else None
+    if sums is None or sums.operands[0].type is not Type.I32 or not _per_tensor(last):
+        return None
+    (total, scale, offset), (_, step, zero) = sums.operands, last.operands
+    b.absorb(sums)
+    return b.elementwise(
+        "requantize", last.outputs[0].type, total, b.div(scale, step), offset, zero
+    )

@@ -1,0 +1,122 @@
+"""What the passes share: who makes and reads each value, and the loop that applies a rule."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from ..builder import Builder, Target
+from ..program import Instruction, Program, Value, origins_of, scalar_for
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    target: Target = field(default_factory=Target)
+    fusion: bool = True
+    precision: str = "f32"
+    f32_nodes: Sequence[str] = ()
+
+
+class Uses:
+    def __init__(self, program: Program) -> None:
+        self.producers: dict[Value, Instruction] = {}
+        self.readers: defaultdict[Value, list[Instruction]] = defaultdict(list)
+        for instruction in program.instructions:
+            for value in dict.fromkeys(instruction.reads()):
+                self.readers[value].append(instruction)
+            for value in instruction.results:
+                self.producers[value] = instruction
+
+    def made_by(self, value: Value | None, *ops: str) -> Instruction | None:
+        """The instruction that makes the value, if it is one of these ops."""
+        producer = self.producers.get(value) if value else None
+        return producer if producer and producer.op in ops else None
+
+    def made_once(self, value: Value | None, *ops: str) -> Instruction | None:
+        """The same, if also only one instruction reads the value."""
+        return self.made_by(value, *ops) if value and len(self.readers[value]) == 1 else None
+
+    def only_reader(self, value: Value) -> Instruction | None:
+        readers = self.readers[value]
+        return readers[0] if len(readers) == 1 else None
+
+    def is_closed(self, members: Sequence[Instruction], last: Instruction) -> bool:
+        """Whether nothing else reads what these make, apart from the last one's result."""
+        inside = {*members, last}
+        values = (value for one in members if one is not last for value in one.outputs)
+        return all(inside.issuperset(self.readers[value]) for value in values)
+
+
+def either_way(instruction: Instruction) -> list[tuple[Value, Value]]:
+    """The operands of an op that commutes, in both orders."""
+    a, b = instruction.operands
+    return [(a, b), (b, a)]
+
+
+def scaling(instruction: Instruction | None) -> tuple[Value, float] | None:
+    """The value and the factor, if the instruction multiplies or divides by one finite number."""
+    if instruction is None or instruction.op not in ("mul", "div"):
+        return None
+    for x, other in either_way(instruction)[: 2 if instruction.op == "mul" else 1]:
+        number = scalar_for(other, x)
+        if number and x.data is None and 1e-30 < abs(number) < 1e30:
+            return x, number if instruction.op == "mul" else 1 / number
+    return None
+
+
+class Rewriter(Builder):
+    """Builds the replacement of one instruction, which stands for the same nodes."""
+
+    def absorb(self, *instructions: Instruction) -> None:
+        """Stand for the nodes of these too. The first is the one that errors name."""
+        self.origins = tuple(dict.fromkeys((*origins_of(instructions), *self.origins)))
+
+
+# Returns the value that replaces the instruction's first result, or None to leave it.
+Rule = Callable[[Rewriter, Uses, Instruction], Value | None]
+
+
+def rewrite(program: Program, settings: Settings, rule: Rule) -> Program:
+    """Apply a rule to each instruction in turn. A rule sees what it has made of earlier ones."""
+    uses = Uses(program)
+    result: list[Instruction] = []
+    changed = False
+    for instruction in program.instructions:
+        b = Rewriter(settings.target)
+        b.origins = instruction.origins
+        if (replacement := rule(b, uses, instruction)) is None:
+            result.append(instruction)
+            continue
+        changed = True
+        old = instruction.outputs[0]
+        if b.instructions and b.instructions[-1].outputs[0] is replacement:
+            b.instructions[-1].outputs[0] = old
+        else:
+            for reader in uses.readers[old]:
+                substitute(reader, {old: replacement})
+            uses.readers[replacement] += uses.readers.pop(old)
+        for made in b.instructions:
+            uses.producers.update(dict.fromkeys(made.outputs, made))
+            for value in dict.fromkeys(made.reads()):
+                readers = uses.readers[value]
+                if len(readers) < 8 and instruction in readers:  # long lists never count as one
+                    readers.remove(instruction)
+                readers.append(made)
+        result += b.instructions
+    return without_dead_code(Program(program.inputs, result)) if changed else program
+
+
+def substitute(instruction: Instruction, replacements: dict[Value, Value]) -> None:
+    for member in instruction.walk():
+        member.inputs = [value and replacements.get(value, value) for value in member.inputs]
+
+
+def without_dead_code(program: Program) -> Program:
+    needed: set[Value] = set()
+    kept = []
+    for instruction in reversed(program.instructions):
+        if instruction.kind == "output" or not needed.isdisjoint(instruction.results):
+            needed.update(instruction.reads())
+            kept.append(instruction)
+    return Program(program.inputs, kept[::-1])

@@ -1,0 +1,74 @@
+"""Folds constants, merges instructions that repeat one another, and drops dead ones."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from .. import _native
+from ..graph import Array
+from ..program import Instruction, Program, Value
+from .rewrite import Settings, substitute, without_dead_code
+
+# A result this small never counts as enlarged: shapes and lists of axes.
+SMALL = 64
+
+
+def simplify(program: Program, settings: Settings) -> Program:
+    same: dict[Value, Value] = {}
+    seen: dict[Hashable, Instruction] = {}
+    small_constants: dict[Hashable, Value] = {}
+    kept = []
+    for instruction in without_dead_code(program).instructions:
+        for value in instruction.operands:
+            if value.data is not None and value.data.size <= SMALL and value not in same:
+                key = value.type, value.data.shape, value.data.tobytes()
+                same[value] = small_constants.setdefault(key, value)
+        substitute(instruction, same)
+        if _fold(instruction):
+            continue
+        # The attributes go by their text, since 0.0 equals -0.0.
+        signature = (
+            instruction.kind,
+            *instruction.inputs,
+            str(instruction.attributes),
+            *(v.type for v in instruction.outputs),
+        )
+        first = seen.setdefault(signature, instruction)
+        if first is instruction or instruction.kind in ("matmul", "conv", "conv_transpose"):
+            kept.append(instruction)  # products stay apart, since `f32_nodes` may name just one
+        else:
+            same.update(zip(instruction.outputs, first.outputs, strict=True))
+    return without_dead_code(Program(program.inputs, kept))
+
+
+def _fold(instruction: Instruction) -> bool:
+    """Turn the results into constants, if the operands are. Invalid ones are left for the run."""
+    arrays = [value.data for value in instruction.operands if value.data is not None]
+    # Weights stay quantised: a pass may multiply them as integers, and they are a quarter the size.
+    if len(arrays) < len(instruction.operands) or instruction.op in ("output", "dequantize"):
+        return False
+    results = _as_view(instruction, arrays[0])
+    if results is None:
+        outputs = [
+            Instruction("output", [value], [], {"index": index})
+            for index, value in enumerate(instruction.outputs)
+        ]
+        most = max(SMALL, sum(array.size for array in arrays))
+        results = _native.evaluate(Program([], [instruction, *outputs]), most)
+    if results is None:
+        return False
+    for value, data in zip(instruction.outputs, results, strict=True):
+        value.data, value.rank = data, data.ndim
+    return True
+
+
+def _as_view(instruction: Instruction, data: Array) -> list[Array] | None:
+    """A transposed weight is packed straight from the original, with no copy between."""
+    perm = instruction.attributes.get("perm")
+    if (
+        instruction.kind == "transpose"
+        and isinstance(perm, tuple)
+        and sorted(perm) == [*range(data.ndim)]
+    ):
+        return [data.transpose(perm)]
+    return None

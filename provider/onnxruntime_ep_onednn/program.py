@@ -1,0 +1,189 @@
+"""A Program: a flat list of instructions over values, generic in shape, and its text form."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .graph import Array
+from .text import printable
+
+
+class Type(IntEnum):
+    """The element types that a value can have, numbered as in ONNX."""
+
+    F32 = 1
+    U8 = 2
+    I8 = 3
+    U16 = 4
+    I16 = 5
+    I32 = 6
+    I64 = 7
+    BOOL = 9
+    F16 = 10
+    F64 = 11
+    U32 = 12
+    U64 = 13
+    BF16 = 16
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """NumPy has no bfloat16, whose bits are therefore held as uint16."""
+        if self in (Type.BOOL, Type.BF16):
+            return np.dtype(bool if self is Type.BOOL else np.uint16)
+        return np.dtype(f"{self.name[0].lower()}{int(self.name[1:]) // 8}")
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+TYPE_OF_DTYPE = {type.numpy: type for type in Type if type is not Type.BF16}
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    type: Type
+    rank: int | None = None
+    data: Array | None = field(default=None, repr=False)  # a constant's contents
+    name: str = ""  # of the ONNX tensor that it is, if any
+
+    @property
+    def scalar(self) -> float | None:
+        """The one number of a constant that holds one."""
+        return float(self.data.item()) if self.data is not None and self.data.size == 1 else None
+
+
+def constant(data: Any, type: Type | None = None) -> Value:
+    array = np.asarray(data, type.numpy if type else None)
+    return Value(type or TYPE_OF_DTYPE[array.dtype], array.ndim, array)
+
+
+def scalar_for(value: Value, other: Value) -> float | None:
+    """The number in `value`, if broadcasting it cannot change the shape of `other`."""
+    return value.scalar if (value.rank or 0) <= (other.rank or 0) else None
+
+
+class Origin(NamedTuple):
+    """An ONNX node."""
+
+    name: str
+    op_type: str
+
+
+Attribute = int | float | str | tuple[int, ...] | Value
+
+
+@dataclass(slots=True, eq=False)
+class Instruction:
+    """csrc/kernels has one file for each kind, which says what its inputs and attributes mean."""
+
+    kind: str
+    inputs: list[Value | None]
+    outputs: list[Value]
+    attributes: dict[str, Any] = field(default_factory=dict)  # each is an Attribute
+    origins: tuple[Origin, ...] = ()  # the first is the one that an error names
+    # Elementwise instructions on the first output, of which only the last result is kept.
+    epilogue: list[Instruction] = field(default_factory=list)
+    # Elementwise instructions inside the kernel: a chain's, or those on attention's scores.
+    inner: list[Instruction] = field(default_factory=list)
+    # The plain instructions that this one stands for, for shapes that the fusion does not fit.
+    replaced: list[Instruction] = field(default_factory=list)
+
+    @property
+    def op(self) -> str:
+        """The op of an elementwise instruction; the kind of any other."""
+        return str(self.attributes["op"]) if self.kind == "elementwise" else self.kind
+
+    @property
+    def operands(self) -> list[Value]:
+        return [value for value in self.inputs if value is not None]
+
+    @property
+    def results(self) -> list[Value]:
+        """The values that later instructions can read."""
+        return self.epilogue[-1].outputs if self.epilogue else self.outputs
+
+    @property
+    def label(self) -> str:
+        name, op_type = self.origins[0] if self.origins else ("", self.kind)
+        return f"node '{printable(name)}' ({op_type})"
+
+    def walk(self) -> Iterator[Instruction]:
+        """Itself and every instruction inside it."""
+        yield self
+        for nested in (*self.replaced, *self.inner, *self.epilogue):
+            yield from nested.walk()
+
+    def reads(self) -> list[Value]:
+        """The values from outside that it or any instruction inside it reads."""
+        if not (self.epilogue or self.inner or self.replaced):
+            return self.operands
+        members = list(self.walk())
+        made = {value for member in members for value in member.outputs}
+        return [value for member in members for value in member.operands if value not in made]
+
+    def all_origins(self) -> tuple[Origin, ...]:
+        return origins_of(self.walk())
+
+
+def origins_of(instructions: Iterable[Instruction]) -> tuple[Origin, ...]:
+    return tuple(dict.fromkeys(origin for one in instructions for origin in one.origins))
+
+
+@dataclass(slots=True)
+class Program:
+    """It ends with one `output` instruction for each of its outputs."""
+
+    inputs: list[Value]
+    instructions: list[Instruction]
+
+    def lines(self) -> list[str]:
+        """One for each instruction."""
+        printer = _Printer(self.inputs)
+        return [printer.instruction(instruction) for instruction in self.instructions]
+
+    def __str__(self) -> str:
+        inputs = ", ".join(f"%{i}: {value.type!s}" for i, value in enumerate(self.inputs))
+        return "\n  ".join([f"program({inputs})", *self.lines()])
+
+
+class _Printer:
+    LONGEST_SHOWN = 6
+
+    def __init__(self, inputs: list[Value]) -> None:
+        self.numbers = {value: number for number, value in enumerate(inputs)}
+
+    def value(self, value: Value | None) -> str:
+        if value is None:
+            return "_"
+        if value.data is None:
+            return f"%{self.numbers.setdefault(value, len(self.numbers))}"
+        if value.data.size > self.LONGEST_SHOWN or value.data.ndim > 1:
+            return f"{value.type!s}{list(value.data.shape)}"
+        numbers = ", ".join(map(str, value.data.flat))
+        return f"[{numbers}]" if value.data.ndim else numbers
+
+    def attribute(self, value: Attribute) -> str:
+        if isinstance(value, Value):
+            return self.value(value)
+        return f"{value:g}" if isinstance(value, float) else printable(str(value))
+
+    def instruction(self, instruction: Instruction) -> str:
+        arguments = [self.value(value) for value in instruction.inputs]
+        arguments += [
+            f"{name}={self.attribute(value)}"
+            for name, value in instruction.attributes.items()
+            if (name, value) != ("op", instruction.op)
+        ]
+        text = f"{instruction.op}({', '.join(arguments)})"
+        if instruction.outputs:
+            outputs = ", ".join(f"{self.value(v)}: {v.type!s}" for v in instruction.outputs)
+            text = f"{outputs} = {text}"
+        for word, nested in (("with", instruction.inner), ("then", instruction.epilogue)):
+            if nested:
+                text += f" {word} {{{'; '.join(map(self.instruction, nested))}}}"
+        return text
