@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from pathlib import Path
 
-from . import _native
+from . import _native, host
 
 __all__ = ["__version__", "get_ep_name", "get_ep_names", "get_library_path", "register"]
 
@@ -40,6 +40,7 @@ def register(*, legacy_name: bool = False, default: bool = False) -> str:
     with _registering:
         if all(device.ep_name != name for device in ort.get_ep_devices()):
             ort.register_execution_provider_library(name, get_library_path())
+        host.name_cpu_provider_after(name)
         if legacy_name or default:
             from . import adapter
 

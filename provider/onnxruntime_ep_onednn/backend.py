@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from . import _native, ops, passes
+from . import _native, host, ops, passes
 from .builder import Target, Unsupported
 from .debug.log import print_log, warn
 from .debug.report import Report
@@ -22,7 +20,7 @@ class Backend:
     """One for each session. The extension calls it; only `save_inputs` is called during a run."""
 
     def __init__(self, configuration: Mapping[str, str]) -> None:
-        session = _session_options()
+        session = host.session_options()
         arena = getattr(session, "enable_cpu_mem_arena", True)
         self.options = options = read_options(configuration, os.environ, use_arena=arena)
         pool = getattr(session, "intra_op_num_threads", 0) or _native.physical_cores()
@@ -145,15 +143,3 @@ def _in_order(nodes: Sequence[Node]) -> list[int]:
             return schedule(nodes, [False] * len(nodes))[0]
         unmade.difference_update(node.outputs)
     return list(range(len(nodes)))
-
-
-def _session_options() -> Any:
-    """The SessionOptions of the session being created, or None.
-
-    The plugin interface shows neither the size of the thread pool nor the arena setting, but the
-    frame that creates the session is on the stack. Both are hints: results never depend on them.
-    """
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_name != "_create_inference_session":
-        frame = frame.f_back
-    return frame.f_locals.get("session_options") if frame else None

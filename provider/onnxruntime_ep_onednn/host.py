@@ -1,0 +1,50 @@
+"""The two things that the plugin interface leaves to ONNX Runtime's Python layer."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from contextlib import suppress
+from typing import Any
+
+CPU = "CPUExecutionProvider"
+
+
+def session_options() -> Any:
+    """The SessionOptions of the session being created, or None.
+
+    A plugin is shown neither the size of the thread pool nor the arena setting, but the frame that
+    creates the session is on the stack. Both are hints: no result depends on them.
+    """
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "_create_inference_session":
+        frame = frame.f_back
+    return getattr(frame.f_locals.get("self"), "_sess_options", None) if frame else None
+
+
+@functools.cache
+def name_cpu_provider_after(name: str) -> None:
+    """Complete each list of providers that has ours with the CPU provider.
+
+    ONNX Runtime adds it anyway, but then prints a warning if it takes any node, and here falling
+    back is the normal course. Lists without our provider are left as they are.
+    """
+    from onnxruntime.capi import onnxruntime_inference_collection as layer
+
+    normalize = layer.check_and_normalize_provider_args
+
+    @functools.wraps(normalize)
+    def completed(*arguments: Any, **named: Any) -> tuple[list[str], list[dict[str, str]]]:
+        providers, options = normalize(*arguments, **named)
+        if name in providers and CPU not in providers and not _forbids_fallback():
+            return [*providers, CPU], [*options, {}]
+        return providers, options
+
+    layer.check_and_normalize_provider_args = completed
+
+
+def _forbids_fallback() -> bool:
+    if options := session_options():
+        with suppress(RuntimeError):  # the entry is not set
+            return bool(options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1")
+    return False
