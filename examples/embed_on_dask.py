@@ -1,6 +1,6 @@
 """Embeds a text file, one document a line, on a Dask cluster.
 
-    pip install "dask[distributed]" tokenizers
+    pip install "dask[distributed]" "tokenizers>=1"
     python examples/embed_on_dask.py MODEL.onnx tokenizer.json corpus.txt embeddings.npy
 
 It starts a local cluster, or joins the one at --scheduler. There, every worker needs the provider
@@ -16,7 +16,7 @@ import numpy as np
 import numpy.typing as npt
 import onnxruntime as ort
 from distributed import Client, WorkerPlugin, get_worker
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 import onnxruntime_ep_onednn
 
@@ -35,9 +35,7 @@ class Embedder(WorkerPlugin):
         self.model_path, self.tokenizer_path = model.absolute(), tokenizer.absolute()
 
     def setup(self, worker: Any) -> None:
-        self.tokenizer = Tokenizer.from_file(str(self.tokenizer_path))
-        self.tokenizer.enable_truncation(MOST_TOKENS)
-        self.tokenizer.enable_padding()
+        self.tokenizer = Tokenizer.from_file(str(self.tokenizer_path)).compile()
         # Left alone, every worker's session would start a thread for each core of the machine.
         settings = ort.SessionOptions()
         settings.intra_op_num_threads = worker.state.nthreads
@@ -47,7 +45,9 @@ class Embedder(WorkerPlugin):
 
     def embed(self, documents: list[str]) -> Embeddings:
         """The mean of each document's token vectors, at unit length."""
-        encoded = self.tokenizer.encode_batch(documents)
+        encoded = self.tokenizer.encode_batch(
+            documents, padding=Padding(), truncation=Truncation(MOST_TOKENS)
+        )
         tokens = {
             "input_ids": np.array([item.ids for item in encoded]),
             "attention_mask": np.array([item.attention_mask for item in encoded]),

@@ -169,13 +169,12 @@ def test_the_fallback_after_a_failed_run_reaches_the_cpu_provider(after):
     after(
         "default=True",
         """
-        class Failing:
-            def run(self, *arguments):
-                raise ort.capi.onnxruntime_pybind11_state.EPFail("injected")
+        from unittest.mock import Mock
 
         session = ort.InferenceSession("model.onnx")
         assert session.get_providers() == [OURS, CPU]
-        session._sess = Failing()
+        session._sess = Mock(wraps=session._sess)
+        session._sess.run.side_effect = ort.capi.onnxruntime_pybind11_state.EPFail("injected")
         assert check(session) == [CPU]
         """,
     )

@@ -16,8 +16,9 @@ import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_inference_collection import check_and_normalize_provider_args
 
 LEGACY_NAME = "DnnlExecutionProvider"
+CPU = "CPUExecutionProvider"
 # The stock wheel lists Azure's provider first. It only calls remote models, and takes no nodes.
-CPU_PROVIDERS = ("AzureExecutionProvider", "CPUExecutionProvider")
+CPU_PROVIDERS = ("AzureExecutionProvider", CPU)
 
 Providers = dict[str, dict[str, str]]  # the options of each provider, in order of precedence
 
@@ -42,6 +43,9 @@ class _Adapter:
             is_legacy = self.legacy_name and name == LEGACY_NAME
             providers.setdefault(self.name if is_legacy else name, {}).update(options)
         if self.default and self._is_cpu_session(providers, settings):
+            if self.name not in providers:
+                # Unless it is named, ONNX Runtime warns when the CPU provider gets a node.
+                providers.setdefault(CPU, {})
             return {self.name: {}} | providers
         return providers
 
