@@ -11,6 +11,11 @@ pytest.register_assert_rewrite("tests.support")
 from tests import support  # noqa: E402 (must follow the two lines above)
 
 
+def pytest_collectstart():
+    """A module draws the same random data whichever modules were collected before it."""
+    support.reseed(0)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _self_checks():
     support.enable_self_checks()

@@ -103,3 +103,11 @@ def test_a_later_run_leaves_earlier_results_alone():
     run(session, second)
     del session
     assert_close(results, [first["x"] @ WEIGHTS["w"]])
+
+
+def test_a_normalisations_epilogue_reads_the_residual_sum():
+    assert_matches_cpu(
+        "s = Add(a, b)  n = LayerNormalization(s, g)  y = Add(n, s)",
+        {"a": normal(3, SIDE), "b": normal(3, SIDE)},
+        WEIGHTS,
+    )

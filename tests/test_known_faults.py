@@ -103,7 +103,7 @@ CONSUMERS = [
     "y = Conv(x, a)",
     "y = AveragePool<kernel_shape=[2,2]>(a)",
     "y = Softmax<axis=2>(a)",
-    "y = LayerNormalization<axis=2>(a, m)",
+    "y = LayerNormalization<axis=1, epsilon=0.1>(a, m)",
     "y = ReduceSum(a, last)",
     "y = Gather<axis=1>(a, one)",
     "y = Attention(a, a, a)",

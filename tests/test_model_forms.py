@@ -14,6 +14,7 @@ from tests.support import (
     normal,
     open_claimed,
     open_cpu_session,
+    open_session,
     report,
     run,
     session_options,
@@ -72,6 +73,18 @@ def test_a_branch_inside_a_loop():
         {"w": W, "two": np.int64(2)},
         on_cpu={"Loop", "If"},
     )
+
+
+def test_a_body_inside_an_op_that_is_inlined_later():
+    model = build_model(
+        """rows = SplitToSequence(x)
+        mapped = SequenceMap(rows) <body = each (float[1,40] r) => (float[1,40] m) {
+            m = MatMul(r, w) }>
+        y = ConcatFromSequence<axis=0>(mapped)""",
+        {"x": X},
+        {"w": W},
+    )
+    assert_close(run(open_session(model), {"x": X}), [X @ W])
 
 
 @pytest.mark.parametrize("optimise", [False, True])

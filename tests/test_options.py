@@ -66,7 +66,6 @@ def test_claim_all(value, given):
         ({"exclude_nodes": "gate"}, set()),
         ({"exclude_nodes": "", "exclude_ops": " "}, set()),
     ],
-    ids=str,
 )
 def test_exclusions(values, left, given):
     session = open_session(MODEL, given(claim="all", **values))

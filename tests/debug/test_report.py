@@ -48,7 +48,7 @@ def test_partitions_list_their_edges_and_count_their_runs():
 def test_a_product_has_its_kernel_time_and_arithmetic_summed_over_runs():
     feeds = [{"x": normal(rows, 64)} for rows in (30, 50)]
     model = build_model("[dense] m = MatMul(x, w)  [act] y = Relu(m)", feeds, {"w": normal(64, 32)})
-    (product,) = instructions(model, feeds)
+    product = instructions(model, feeds)[0]
     assert (product["kind"], product["nodes"], product["outputs"]) == (
         "matmul",
         ["dense", "act"],

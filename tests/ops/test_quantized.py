@@ -296,6 +296,16 @@ def test_dynamic_matmul(spelling, kind, channels, unsaturated):
     assert_matches_numpy(exact, DYNAMIC[spelling], feeds, g | {"w": w, "b": bias}, config=config)
 
 
+def test_dynamic_matmul_where_no_shape_is_inferred():
+    assert_matches_cpu(
+        "x = GroupNormalization<num_groups=1>(raw, g, g) " + DYNAMIC["spelt out"],
+        {"raw": normal(2, 1, 9)},
+        grids(np.uint8, np.uint8, ())
+        | {"w": integers(np.uint8, 9, 5), "b": normal(5), "g": f32(1)},
+        tolerance=1e-2,
+    )
+
+
 @pytest.mark.parametrize("kind", BYTES)
 def test_dynamic_convolution(kind, unsaturated):
     weights, config = unsaturated
