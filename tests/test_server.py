@@ -192,7 +192,7 @@ def result_after_running_out_of_memory():
     session = open_claimed(HUNGRY, threads=1)
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + 2**28, resource.RLIM_INFINITY))
-    with pytest.raises(Exception, match=r"OneDnn_.*memory"):
+    with pytest.raises(Exception, match=r"OneDnn_.*cannot allocate"):
         run(session, rows(3_000_000))
     return run(session, rows(4))[0].item()
 

@@ -22,7 +22,7 @@ OPSETS = [17, 21, 23]
 class Case:
     model: bytes
     feeds: list[dict[str, np.ndarray]]
-    precision: str
+    options: dict[str, str]
     threads: int
     optimise: bool
     config: dict[str, str]
@@ -39,7 +39,7 @@ class Case:
             + np.array2string(array.ravel(), threshold=12, max_line_width=200, precision=4)
             for name, array in arrays.items()
         ]
-        settings = f"{self.precision=} {self.threads=} {self.optimise=} {self.config=}"
+        settings = f"{self.options=} {self.threads=} {self.optimise=} {self.config=}"
         return "\n".join([onnx.printer.to_text(model), *lines, settings.replace("self.", "")])
 
 
@@ -59,7 +59,11 @@ def build_case(recipe):
     return Case(
         _finish(model, graph, settings),
         graph.feeds,
-        precision="emulated_bf16" if settings.random() < 0.15 else "f32",
+        options={
+            "claim": "all",
+            "precision": "emulated_bf16" if settings.random() < 0.15 else "f32",
+            "enable_fusion": settings.choice("110"),
+        },
         threads=settings.choice([1, 1, 2, 3]),
         optimise=settings.random() < 0.6,
         config={"session.x64quantprecision": "1"} if graph.exact_int8 else {},
@@ -75,12 +79,12 @@ def _finish(serialised, graph, settings):
             name = f"copy{len(model.graph.output)}"
             model.graph.node.append(onnx.helper.make_node("Identity", [value.name], [name]))
         model.graph.output.add(name=name)
-    if settings.random() < 0.5:
-        for declared in model.graph.input:
-            shapes = [feed[declared.name].shape for feed in graph.feeds]
-            for size, first, second in zip(
-                declared.type.tensor_type.shape.dim, *shapes, strict=True
-            ):
-                if first == second:
-                    size.dim_value = first
+    static = settings.random() < 0.5
+    for declared in model.graph.input:
+        first, second = (feed[declared.name] for feed in graph.feeds)
+        # Without the length of a fed shape, nothing after it has a rank, and little would fuse.
+        if static or (first.dtype, first.ndim) == (np.int64, 1):
+            for axis, size in enumerate(declared.type.tensor_type.shape.dim):
+                if first.shape[axis] == second.shape[axis]:
+                    size.dim_value = first.shape[axis]
     return model.SerializeToString()

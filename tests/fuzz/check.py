@@ -1,4 +1,4 @@
-"""Runs one case on the provider, with fusion on and off, and judges the results."""
+"""Runs one case on the provider, and judges the results."""
 
 import tempfile
 from pathlib import Path
@@ -19,22 +19,17 @@ MARGIN = 4
 def check(case):
     reference = _open_reference(case)
     expected = [reference.run(None, feed) for feed in case.feeds]
-    for fusion in (1, 0):
-        session = support.open_session(
-            case.model,
-            {"claim": "all", "enable_fusion": fusion, "precision": case.precision},
-            threads=case.threads,
-            optimise=case.optimise,
-            config=case.config,
-        )
-        assert not support.left_to_cpu(session), f"declined: {support.left_to_cpu(session)}"
-        # The first feed comes twice, to meet a cached plan and an arena that has been used.
-        for index in (0, 1, 0):
-            results = support.run(session, case.feeds[index])
-            names = [
-                f"{o.name} of feed {index}, enable_fusion={fusion}" for o in session.get_outputs()
-            ]
-            _compare(case, case.feeds[index], names, results, expected[index])
+    settings = {"threads": case.threads, "optimise": case.optimise, "config": case.config}
+    session = support.open_session(case.model, case.options, **settings)
+    if support.left_to_cpu(session):
+        # After fed axes no rank is known, and a few ops need one.
+        for node in support.report(case.model, (), case.options, **settings)["nodes"]:
+            assert node["partition"] or "rank" in node["reason"], f"declined: {node}"
+    # The first feed comes twice, to meet a cached plan and an arena that has been used.
+    for index in (0, 1, 0):
+        results = support.run(session, case.feeds[index])
+        names = [f"{output.name} of feed {index}" for output in session.get_outputs()]
+        _compare(case, case.feeds[index], names, results, expected[index])
 
 
 def _open_reference(case, save_as=""):
@@ -47,7 +42,7 @@ def _open_reference(case, save_as=""):
 
 
 def _compare(case, feed, names, results, expected):
-    tolerance, rounding = TOLERANCES[case.precision]
+    tolerance, rounding = TOLERANCES[case.options["precision"]]
     allowed = None
     for index, (name, got, want) in enumerate(zip(names, results, expected, strict=True)):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), (

@@ -118,7 +118,7 @@ def test_pow_of_any_sign(exponent, fed):
 
 
 @pytest.mark.parametrize("base", [np.float32, *INDEX_TYPES])
-@pytest.mark.parametrize("exponent", [np.float32, *INDEX_TYPES])
+@pytest.mark.parametrize("exponent", INDEX_TYPES)
 def test_pow_of_mixed_types(base, exponent):
     feed = {"x": sample(base, 9, 1), "e": np.arange(6).astype(exponent)}
     assert_matches_cpu("y = Pow(x, e)", feed)

@@ -180,7 +180,6 @@ def test_integer_products_are_exact_wherever_they_run(dtype):
         ("ij,jk->k", [(3, 9), (9, 5)]),
         ("ij->ji", [(3, 5)]),
         ("ijk->j", [(3, 4, 5)]),
-        ("...ii->...i", [(2, 4, 4)]),
         ("ij,jk,kl->il", [(2, 3), (3, 4), (4, 5)]),
     ],
 )

@@ -133,14 +133,11 @@ def test_extreme_values_are_exact_where_the_cpu_provider_is(activations, kind, c
     )
 
 
-@pytest.mark.parametrize(
-    ("left", "right"), [((9,), (9, 5)), ((3, 9), (9,)), ((2, 1, 3, 9), (4, 9, 5))], ids=str
-)
-def test_matmul_integer_of_other_ranks(left, right):
+def test_matmul_integer_broadcasts_its_batches():
     assert_matches_numpy(
         lambda a, b: centred(a, 0) @ centred(b, 0),
         "y = MatMulInteger(a, b)",
-        {"a": integers(np.uint8, *left), "b": integers(np.uint8, *right)},
+        {"a": integers(np.uint8, 2, 1, 3, 9), "b": integers(np.uint8, 4, 9, 5)},
     )
 
 

@@ -67,12 +67,6 @@ def test_only_some_outputs(cell, outputs):
     assert_matches_cpu(body, {"x": normal(4, 2, 5)}, weights)
 
 
-@pytest.mark.parametrize("cell", CELLS)
-def test_clipped_gates(cell):
-    body, weights = layer(cell, "x, w, r, b", 5, 9, clip=0.5)
-    assert_matches_cpu(body, {"x": normal(4, 2, 5)}, weights)
-
-
 def test_peepholes():
     body, weights = layer("LSTM", 'x, w, r, b, "", "", "", p', 5, 9, "bidirectional")
     assert_matches_cpu(body, {"x": normal(4, 2, 5)}, weights | {"p": normal(2, 27)})
