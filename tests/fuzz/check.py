@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from tests import support
 from tests.fuzz.sensitivity import deviations, distance
@@ -17,7 +18,12 @@ MARGIN = 4
 
 
 def check(case):
-    reference = _open_reference(case)
+    try:
+        reference = _open_reference(case)
+    except InvalidArgument:
+        # ONNX Runtime's own fusion of LayerNormalization can remove a value that is still read.
+        case.optimise = False
+        reference = _open_reference(case)
     expected = [reference.run(None, feed) for feed in case.feeds]
     settings = {"threads": case.threads, "optimise": case.optimise, "config": case.config}
     session = support.open_session(case.model, case.options, **settings)
