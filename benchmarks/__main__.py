@@ -37,8 +37,8 @@ SECTIONS = {
     "batch1": Section(Load(batch=1, threads=CORES), corpus.ALL, turns=9),
     "batch1-one-thread": Section(Load(batch=1, threads=1), corpus.ALL, turns=3),
     "batch8": Section(Load(batch=8, threads=CORES), corpus.QUICK, turns=3),
-    "batch8-one-thread": Section(Load(batch=8, threads=1), corpus.QUICK, turns=3),
-    "sessions": Section(Load(batch=1, threads=1, sessions=CORES), corpus.QUICK, turns=5),
+    "batch8-one-thread": Section(Load(batch=8, threads=1), corpus.QUICK, turns=2),
+    "sessions": Section(Load(batch=1, threads=1, sessions=CORES), corpus.QUICK, turns=3),
     "costs": Section(None, corpus.ALL, turns=1),
 }
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support import build_model, normal
+from tests.support import build_model, normal, run_script
 
 COMMAND = Path(sys.executable).with_name("onednn-ep")
 OURS = "OneDnnExecutionProvider"
@@ -54,10 +54,10 @@ def start(*command, folder, status=0, stdin="", **variables):
     return done
 
 
-def run_program(code, folder, **variables):
+def run_program(code, folder):
     """Run PRELUDE and then `code` in a fresh Python, since what they change cannot be undone."""
     write_model(folder)
-    return start(sys.executable, "-c", PRELUDE + textwrap.dedent(code), folder=folder, **variables)
+    return run_script(PRELUDE + textwrap.dedent(code), folder)
 
 
 def heavy_ops_left(report_dir):
