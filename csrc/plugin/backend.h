@@ -31,9 +31,11 @@ struct GraphInfo {
     int type = 0;  // as ONNX numbers them; 0 if it is not a tensor
     std::optional<Dims> shape;
     std::optional<BorrowedTensor> constant;
+    bool is_shared = false;  // the session options replace the constant
   };
 
-  std::string path;  // empty for the main graph
+  std::string path;   // empty for the main graph
+  std::string owner;  // the op type of the node whose body it is
   std::string model_path;
   int64_t ir_version;
   std::map<std::string, int64_t> opsets;

@@ -89,6 +89,7 @@ std::vector<std::string> names_of(const std::vector<Ort::ConstValueInfo>& values
 GraphInfo read_graph(Ort::ConstGraph graph, std::vector<Ort::Value>& keep) {
   GraphInfo info;
   info.path = path_of(graph);
+  if (const Ort::ConstNode parent = graph.GetParentNode()) info.owner = parent.GetOperatorType();
   info.model_path = graph.GetModelPath();
   info.ir_version = graph.GetOnnxIRVersion();
   for (const auto& [domain, version] : graph.GetOperatorSets()) info.opsets[domain] = version;

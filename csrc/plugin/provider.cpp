@@ -4,7 +4,21 @@
 namespace ep {
 namespace {
 
+// A graph shows the model's own initializer even where the session options replace it. No call
+// lists those, but adding one to a copy of the options fails if its name is taken.
+void mark_shared_constants(GraphInfo& graph, const Ort::SessionOptions& options) {
+  const Ort::SessionOptions copy = options.Clone();
+  float number = 0;
+  const Ort::Value probe = Ort::Value::CreateTensor(
+      Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault), &number, 1, nullptr, 0);
+  for (auto& [name, value] : graph.values) {
+    if (!value.constant) continue;
+    value.is_shared = !Ort::Status(Ort::GetApi().AddInitializer(copy, name.c_str(), probe)).IsOK();
+  }
+}
+
 struct Provider : OrtEp {
+  Ort::SessionOptions session_options{nullptr};
   std::shared_ptr<Session> session = std::make_shared<Session>();
   // ONNX Runtime answers an error from CreateEp or GetCapability by going on without us. So it is
   // kept, and returned from Compile or, if there is nothing to compile, from the first run.
@@ -28,7 +42,9 @@ struct Provider : OrtEp {
     std::vector<std::vector<size_t>> groups;
     keeping_error([&] {
       std::vector<Ort::Value> keep;
-      groups = session->backend->claim(read_graph(graph, keep));
+      GraphInfo info = read_graph(graph, keep);
+      mark_shared_constants(info, session_options);
+      groups = session->backend->claim(info);
     });
     if (!error.empty() && !nodes.empty()) groups = {{0}};
     const OrtNodeFusionOptions options{ORT_API_VERSION, /*drop_constant_initializers=*/true};
@@ -82,6 +98,7 @@ OrtEp* create_provider(const OrtSessionOptions* options, OpenBackend open) {
   auto provider = std::make_unique<Provider>();
   provider->keeping_error([&] {
     Session& session = *provider->session;
+    provider->session_options = Ort::ConstSessionOptions(options).Clone();
     auto configuration = configuration_of(options);
     session.backend = open(configuration);
     session.settings = session.backend->settings();

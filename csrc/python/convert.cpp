@@ -122,14 +122,14 @@ py::object graph_to_python(const GraphInfo& graph) {
   }
   py::dict tensors, opsets;
   for (const auto& [name, value] : graph.values) {
-    tensors[decoded(name)] =
-        make_tensor(value.type, value.shape,
-                    value.constant ? py::object(view_of(*value.constant)) : py::none());
+    tensors[decoded(name)] = make_tensor(
+        value.type, value.shape, value.constant ? py::object(view_of(*value.constant)) : py::none(),
+        value.is_shared);
   }
   for (const auto& [domain, version] : graph.opsets) opsets[decoded(domain)] = version;
   return module.attr("Graph")(nodes, tensors, decoded(graph.inputs), decoded(graph.outputs),
-                              decoded(graph.path), decoded(graph.model_path), graph.ir_version,
-                              opsets);
+                              decoded(graph.path), decoded(graph.owner), decoded(graph.model_path),
+                              graph.ir_version, opsets);
 }
 
 Program program_from_python(const py::handle& program) { return ProgramReader().read(program); }

@@ -44,6 +44,7 @@ class Backend:
         # Random, so that no two sessions, in any process, write to the same file.
         self._name = f"OneDnn_{os.urandom(4).hex()}"
         self._partitions = 0
+        self._offered = ""  # the path of the graph that was offered last
         self._report = Report(self._name, options)
         self._dumps = None
         if options.dump_subgraphs != "0":
@@ -53,7 +54,7 @@ class Backend:
 
     def claim(self, graph: Graph) -> list[list[int]]:
         """Groups of positions in `graph.nodes`."""
-        nodes = graph.nodes
+        nodes, self._offered = graph.nodes, graph.path
         reasons: list[str | None] = [None] * len(nodes)
         heavy = set()
         for at, node in enumerate(nodes):
@@ -74,12 +75,13 @@ class Backend:
                     reasons[at] = NO_HEAVY_OP
         self._report.set_nodes(graph, [(nodes[at], reasons[at]) for at in _in_order(nodes)])
         if not groups:
-            self._finish(graph)
+            self._finish()
         return groups
 
     def compile(self, graphs: Sequence[Graph]) -> list[tuple[str, _native.Executable]]:
+        """The partitions of the graph that was offered last."""
         compiled = [self._compile(graph) for graph in graphs]
-        self._finish(graphs[0])
+        self._finish()
         return compiled
 
     def save_inputs(self, partition_name: str, inputs: Sequence[Array]) -> str:
@@ -90,6 +92,12 @@ class Backend:
         """Whether the node is a heavy op. Raises Unsupported if we do not take it."""
         if node.provider:
             raise Unsupported(f"{node.provider} has taken it")
+        if graph.owner not in ("", "If", "Loop", "Scan"):
+            raise Unsupported(f"ONNX Runtime has yet to inline the {graph.owner} that it is in")
+        if any(graph.tensors[name].is_shared for name in node.inputs if name):
+            raise Unsupported(
+                "it reads an initializer from SessionOptions, which no plugin can see"
+            )
         if node.op_type.lower() in self._excluded_ops:
             raise Unsupported("exclude_ops names its op type")
         if node.name in self._excluded_nodes:
@@ -106,6 +114,7 @@ class Backend:
     def _compile(self, graph: Graph) -> tuple[str, _native.Executable]:
         name = f"{self._name}_{self._partitions}"
         self._partitions += 1
+        graph.path = self._offered
         graph.nodes = [graph.nodes[at] for at in _in_order(graph.nodes)]
         if self._dumps:
             self._dumps.save_model(name, graph)
@@ -122,9 +131,9 @@ class Backend:
         self._unmatched["exclude_nodes"].pop(node.name, None)
         self._unmatched["f32_nodes"].pop(node.name, None)
 
-    def _finish(self, graph: Graph) -> None:
+    def _finish(self) -> None:
         """ONNX Runtime does the main graph last, and tells us of no other end to creation."""
-        if graph.path:
+        if self._offered:
             return
         for option, names in self._unmatched.items():
             if names:

@@ -17,6 +17,7 @@ class Tensor:
     shape: list[int] | None  # -1 for a size that only the run gives
     # A constant's contents. They are ONNX Runtime's, and go when the call that brought them ends.
     data: Array | None = field(default=None, repr=False)
+    is_shared: bool = False  # `SessionOptions.add_initializer` has replaced those contents
 
 
 @dataclass(slots=True, eq=False)
@@ -57,6 +58,7 @@ class Graph:
     inputs: tuple[str, ...] = ()  # of a partition, in the order of its arguments
     outputs: tuple[str, ...] = ()
     path: str = ""  # names the body of an If, Loop or Scan; empty for the main graph
+    owner: str = ""  # the op type of the node whose body it is
     model_path: str = ""
     ir_version: int = 0
     opsets: dict[str, int] = field(default_factory=dict)

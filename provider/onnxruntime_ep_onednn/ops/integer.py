@@ -74,12 +74,12 @@ def integer_matmul(
     may_saturate: bool,
     **attributes: Any,
 ) -> Sums:
-    """Both operands have two axes or more. `w_zero` broadcasts along the columns."""
+    """`w` is a matrix, or both are stacks of them. `w_zero` broadcasts along the columns."""
     return _sums(
         b,
         (x, x_zero, w, w_zero),
         lambda left, _, right: b.matmul(left, right, **attributes),
-        lambda right: b.reduce("sum", right, [-2], type=Type.I32),
+        lambda right: b.reduce("sum", right, [-2], keepdims=int(w.rank != 2), type=Type.I32),
         lambda right: b.expand(constant(1, Type.I8), b.join(b.size(right, -2), 1)),
         may_saturate,
     )

@@ -3,7 +3,6 @@ turns into integer arithmetic, as it does for a model in QDQ form."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from ..builder import Builder, Unsupported
@@ -62,12 +61,12 @@ def _result(b: NodeBuilder, node: Node, y: Value, start: int) -> Value:
 def _require_one_number(b: NodeBuilder, node: Node, index: int) -> None:
     if index < len(node.inputs) and node.inputs[index]:
         shape = b.static_shape(node.inputs[index])
-        if shape is None or math.prod(shape) != 1 or -1 in shape:
+        if any(size > 1 for size in shape or ()):
             raise Unsupported("the first operand must have one scale and one zero point")
 
 
-def _require_matrices(*operands: Value) -> None:
-    if min(map(known_rank, operands)) < 2:
+def _require_matrices(x: Value, w: Value) -> None:
+    if known_rank(w) < 2 or (w.rank != 2 and known_rank(x) < 2):
         raise Unsupported("a quantised product with a vector is not supported")
 
 

@@ -70,7 +70,7 @@ def _fuse_norm(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
 
 def _fuse_residual(b: Rewriter, uses: Uses, norm: Instruction) -> Value | None:
     add = uses.made_once(norm.inputs[0], "add") if norm.kind == "norm" else None
-    if add is None:
+    if add is None or any(add.outputs[0] in op.inputs for op in norm.epilogue):
         return None
     plain = Instruction("norm", norm.inputs, list(norm.outputs), norm.attributes, norm.origins)
     fused = Instruction("norm", list(add.inputs), list(norm.outputs), norm.attributes, norm.origins)

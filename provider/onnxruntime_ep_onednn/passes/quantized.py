@@ -116,7 +116,7 @@ def _integer_product(b: Rewriter, uses: Uses, product: Instruction) -> Value | N
         return None
     (x, x_scale, x_zero), (makers, (w, scale, zero)) = left.operands, found
     is_conv, rank = product.kind == "conv", product.outputs[0].rank
-    if w.ndim != (rank if is_conv else 2) or not (is_conv or (x.rank or 0) > 1):
+    if w.ndim != (rank if is_conv else 2):
         return None
     channel_axis = 0 if is_conv else 1
     for array in (scale, zero):  # each must be one number, or one for each output channel
