@@ -137,7 +137,7 @@ def test_an_initializer_replaced_through_the_session_options():
     settings.add_initializer("w", replacement)
     providers = [onnxruntime_ep_onednn.register()]
     session = ort.InferenceSession(LINEAR, settings, providers, enable_fallback=0)
-    assert not left_to_cpu(session)
+    assert "MatMul" in left_to_cpu(session)  # a plugin cannot read the replacement
     assert_close(run(session, {"x": X}), [np.maximum(X @ other, 0)])
 
 

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from tests.passes.support import fused
+from tests.support import integers, normal
+
+STEP = 0.05
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_a_qdq_layer_stays_8_bit_from_its_input_to_its_output(dtype):
+    body = """
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
+        w = DequantizeLinear<axis=0>(wq, ws)  b = DequantizeLinear<axis=0>(bq, bs)
+        c = Conv<pads=[1,1,1,1]>(d, w, b)  cq = QuantizeLinear(c, s, z)  cd = DequantizeLinear(cq, s, z)
+        p = MaxPool<kernel_shape=[2,2]>(cd)  pq = QuantizeLinear(p, s, z)  y = DequantizeLinear(pq, s, z)"""
+    scales = np.float32([0.002, 0.003, 0.004])
+    weights = {
+        "s": np.float32(STEP),
+        "z": dtype(100 if dtype is np.uint8 else -28),
+        "wq": integers(np.int8, 3, 5, 3, 3, low=-64, high=64),
+        "ws": scales,
+        "bq": integers(np.int32, 3, low=-999, high=999),
+        "bs": scales * np.float32(STEP),
+    }
+    found = fused(body, {"x": normal(1, 5, 6, 6)}, weights, tolerance=STEP)
+    assert found == ["quantize", "conv requantize", "pool", "dequantize"]
+
+
+def test_dynamic_quantisation_scales_and_adds_its_bias_in_the_products_epilogue():
+    body = """
+        q, s, z = DynamicQuantizeLinear(x)  i = MatMulInteger(q, w, z)  f = Cast<to=1>(i)
+        t = Mul(s, ws)  m = Mul(f, t)  y = Add(m, b)"""
+    weights = {"w": integers(np.int8, 20, 9, low=-64, high=64), "ws": normal(9), "b": normal(9)}
+    quantisation, product = fused(body, {"x": normal(3, 20)}, weights)
+    assert quantisation == "dynamic_quantize"
+    assert product.startswith("matmul") and product.endswith("dequantize add")

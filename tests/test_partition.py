@@ -1,0 +1,58 @@
+import graphlib
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from onnxruntime_ep_onednn.graph import Node
+from onnxruntime_ep_onednn.partition import partition
+
+
+def nodes_from(sources, implicit=False):
+    """Node i reads the outputs of the nodes sources[i]."""
+    made = []
+    for index, read in enumerate(sources):
+        names = tuple(f"v{source}" for source in read)
+        inputs, outer = ((), names) if implicit else (names, ())
+        made.append(Node(index, "", "Op", "", 1, inputs, (f"v{index}",), outer))
+    return made
+
+
+@st.composite
+def graphs(draw):
+    count = draw(st.integers(1, 30))
+    sources = [draw(st.lists(st.integers(0, i - 1), max_size=3)) if i else [] for i in range(count)]
+    return sources, draw(st.lists(st.booleans(), min_size=count, max_size=count))
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(graphs(), st.booleans(), st.randoms())
+def test_groups_hold_each_supported_node_once_and_form_no_cycle(graph, implicit, random):
+    sources, supported = graph
+    nodes = nodes_from(sources, implicit)
+    random.shuffle(nodes)
+    groups = partition(nodes, [supported[node.index] for node in nodes])
+
+    members = [nodes[at].index for group in groups for at in group]
+    assert sorted(members) == [i for i, taken in enumerate(supported) if taken]
+    # With each group as one node, a group that is not convex is a cycle too.
+    owner = {nodes[at].index: f"group{n}" for n, group in enumerate(groups) for at in group}
+    merged = graphlib.TopologicalSorter()
+    for index, read in enumerate(sources):
+        own = owner.get(index, index)
+        merged.add(own, *({owner.get(source, source) for source in read} - {own}))
+    merged.prepare()
+
+
+def test_a_declined_node_on_a_side_path_splits_the_group():
+    assert partition(nodes_from([[], [0], [0, 1]]), [True, False, True]) == [[0], [2]]
+
+
+def test_declined_nodes_that_only_feed_or_follow_do_not():
+    nodes = nodes_from([[], [], [0, 1], [2], [2]])
+    assert partition(nodes, [True, False, True, False, True]) == [[0, 2, 4]]
+
+
+def test_a_deep_chain_needs_no_recursion():
+    count = 50_000
+    nodes = nodes_from([[i - 1] if i else [] for i in range(count)])
+    assert partition(nodes, [True] * count) == [list(range(count))]
