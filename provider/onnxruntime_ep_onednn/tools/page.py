@@ -143,7 +143,7 @@ def _chip_groups(block: Block) -> list[Element]:
     """Each node once, joined to the others of the largest instruction that it is part of."""
     instructions = block.partition["instructions"] if block.partition else []
     homes: dict[str, Instruction] = {}
-    for instruction in sorted(instructions, key=lambda item: len(item["nodes"])):
+    for instruction in sorted(reversed(instructions), key=lambda item: len(item["nodes"])):
         homes |= dict.fromkeys(instruction["nodes"], instruction)
     groups: dict[int, Element] = {}
     for node in block.nodes:

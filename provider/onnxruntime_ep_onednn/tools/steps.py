@@ -1,11 +1,12 @@
 """Times each step of a run: instructions from the provider's report, the rest from the profiler."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from onnxruntime_ep_onednn.tools import sessions
+from onnxruntime_ep_onednn.tools.blocks import arrange
 from onnxruntime_ep_onednn.tools.case import Case
 from onnxruntime_ep_onednn.tools.errors import explained_as
 from onnxruntime_ep_onednn.tools.files import scratch_folder
@@ -31,25 +32,30 @@ class Step:
 
 
 def measure_steps(case: Case, runs: int) -> list[Step]:
-    """The steps in the order in which they first ran."""
+    """The steps, in an order in which they can run."""
     report, events = _record(case, runs)
-    partitions = {partition["name"]: partition for partition in report["partitions"]}
-    names = {_profiler_name(n["op_type"], n["index"]): n["name"] for n in report["nodes"]}
-    steps: dict[tuple[str, str], list[Step]] = {}
+    on_cpu = _cpu_steps(report, events, runs)
+    steps = []
+    for block in arrange(report):
+        if block.partition:
+            steps += _instructions(block.partition, runs)
+        else:
+            steps += [on_cpu.pop(node["name"]) for node in block.nodes if node["name"] in on_cpu]
+    return [*steps, *on_cpu.values()]  # ONNX Runtime made the rest, out of nodes that it was left
+
+
+def _cpu_steps(report: Report, events: list[Event], runs: int) -> dict[str, Step]:
+    # The profiler calls a node that has no name by its op and its index.
+    names = {f"{node['op_type']}_{node['index']}": node["name"] for node in report["nodes"]}
+    named = {node["name"] for node in report["nodes"]}
+    steps: dict[str, Step] = {}
     for event in events:
         name, op_type = event["name"].removesuffix(NODE_EVENT), event["args"]["op_name"]
-        key = name, event["args"]["node_index"]
-        if op_type in partitions:
-            steps[key] = steps.get(key) or _instructions(partitions[op_type], runs)
-        elif op_type not in CONTROL_FLOW:
-            (step,) = steps.get(key) or [Step(None, op_type, [names.get(name, name)], 0)]
-            steps[key] = [replace(step, milliseconds=step.milliseconds + event["dur"] / 1e3 / runs)]
-    return [step for group in steps.values() for step in group]
-
-
-def _profiler_name(op_type: str, index: int) -> str:
-    """What ONNX Runtime's profiler calls a node that has no name."""
-    return f"{op_type}_{index}"
+        if event["args"]["provider"] == sessions.CPU and op_type not in CONTROL_FLOW:
+            name = name if name in named else names.get(name, name)
+            before = steps[name].milliseconds if name in steps else 0
+            steps[name] = Step(None, op_type, [name], before + event["dur"] / 1e3 / runs)
+    return steps
 
 
 def _record(case: Case, runs: int) -> tuple[Report, list[Event]]:

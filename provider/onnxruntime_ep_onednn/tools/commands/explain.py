@@ -91,11 +91,14 @@ def show_partitions(report: Report) -> None:
 def fusions(report: Report) -> list[Fusion]:
     """The instructions that stand for several nodes, the commonest pattern first."""
     op_types = {(node["graph"], node["name"]): node["op_type"] for node in report["nodes"]}
+    kinds: dict[tuple[str, tuple[str, ...]], str] = {}
+    for partition in report["partitions"]:
+        for step in partition["instructions"]:
+            if len(step["nodes"]) > 1:  # several instructions may share the work of one fusion
+                kinds.setdefault((partition["graph"], tuple(step["nodes"])), step["kind"])
     patterns = Counter(
-        (step["kind"], tuple(op_types[partition["graph"], name] for name in step["nodes"]))
-        for partition in report["partitions"]
-        for step in partition["instructions"]
-        if len(step["nodes"]) > 1
+        (kind, tuple(op_types[graph, name] for name in names))
+        for (graph, names), kind in kinds.items()
     )
     return [
         Fusion(kind=kind, op_types=list(ops), count=count)
