@@ -180,6 +180,18 @@ def test_the_fallback_after_a_failed_run_reaches_the_cpu_provider(after):
     )
 
 
+def test_a_session_may_still_forbid_the_cpu_provider(after):
+    after(
+        "legacy_name=True, default=True",
+        """
+        settings = ort.SessionOptions()
+        settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        for providers in [OURS], [LEGACY], None:
+            assert providers_of(settings, providers)[0] == OURS
+        """,
+    )
+
+
 def test_bad_arguments_are_still_refused(after):
     after(
         "legacy_name=True, default=True",

@@ -15,8 +15,9 @@ from typing import Any
 import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_inference_collection import check_and_normalize_provider_args
 
+from .host import CPU
+
 LEGACY_NAME = "DnnlExecutionProvider"
-CPU = "CPUExecutionProvider"
 # The stock wheel lists Azure's provider first. It only calls remote models, and takes no nodes.
 CPU_PROVIDERS = ("AzureExecutionProvider", CPU)
 
@@ -43,9 +44,6 @@ class _Adapter:
             is_legacy = self.legacy_name and name == LEGACY_NAME
             providers.setdefault(self.name if is_legacy else name, {}).update(options)
         if self.default and self._is_cpu_session(providers, settings):
-            if self.name not in providers:
-                # Unless it is named, ONNX Runtime warns when the CPU provider gets a node.
-                providers.setdefault(CPU, {})
             return {self.name: {}} | providers
         return providers
 
@@ -100,8 +98,9 @@ def _adapt_sessions(adapter: _Adapter) -> None:
 
 def _read(providers: object, options: object, available: list[str]) -> Providers | None:
     """The arguments in one form, or None if they are malformed, which ONNX Runtime will report."""
+    normalize = inspect.unwrap(check_and_normalize_provider_args)  # `host` completes the list later
     try:
-        names, values = check_and_normalize_provider_args(providers, options, available)
+        names, values = normalize(providers, options, available)
     except ValueError:
         return None
     return dict(zip(names, values, strict=True))
