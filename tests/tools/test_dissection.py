@@ -79,3 +79,8 @@ def test_data_in_attributes_is_refused():
     case = case_of('y = RegexFullMatch<pattern = "secret">(x)', {"x": np.array(["a"])})
     with pytest.raises(ToolError, match="--keep-data"):
         anonymise(case, seed=0)
+
+
+def test_values_that_came_from_a_common_seed_are_not_drawn_again():
+    x = np.random.default_rng(0).standard_normal(500).astype(np.float32)
+    assert not anonymise(case_of("y = Neg(x)", {"x": x}), seed=0).unchanged

@@ -17,6 +17,8 @@ from onnxruntime_ep_onednn.tools.errors import ToolError
 from onnxruntime_ep_onednn.tools.inputs import Array, Feed
 from onnxruntime_ep_onednn.tools.sessions import Options
 
+# A model's own weights may have been drawn with a small seed, and must not be drawn again here.
+OWN_STREAM = 0x6F6E65444E4E
 NODE_OPTIONS = {"exclude_nodes", "f32_nodes"}
 DEBUG_OPTIONS = {"debug_log", "dump_subgraphs", "dump_dir", "report_dir"}
 # These hold words in their attributes, as the ops of ai.onnx.ml hold all that they have learnt.
@@ -50,7 +52,7 @@ class _Copier:
     def __init__(self, case: Case, graph: onnx.GraphProto, seed: int | None) -> None:
         self.unchanged: Feed = {}
         self._folder = str(case.model.parent)
-        self._random = None if seed is None else np.random.default_rng(seed)
+        self._random = None if seed is None else np.random.default_rng([OWN_STREAM, seed])
         self._structural = random_data.structural_values(graph)
         self._counts: Counter[str] = Counter()
         self._names = {"": ""}

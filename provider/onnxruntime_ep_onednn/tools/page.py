@@ -143,8 +143,9 @@ def _chip_groups(block: Block) -> list[Element]:
     """Each node once, joined to the others of the largest instruction that it is part of."""
     instructions = block.partition["instructions"] if block.partition else []
     homes: dict[str, Instruction] = {}
-    for instruction in sorted(reversed(instructions), key=lambda item: len(item["nodes"])):
-        homes |= dict.fromkeys(instruction["nodes"], instruction)
+    for instruction in sorted(instructions, key=lambda item: -len(item["nodes"])):
+        for name in instruction["nodes"]:
+            homes.setdefault(name, instruction)
     groups: dict[int, Element] = {}
     for node in block.nodes:
         home = homes.get(node["name"])
