@@ -1,4 +1,6 @@
+import gc
 import json
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -35,6 +37,9 @@ def test_the_trace_nests_steps_in_partitions_and_keeps_names(command, private):
     assert steps[-1]["ts"] + steps[-1]["dur"] == pytest.approx(total)
 
 
-def test_a_failed_run_is_one_line(refusal):
+def test_a_failed_run_is_one_line_and_leaves_nothing(refusal, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     write_model("y = MatMul(a, b)", {"a": normal(2, 3), "b": normal(4, 2)})
     assert "MatMul" in refusal("profile", *PRIVATE)
+    gc.collect()
+    assert not list(tmp_path.glob("onednn-ep-*"))

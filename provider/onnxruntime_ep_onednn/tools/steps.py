@@ -1,6 +1,7 @@
 """Times each step of a run: instructions from the provider's report, the rest from the profiler."""
 
 import json
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -60,19 +61,28 @@ def _cpu_steps(report: Report, events: list[Event], runs: int) -> dict[str, Step
 
 def _record(case: Case, runs: int) -> tuple[Report, list[Event]]:
     with scratch_folder() as folder:
-        settings = sessions.session_options(case.threads)
-        settings.enable_profiling = True
-        settings.profile_file_prefix = str(folder / "profile")
-        options = {**case.options, "report_dir": str(folder)}
         with explained_as(case.refusal("oneDNN")):
-            session = sessions.open_onednn(case.model, settings, options)
-            for _ in range(runs):
-                session.run(None, case.feed)
-        profile = Path(session.end_profiling())
-        del session  # closing it adds the times to the report
+            try:
+                profile = _run_session(case, runs, folder)
+            except BaseException as error:
+                # The traceback would keep the session, which would write its report too late.
+                traceback.clear_frames(error.__traceback__)
+                raise
         with explained_as("cannot read ONNX Runtime's profile"):
             events = json.loads(profile.read_bytes(), strict=False)
         return read_report(folder), [e for e in events if e["name"].endswith(NODE_EVENT)]
+
+
+def _run_session(case: Case, runs: int, folder: Path) -> Path:
+    """Return the profiler's file. As the session closes, it adds the times to its report."""
+    settings = sessions.session_options(case.threads)
+    settings.enable_profiling = True
+    settings.profile_file_prefix = str(folder / "profile")
+    options = {**case.options, "report_dir": str(folder)}
+    session = sessions.open_onednn(case.model, settings, options)
+    for _ in range(runs):
+        session.run(None, case.feed)
+    return Path(session.end_profiling())
 
 
 def _instructions(partition: Partition, runs: int) -> list[Step]:
