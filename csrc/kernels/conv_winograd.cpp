@@ -112,6 +112,7 @@ class Winograd {
     return {tile / across_ / down_, tile / across_ % down_ * m_, tile % across_ * m_};
   }
   const float* input_pixel(const Task& task, int64_t image, int64_t y, int64_t x) const;
+  void multiply(const Task& task, int64_t count, int64_t panel) const;
   void store_tile(const Task& task, int64_t tile, const float* points, int64_t column,
                   int64_t columns, float* const* pixels) const;
   void store_row(const Task& task, int64_t tile, int64_t count, const float* points, int64_t column,
@@ -128,7 +129,7 @@ class Winograd {
   Finishing finishing_;
   std::optional<TileSink> sink_;
   std::shared_ptr<const TileProduct> whole_, last_;
-  int64_t zeros_, inputs_, products_, pixels_, scratchpad_;
+  int64_t zeros_, inputs_, products_, pixels_, scratchpad_ = 0;
 };
 
 Winograd::Winograd(Planner& planner, Step& step, int m, const Window& window, const Tensor& image,
@@ -162,8 +163,12 @@ Winograd::Winograd(Planner& planner, Step& step, int m, const Window& window, co
     return TileProduct::get({direct_.packing.format, rows, channels_, panel, channels_, panel,
                              points, in_pitch_, out_pitch_});
   };
-  whole_ = product(block_);
-  last_ = tiles_ % block_ ? product(tiles_ % block_) : whole_;
+  if (!should_stream(direct_.packing.format, weights_->storage.bytes() / tune("W_DIV", 1),
+                     block_)) {
+    whole_ = product(block_);
+    last_ = tiles_ % block_ ? product(tiles_ % block_) : whole_;
+    scratchpad_ = step.reserve(std::max(whole_->scratchpad_bytes(), last_->scratchpad_bytes()));
+  }
 
   finishing_ = epilogue.take_finishing(step);
   sink_ = epilogue.bind(step, 0);
@@ -171,9 +176,8 @@ Winograd::Winograd(Planner& planner, Step& step, int m, const Window& window, co
   inputs_ = step.reserve(points * in_pitch_ * sizeof(float));
   products_ = step.reserve(points * out_pitch_ * sizeof(float));
   pixels_ = step.reserve(m * m * block_ * panel * sizeof(float));
-  scratchpad_ = step.reserve(std::max(whole_->scratchpad_bytes(), last_->scratchpad_bytes()));
   step.kernel = TileProduct::kernel_name(std::string(m == 2 ? "winograd2+" : "winograd4+") +
-                                         whole_->kernel());
+                                         (whole_ ? whole_->kernel() : kStreamedKernel));
   step.flops =
       2.0 * image.shape[0] * window.pixels() * direct_.packing.depth * direct_.packing.columns;
 }
@@ -236,6 +240,24 @@ void Winograd::store_row(const Task& task, int64_t tile, int64_t count, const fl
   for (int64_t y = 0; y < rows; ++y) sink_->commit(task, region(y), lines[y]);
 }
 
+// One product for each point, of `count` tiles with one panel of the weights.
+void Winograd::multiply(const Task& task, int64_t count, int64_t panel) const {
+  const int64_t points = (m_ + 2) * (m_ + 2), columns = weights_->packing.columns;
+  const int64_t pitch = weights_->packing.bytes() / sizeof(float);
+  const float* weights =
+      reinterpret_cast<const float*>(weights_->storage.data()) + panel * points * pitch;
+  float *inputs = task.scratch<float>(inputs_), *products = task.scratch<float>(products_);
+  if (whole_) {
+    return (count == block_ ? whole_ : last_)
+        ->run(inputs, weights, nullptr, products, task.scratch(scratchpad_));
+  }
+  for (int64_t i = 0; i < points; ++i) {
+    simd::stream_product({count, channels_, columns, inputs + i * in_pitch_, channels_,
+                          weights + i * pitch, pitch, products + i * out_pitch_, columns},
+                         {});
+  }
+}
+
 void Winograd::operator()(const Task& task) const {
   const int64_t first = task.index / column_groups_ * block_, group = task.index % column_groups_;
   const int64_t count = std::min(block_, tiles_ - first), n = m_ + 2;
@@ -253,9 +275,7 @@ void Winograd::operator()(const Task& task) const {
   const int64_t panels = direct_.packing.panels(), panel = direct_.packing.format.block;
   for (int64_t p = panels * group / column_groups_; p < panels * (group + 1) / column_groups_;
        ++p) {
-    (count == block_ ? whole_ : last_)
-        ->run(inputs, weights_->storage.data() + p * n * n * weights_->packing.bytes(), nullptr,
-              products, task.scratch(scratchpad_));
+    multiply(task, count, p);
     for (int64_t i = 0, length; i < count; i += length) {
       length = std::min(count - i, across_ - (first + i) % across_);
       store_row(task, first + i, length, products + i * panel, p * panel,

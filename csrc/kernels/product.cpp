@@ -62,8 +62,7 @@ TiledProduct::TiledProduct(Planner& planner, Step& step, Product product, Epilog
   convert_ = format.converter(p_.left.type);
   const bool can_stack = !p_.side_by_side && !format.as_convolution &&
                          p_.right_batch.shape.size() == 1 && p_.right_batch.strides[0] == 1;
-  tiling_ =
-      choose_tiling(planner, p_.right.packing, p_.batches, p_.rows, stages_ || convert_, can_stack);
+  tiling_ = choose_tiling(planner, p_.right, p_.batches, p_.rows, stages_ || convert_, can_stack);
   stages_ |= tiling_.stack > 1;
   mends_ = format.as_convolution && depth * 255 * 128 >= kExactInFloat;
 
@@ -84,9 +83,9 @@ TiledProduct::TiledProduct(Planner& planner, Step& step, Product product, Epilog
     tile.bias = bool(finishing_.bias), tile.low = finishing_.low, tile.high = finishing_.high;
     return tile;
   };
-  whole_columns_ = RowTiles(shape(tiling_.columns), p_.rows);
+  whole_columns_ = RowTiles(shape(tiling_.columns), p_.rows, tiling_.streams);
   if (const int64_t rest = columns % tiling_.columns)
-    last_columns_ = RowTiles(shape(rest), p_.rows);
+    last_columns_ = RowTiles(shape(rest), p_.rows, tiling_.streams);
   if (tiling_.stack > 1) {
     TileShape stack = shape(columns);
     stack.batch = tiling_.stack;
@@ -169,40 +168,6 @@ void plan_product(Planner& planner, Step step, Product product, Epilogue& epilog
   const int64_t tasks = tiled.tasks();
   const double cost = step.flops / kFlopsPerOperation;
   planner.emit_small_or_shared(std::move(step), tasks, cost, std::move(tiled));
-}
-
-RowTiles::RowTiles(TileShape shape, int64_t rows)
-    : left_row_bytes_(shape.left_pitch * size_of(shape.format.left_type())),
-      out_pitch_(shape.out_pitch) {
-  const auto with_rows = [&](int64_t height) {
-    shape.rows = height;
-    return height > 0 ? TileProduct::get(shape) : nullptr;
-  };
-  const int64_t height = shape.rows;
-  whole_rows_ = height % kRowGranule == 0 || height < 2 * kRowGranule ? height : 0;
-  const int64_t rest = whole_rows_ ? rows % height : rows;
-  body_rows_ = rest / kRowGranule * kRowGranule;
-  whole_ = with_rows(whole_rows_);
-  body_ = with_rows(body_rows_);
-  tail_ = with_rows(rest - body_rows_);
-}
-
-void RowTiles::run(int64_t rows, const std::byte* left, const std::byte* right, const float* bias,
-                   float* out, std::byte* scratchpad) const {
-  if (rows == whole_rows_) return whole_->run(left, right, bias, out, scratchpad);
-  if (body_) body_->run(left, right, bias, out, scratchpad);
-  if (tail_) {
-    tail_->run(left + body_rows_ * left_row_bytes_, right, bias, out + body_rows_ * out_pitch_,
-               scratchpad);
-  }
-}
-
-int64_t RowTiles::scratchpad_bytes() const {
-  int64_t bytes = 0;
-  for (const auto& product : {whole_, body_, tail_}) {
-    if (product) bytes = std::max(bytes, product->scratchpad_bytes());
-  }
-  return bytes;
 }
 
 }  // namespace ep

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/epilogue.h"
-#include "kernels/packing.h"
+#include "kernels/row_tiles.h"
 
 namespace ep {
 
@@ -29,23 +29,5 @@ struct Product {
 
 // Emits `step`, which has already declared what `left` reads.
 void plan_product(Planner& planner, Step step, Product product, Epilogue& epilogue);
-
-// The primitives for tiles of up to `shape.rows` rows that cover `rows` in all. They come in few
-// heights, so that a new number of rows rarely needs a new primitive.
-class RowTiles {
- public:
-  RowTiles() = default;
-  RowTiles(TileShape shape, int64_t rows);
-
-  // `rows` is a whole tile's, or what is left for the last.
-  void run(int64_t rows, const std::byte* left, const std::byte* right, const float* bias,
-           float* out, std::byte* scratchpad) const;
-  int64_t scratchpad_bytes() const;
-  const char* kernel() const { return (whole_ ? whole_ : tail_)->kernel(); }
-
- private:
-  std::shared_ptr<const TileProduct> whole_, body_, tail_;
-  int64_t whole_rows_ = 0, body_rows_ = 0, left_row_bytes_ = 0, out_pitch_ = 0;
-};
 
 }  // namespace ep

@@ -98,7 +98,8 @@ Recurrence::Recurrence(Planner& planner, Step& step, const Instruction& instruct
           : std::clamp<int64_t>(weights.packing.bytes() * 2 / kSharedBytes, 1, planner.threads());
   share_ = std::min(width_, round_up(ceil_div(width_, shares), weights.packing.format.block));
   const auto tiles = [&](int64_t columns) {
-    return RowTiles({weights.packing.format, height_, hidden_, columns, hidden_, width_}, batch_);
+    return RowTiles({weights.packing.format, height_, hidden_, columns, hidden_, width_}, batch_,
+                    false);
   };
   whole_ = tiles(share_);
   if (width_ % share_) last_ = tiles(width_ % share_);

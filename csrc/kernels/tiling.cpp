@@ -34,9 +34,16 @@ int64_t tile_height(int64_t rows, int64_t tiles) {
 
 }  // namespace
 
-Tiling choose_tiling(const Planner& planner, const Packing& packing, int64_t batches, int64_t rows,
+bool should_stream(const Format& format, int64_t weight_bytes, int64_t rows) {
+  return format.arithmetic == Arithmetic::F32 && format.block == simd::streamed_panel() &&
+         weight_bytes >= (tune("S_BYTES", 256) << 10) && rows <= tune("S_ROWS", 256) &&
+         rows >= tune("S_MIN", 1);
+}
+
+Tiling choose_tiling(const Planner& planner, const Packed& right, int64_t batches, int64_t rows,
                      bool stages_rows, bool can_stack) {
-  const auto& [format, depth, columns] = packing;
+  const auto& [format, depth, columns] = right.packing;
+  const bool streams = right.constant && should_stream(format, right.packing.bytes(), rows);
   const int64_t depth_bytes = std::max<int64_t>(depth, 1) * size_of(format.right_type());
   const double flops = 2.0 * rows * depth * columns;
   const int64_t wanted = ceil_div(planner.tasks_for(flops * batches / kFlopsPerOperation), batches);
@@ -51,8 +58,8 @@ Tiling choose_tiling(const Planner& planner, const Packing& packing, int64_t bat
   // every thread its own rows while the weights are the smaller operand.
   const int64_t unit = std::max(format.block, kKernelColumns), units = ceil_div(columns, unit);
   int64_t row_tiles = ceil_div(rows, std::clamp(kLeftBytes / depth_bytes, kLeastRows, kMostRows));
-  if (rows <= kMostRows) row_tiles = 1;
-  const int64_t for_threads = rows >= columns ? wanted : ceil_div(wanted, units);
+  if (rows <= kMostRows || streams) row_tiles = 1;
+  const int64_t for_threads = rows >= columns && !streams ? wanted : ceil_div(wanted, units);
   row_tiles = std::max(row_tiles, std::min(for_threads, rows / kLeastSplitRows));
   if (row_tiles > planner.threads() && wanted > 1)
     row_tiles = round_up(row_tiles, planner.threads());
@@ -73,7 +80,7 @@ Tiling choose_tiling(const Planner& planner, const Packing& packing, int64_t bat
   }
   const int64_t column_tiles = ceil_div(units, width);
   return {height, std::min(columns, width * unit),
-          stages_rows ? std::min(groups, column_tiles) : column_tiles, 1};
+          stages_rows ? std::min(groups, column_tiles) : column_tiles, 1, streams};
 }
 
 }  // namespace ep

@@ -135,18 +135,33 @@ void quantize(const Tile& tile) {
   });
 }
 
-// round((x - offset) * scale) + zero
+// round((x - offset) * scale + shift)
 template <class T>
 void requantize(const Tile& tile) {
-  for_rows<T, int32_t, float, int32_t, int32_t>(
-      tile, [](int64_t count, T* out, const int32_t* x, const float* scale, const int32_t* offset,
-               const int32_t* zero) EP_LAMBDA {
-        for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-          const VI centred = lanes.load(DI(), x + i) - lanes.load(DI(), offset + i);
-          store_quantized(lanes, hn::ConvertTo(D(), centred) * lanes.load(scale + i),
-                          lanes.load(DI(), zero + i), out + i);
-        });
-      });
+  for_rows<T, int32_t, float, int32_t, float>(tile, [](int64_t count, T* out, const int32_t* x,
+                                                       const float* scale, const int32_t* offset,
+                                                       const float* shift) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      const V centred = hn::ConvertTo(D(), lanes.load(DI(), x + i) - lanes.load(DI(), offset + i));
+      store_quantized(lanes, hn::MulAdd(centred, lanes.load(scale + i), lanes.load(shift + i)),
+                      hn::Zero(DI()), out + i);
+    });
+  });
+}
+
+// round(a * alpha + b * beta + shift)
+void add_quantized(const Tile& tile) {
+  const V alpha = all(tile.alpha), beta = all(tile.beta);
+  for_rows<uint8_t, uint8_t, uint8_t, float>(
+      tile, [&](int64_t count, uint8_t* out, const uint8_t* a, const uint8_t* b, const float* shift)
+                EP_LAMBDA {
+                  for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+                    V sum = hn::MulAdd(hn::ConvertTo(D(), load_widened(lanes, a + i)), alpha,
+                                       lanes.load(shift + i));
+                    sum = hn::MulAdd(hn::ConvertTo(D(), load_widened(lanes, b + i)), beta, sum);
+                    store_quantized(lanes, sum, hn::Zero(DI()), out + i);
+                  });
+                });
 }
 
 TileOp find(std::string_view name, DType in, DType out) {
@@ -155,6 +170,7 @@ TileOp find(std::string_view name, DType in, DType out) {
   if (name == "round_to_bf16") return round_to_bf16;
   if (name == "quantize") return out == U8 ? quantize<uint8_t> : quantize<int8_t>;
   if (name == "requantize") return out == U8 ? requantize<uint8_t> : requantize<int8_t>;
+  if (name == "add_quantized") return add_quantized;
   if (name == "dequantize") {
     return in == U8 ? dequantize<uint8_t> : in == I8 ? dequantize<int8_t> : dequantize<int32_t>;
   }

@@ -83,13 +83,29 @@ void column_moments(const float* x, int64_t pitch, int64_t rows, int64_t columns
 void normalise_columns(const float* x, int64_t pitch, int64_t rows, int64_t columns,
                        const float* means, const float* scales, float* y);
 
-// Windows over channels-last images
+// Products
 
 // What a kernel applies to its sums before it stores them.
 struct Finish {
   const float* bias = nullptr;
   float low = -kInfinity, high = kInfinity;
 };
+
+// out = left x right, where `right` is in panels of [depth][streamed_panel()]. While it works on
+// one panel it fetches the next, which oneDNN's kernels do not. Pitches count elements.
+struct StreamedProduct {
+  int64_t rows, depth, columns;
+  const float* left;
+  int64_t left_pitch;
+  const float* right;
+  int64_t panel_pitch;
+  float* out;
+  int64_t out_pitch;
+};
+int64_t streamed_panel();
+void stream_product(const StreamedProduct& product, const Finish& finish);
+
+// Windows over channels-last images
 
 // A run of output pixels whose windows have the same taps. Offsets and steps count elements.
 struct PixelRun {

@@ -33,6 +33,8 @@ def fuse_chains(program: Program, settings: Settings) -> Program:
         if instruction.kind != "elementwise":
             if group and not group.anchor:
                 group.anchor, groups[instruction] = instruction, group
+            elif group and (own := _split_off(group, uses, instruction)):
+                groups.update(dict.fromkeys([instruction, *own.ops], own))
         elif group and len(group.ops) < LONGEST_CHAIN:
             group.ops.append(instruction)
             groups[instruction] = group
@@ -46,6 +48,19 @@ def fuse_chains(program: Program, settings: Settings) -> Program:
         elif instruction is own.ops[0]:
             result.append(_fused(own))
     return Program(program.inputs, result)
+
+
+def _split_off(group: Group, uses: Uses, anchor: Instruction) -> Group | None:
+    """Where two kernels meet, give the earlier the ops that it shares with constants alone."""
+    ops: list[Instruction] = []
+    value = anchor.outputs[0]
+    while (op := uses.only_reader(value)) and op is not group.ops[0]:
+        if not all(other is value or other.data is not None for other in op.operands):
+            break
+        ops.append(op)
+        value = op.outputs[0]
+    group.ops = [op for op in group.ops if op not in ops]
+    return Group(ops[::-1], anchor) if ops else None
 
 
 def _fused(group: Group) -> Instruction:

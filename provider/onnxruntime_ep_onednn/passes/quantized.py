@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ..graph import Array
 from ..ops.integer import integer_conv, integer_matmul
 from ..ops.registry import BYTES
@@ -33,7 +31,7 @@ def multiply_integers(program: Program, settings: Settings) -> Program:
 
 
 def requantize(program: Program, settings: Settings) -> Program:
-    return _apply(program, settings, _scaled_sums, _integer_bias, _requantize)
+    return _apply(program, settings, _scaled_sums, _requantize, _add_quantized)
 
 
 def _per_tensor(instruction: Instruction | None) -> tuple[float, int] | None:
@@ -150,44 +148,41 @@ def _scaled_sums(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     return None
 
 
-def _int32_bias(uses: Uses, value: Value) -> tuple[Instruction, Array, Array] | None:
-    """The dequantize of a constant list of int32, with its numbers and scales, shaped alike."""
-    reshape = uses.made_by(value, "reshape")
-    bias = uses.made_by(reshape.operands[0] if reshape else value, "dequantize")
-    shape = reshape.operands[1].data if reshape else np.array([-1])
-    if bias is None or shape is None or shape.tolist() != [-1] + [1] * (shape.size - 1):
+def _requantize(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
+    """Scaling the sums, adding the bias and quantising take one multiply-add."""
+    if last.op != "quantize" or not _per_tensor(last):
         return None
-    numbers, scale, zero = (operand.data for operand in bias.operands)
-    if numbers is None or scale is None or zero is None or zero.any() or numbers.dtype != np.int32:
-        return None
-    # A huge bias could overflow once the sums are added to it.
-    if numbers.ndim != 1 or scale.size not in (1, numbers.size) or (abs(numbers / 2**30) > 1).any():
-        return None
-    return bias, numbers.reshape(shape), scale.reshape(shape)
-
-
-def _integer_bias(b: Rewriter, uses: Uses, add: Instruction) -> Value | None:
-    """An int32 bias with the scale of the sums joins their offset."""
-    for floats, addend in either_way(add) if add.op == "add" else ():
-        sums, found = uses.made_once(floats, "dequantize"), _int32_bias(uses, addend)
-        if not (sums and found and sums.operands[0].type is Type.I32):
-            continue
-        (total, scale, offset), (bias, numbers, own_scale) = sums.operands, found
-        if scale.data is None or not (scale.data.size == 1 or scale.data.shape == numbers.shape):
-            continue
-        if np.allclose(scale.data, own_scale, rtol=1e-6, atol=0):
-            b.absorb(sums, bias)
-            shifted = b.sub(offset, constant(numbers))
-            return b.elementwise("dequantize", Type.F32, total, scale, shifted)
+    floats, step, zero = last.operands
+    add = uses.made_once(floats, "add")
+    for scaled, bias in either_way(add) if add else [(floats, constant(0, Type.F32))]:
+        sums = uses.made_once(scaled, "dequantize")
+        if sums and sums.operands[0].type is Type.I32 and bias.data is not None:
+            b.absorb(*filter(None, [add, sums]))
+            total, scale, offset = sums.operands
+            shift = b.add(b.div(bias, step), b.cast(zero, Type.F32))
+            operands = total, b.div(scale, step), offset, shift
+            return b.elementwise(
+                "requantize",
+                last.outputs[0].type,
+                *operands,
+                keeps_shape=add and add.attributes.get("keeps_shape"),
+            )
     return None
 
 
-def _requantize(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
-    sums = uses.made_once(last.inputs[0], "dequantize") if last.op == "quantize" else None
-    if sums is None or sums.operands[0].type is not Type.I32 or not _per_tensor(last):
+def _add_quantized(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
+    """A residual add of two uint8 tensors into a third."""
+    add = uses.made_once(last.inputs[0], "add") if last.op == "quantize" else None
+    sides = [side for v in add.operands if (side := uses.made_by(v, "dequantize"))] if add else []
+    scalings = [found for one in (*sides, last) if (found := _per_tensor(one))] if add else []
+    if not add or len(scalings) < 3 or "keeps_shape" in add.attributes:
         return None
-    (total, scale, offset), (_, step, zero) = sums.operands, last.operands
-    b.absorb(sums)
+    operands = [side.operands[0] for side in sides]
+    if any(value.type is not Type.U8 for value in (*operands, *last.outputs)):
+        return None
+    (left, left_zero), (right, right_zero), (step, zero) = scalings
+    shift = constant(zero - (left * left_zero + right * right_zero) / step, Type.F32)
+    b.absorb(add, *sides)
     return b.elementwise(
-        "requantize", last.outputs[0].type, total, b.div(scale, step), offset, zero
+        "add_quantized", Type.U8, *operands, shift, alpha=left / step, beta=right / step
     )

@@ -44,8 +44,10 @@ def simplify(program: Program, settings: Settings) -> Program:
 def _fold(instruction: Instruction) -> bool:
     """Turn the results into constants, if the operands are. Invalid ones are left for the run."""
     arrays = [value.data for value in instruction.operands if value.data is not None]
+    if len(arrays) < len(instruction.operands) or instruction.kind == "output":
+        return False
     # Weights stay quantised: a pass may multiply them as integers, and they are a quarter the size.
-    if len(arrays) < len(instruction.operands) or instruction.op in ("output", "dequantize"):
+    if instruction.op == "dequantize" and arrays[0].itemsize == 1:
         return False
     results = _as_view(instruction, arrays[0])
     if results is None:

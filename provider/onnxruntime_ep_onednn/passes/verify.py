@@ -13,7 +13,8 @@ WITH_EPILOGUE = frozenset({"attention", "conv", "conv_transpose", "matmul", "nor
 QUANTISING = {
     "dequantize": [Type.F32, Type.I32],
     "quantize": [Type.F32, Type.I32],
-    "requantize": [Type.F32, Type.I32, Type.I32],
+    "requantize": [Type.F32, Type.I32, Type.F32],
+    "add_quantized": [Type.U8, Type.F32],
 }
 PRODUCT_TYPES = (
     (Type.F32, Type.F32, Type.F32),
