@@ -9,19 +9,20 @@
 namespace ep {
 namespace {
 
-int64_t tune(const char* name, int64_t otherwise) {
-  const char* value = std::getenv(name);
-  return value ? std::atol(value) : otherwise;
-}
-
 // With fewer channels the transforms cost more than the products save.
 constexpr int64_t kLeastChannels = 16;
-// With fewer tiles the products wait for their weights, which are up to four times as large.
-#define kLeastTiles tune("W_LEAST", 32)
-#define kPointBytes (tune("W_BYTES", 256) << 10)
-#define kLeastBlock tune("W_BLOCK", 24)
+// With fewer tiles the weights cost more to fetch or transform than the products save.
+constexpr int64_t kLeastTiles = 16;
+// Transformed weights are up to four times as large. Past this size they are not kept, but made
+// in cache as they are needed, which reads less memory too.
+constexpr int64_t kMostKeptBytes = 3 << 20;
+// A task takes a block of tiles whose points fill about half of the second-level cache.
+constexpr int64_t kPointBytes = 256 << 10;
+constexpr int64_t kLeastBlock = 24;
 constexpr int64_t kMostBlock = 96;
 constexpr int64_t kMostPoints = 36;
+// Floats between the points' matrices, which would otherwise compete for one set of the cache.
+constexpr int64_t kStagger = 16;
 
 // The side of an output tile, or 0 to convolve directly.
 int choose_tile(const Window& window, const Packing& packing, int64_t images) {
@@ -42,44 +43,27 @@ int choose_tile(const Window& window, const Packing& packing, int64_t images) {
   return 0;
 }
 
-// Evaluates a filter of three taps at each point.
-void to_points(int m, const float* a, const float* b, const float* c, int64_t count, float* out,
-               int64_t pitch) {
-  static constexpr float kTwo[4][3] = {{1, 0, 0}, {.5f, .5f, .5f}, {.5f, -.5f, .5f}, {0, 0, 1}};
-  static constexpr float kFour[6][3] = {{1 / 4.f, 0, 0},
-                                        {-1 / 6.f, -1 / 6.f, -1 / 6.f},
-                                        {-1 / 6.f, 1 / 6.f, -1 / 6.f},
-                                        {1 / 24.f, 1 / 12.f, 1 / 6.f},
-                                        {1 / 24.f, -1 / 12.f, 1 / 6.f},
-                                        {0, 0, 1}};
-  const int64_t offsets[] = {0, b - a, c - a};
-  for (int point = 0; point < m + 2; ++point) {
-    simd::weigh_taps({a, 0, offsets, nullptr, 3, 1, count, out + point * pitch, 0},
-                     m == 2 ? kTwo[point] : kFour[point]);
-  }
+const float* taps_of(const PackedConstant& direct, int64_t panel) {
+  return reinterpret_cast<const float*>(direct.storage.data() +
+                                        panel * direct.packing.panel_bytes());
+}
+
+// A denormal made from tiny weights would slow the products.
+void transform_row(int m, int y, const float* taps, int64_t count, float* points, int64_t pitch) {
+  const DenormalScope flush(true);
+  simd::winograd_filters(m, y, taps, count, points, pitch);
 }
 
 // [panel][point][channels][block], so that a task's columns are one stack of matrices.
 std::shared_ptr<const PackedConstant> transform_weights(int m, const PackedConstant& direct) {
-  // A denormal made from tiny weights would slow every run.
-  const DenormalScope flush(true);
   const int64_t n = m + 2, channels = direct.packing.depth / 9, block = direct.packing.format.block;
   const Packing panel{direct.packing.format, channels, block};
   Block storage(panel.bytes() * n * n * direct.packing.panels());
   const int64_t pitch = panel.bytes() / sizeof(float), count = channels * block;
-  std::vector<float> half(3 * n * count);
   for (int64_t p = 0; p < direct.packing.panels(); ++p) {
-    const auto* taps =
-        reinterpret_cast<const float*>(direct.storage.data() + p * direct.packing.panel_bytes());
     float* out = reinterpret_cast<float*>(storage.data()) + p * n * n * pitch;
-    for (int x = 0; x < 3; ++x) {
-      to_points(m, taps + x * count, taps + (3 + x) * count, taps + (6 + x) * count, count,
-                half.data() + x * count, 3 * count);
-    }
-    for (int y = 0; y < n; ++y) {
-      const float* row = half.data() + y * 3 * count;
-      to_points(m, row, row + count, row + 2 * count, count, out + y * n * pitch, pitch);
-    }
+    for (int y = 0; y < n; ++y)
+      transform_row(m, y, taps_of(direct, p), count, out + y * n * pitch, pitch);
     for (int point = 0; point < n * n; ++point)
       std::fill(out + point * pitch + count, out + (point + 1) * pitch, 0.0f);
   }
@@ -129,7 +113,7 @@ class Winograd {
   Finishing finishing_;
   std::optional<TileSink> sink_;
   std::shared_ptr<const TileProduct> whole_, last_;
-  int64_t zeros_, inputs_, products_, pixels_, scratchpad_ = 0;
+  int64_t zeros_, inputs_, products_, pixels_, row_of_points_ = 0, scratchpad_ = 0;
 };
 
 Winograd::Winograd(Planner& planner, Step& step, int m, const Window& window, const Tensor& image,
@@ -140,31 +124,33 @@ Winograd::Winograd(Planner& planner, Step& step, int m, const Window& window, co
       image_(planner.read(step, image)),
       strides_(image.strides),
       direct_(*weights.packed),
-      weights_(winograd_weights(m, weights)),
       channels_(image.shape[1]),
       across_(ceil_div(width_.output, m)),
       down_(ceil_div(height_.output, m)),
       tiles_(image.shape[0] * across_ * down_) {
   const int64_t points = (m + 2) * (m + 2), panels = direct_.packing.panels();
   const int64_t panel = direct_.packing.format.block, threads = planner.threads();
+  const bool keeps =
+      points * channels_ * panels * panel * 4 <= kMostKeptBytes || panel != simd::streamed_panel();
+  if (keeps) weights_ = winograd_weights(m, weights);
   // Each block of tiles reads all the weights, and each group of columns transforms its block
   // again.
-  const int64_t fitting =
-      std::clamp(kPointBytes / (points * channels_ * 4), kLeastBlock, kMostBlock);
+  const int64_t fitting = std::clamp(kPointBytes / (points * channels_ * 4),
+                                     keeps ? kLeastBlock : 2 * kLeastBlock, kMostBlock);
   int64_t blocks = std::max<int64_t>(1, (tiles_ + fitting / 2) / fitting);
   if (blocks > threads) blocks = round_up(blocks, threads);
   block_ = std::min(tiles_, ceil_div(tiles_, blocks));
   column_groups_ = std::min(panels, ceil_div(threads, ceil_div(tiles_, block_)));
 
-  // Odd numbers of cache lines, or all the points would compete for one set of the cache.
-  in_pitch_ = round_up(block_ * channels_, 32) + 16;
-  out_pitch_ = round_up(block_ * panel, 32) + 16;
+  in_pitch_ = round_up(block_ * channels_, 32) + kStagger;
+  out_pitch_ = round_up(block_ * panel, 32) + kStagger;
   const auto product = [&](int64_t rows) {
     return TileProduct::get({direct_.packing.format, rows, channels_, panel, channels_, panel,
                              points, in_pitch_, out_pitch_});
   };
-  if (!should_stream(direct_.packing.format, weights_->storage.bytes() / tune("W_DIV", 1),
-                     block_)) {
+  if (!keeps) {
+    row_of_points_ = step.reserve((m + 2) * (channels_ * panel + kStagger) * sizeof(float));
+  } else if (!should_stream(weights_->packing, points * panels, block_)) {
     whole_ = product(block_);
     last_ = tiles_ % block_ ? product(tiles_ % block_) : whole_;
     scratchpad_ = step.reserve(std::max(whole_->scratchpad_bytes(), last_->scratchpad_bytes()));
@@ -195,8 +181,7 @@ void Winograd::store_tile(const Task& task, int64_t tile, const float* points, i
   // The transforms smear an infinity or a NaN over the tile, so convolve it directly.
   const Place place = place_of(tile);
   const int64_t panel = direct_.packing.format.block;
-  const auto* weights = reinterpret_cast<const float*>(direct_.storage.data() +
-                                                       direct_.packing.offset_of_column(column));
+  const float* weights = taps_of(direct_, column / panel);
   for (int i = 0; i < m_ * m_; ++i) {
     if (!pixels[i]) continue;
     float sums[64] = {}, tap_sums[64];
@@ -242,18 +227,26 @@ void Winograd::store_row(const Task& task, int64_t tile, int64_t count, const fl
 
 // One product for each point, of `count` tiles with one panel of the weights.
 void Winograd::multiply(const Task& task, int64_t count, int64_t panel) const {
-  const int64_t points = (m_ + 2) * (m_ + 2), columns = weights_->packing.columns;
-  const int64_t pitch = weights_->packing.bytes() / sizeof(float);
-  const float* weights =
-      reinterpret_cast<const float*>(weights_->storage.data()) + panel * points * pitch;
+  const int64_t n = m_ + 2, columns = direct_.packing.format.block, size = channels_ * columns;
+  const int64_t pitch = weights_ ? weights_->packing.bytes() / sizeof(float) : size + kStagger;
+  const float* kept =
+      weights_ ? reinterpret_cast<const float*>(weights_->storage.data()) + panel * n * n * pitch
+               : nullptr;
   float *inputs = task.scratch<float>(inputs_), *products = task.scratch<float>(products_);
   if (whole_) {
     return (count == block_ ? whole_ : last_)
-        ->run(inputs, weights, nullptr, products, task.scratch(scratchpad_));
+        ->run(inputs, kept, nullptr, products, task.scratch(scratchpad_));
   }
-  for (int64_t i = 0; i < points; ++i) {
+  float* row = task.scratch<float>(row_of_points_);
+  for (int64_t i = 0; i < n * n; ++i) {
+    if (!kept && i % n == 0)
+      transform_row(m_, static_cast<int>(i / n), taps_of(direct_, panel), size, row, pitch);
+    // The last nine products fetch the next panel's nine taps.
+    const int64_t tap = i - (n * n - 9);
+    const float* next = kept ? nullptr : tap < 0 ? row : taps_of(direct_, panel + 1) + tap * size;
     simd::stream_product({count, channels_, columns, inputs + i * in_pitch_, channels_,
-                          weights + i * pitch, pitch, products + i * out_pitch_, columns},
+                          kept ? kept + i * pitch : row + i % n * pitch, pitch,
+                          products + i * out_pitch_, columns, next},
                          {});
   }
 }

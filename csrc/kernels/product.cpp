@@ -14,10 +14,7 @@ constexpr int32_t kExactInFloat = 1 << 24;
 
 void mend_large_sums(const Packing& packing, const std::byte* left, const std::byte* right,
                      int64_t rows, int64_t columns, int32_t* sums) {
-  uint32_t spread = 0;
-  for (int64_t i = 0; i < rows * columns; ++i)
-    spread |= static_cast<uint32_t>(sums[i]) + kExactInFloat - 1;
-  if (spread < 2 * kExactInFloat - 1) return;
+  if (simd::largest_magnitude(sums, rows * columns) < kExactInFloat) return;
   for (int64_t i = 0; i < rows * columns; ++i) {
     if (-kExactInFloat < sums[i] && sums[i] < kExactInFloat) continue;
     const auto* x = reinterpret_cast<const uint8_t*>(left) + i / columns * packing.depth;
@@ -64,7 +61,7 @@ TiledProduct::TiledProduct(Planner& planner, Step& step, Product product, Epilog
                          p_.right_batch.shape.size() == 1 && p_.right_batch.strides[0] == 1;
   tiling_ = choose_tiling(planner, p_.right, p_.batches, p_.rows, stages_ || convert_, can_stack);
   stages_ |= tiling_.stack > 1;
-  mends_ = format.as_convolution && depth * 255 * 128 >= kExactInFloat;
+  mends_ = format.as_convolution && !tiling_.streams && depth * 255 * 128 >= kExactInFloat;
 
   const int64_t tile_rows = tiling_.rows * tiling_.stack;
   if (depth > 0) finishing_ = epilogue.take_finishing(step);

@@ -23,15 +23,24 @@ RowTiles::RowTiles(TileShape shape, int64_t rows, bool streams) : shape_(shape),
 
 void RowTiles::run(int64_t rows, const std::byte* left, const std::byte* right, const float* bias,
                    float* out, std::byte* scratchpad) const {
-  if (streams_) {
+  const auto streamed = [&]<class Left, class Right, class Out>(simd::Streamed<Left, Right, Out>) {
     const int64_t panel_pitch =
-        Packing{shape_.format, shape_.depth, 0}.panel_bytes() / sizeof(float);
-    return simd::stream_product(
-        {rows, shape_.depth, shape_.columns, reinterpret_cast<const float*>(left),
-         shape_.left_pitch, reinterpret_cast<const float*>(right), panel_pitch, out,
-         shape_.out_pitch},
-        {bias, shape_.low, shape_.high});
+        Packing{shape_.format, shape_.depth, 0}.panel_bytes() / sizeof(Right);
+    return simd::Streamed<Left, Right, Out>{rows,
+                                            shape_.depth,
+                                            shape_.columns,
+                                            reinterpret_cast<const Left*>(left),
+                                            shape_.left_pitch,
+                                            reinterpret_cast<const Right*>(right),
+                                            panel_pitch,
+                                            reinterpret_cast<Out*>(out),
+                                            shape_.out_pitch};
+  };
+  if (streams_ && shape_.format.arithmetic == Arithmetic::Int8) {
+    return simd::stream_product(streamed(simd::StreamedInt8Product{}));
   }
+  if (streams_)
+    return simd::stream_product(streamed(simd::StreamedProduct{}), {bias, shape_.low, shape_.high});
   if (rows == whole_rows_) return whole_->run(left, right, bias, out, scratchpad);
   if (body_) body_->run(left, right, bias, out, scratchpad);
   if (tail_) {

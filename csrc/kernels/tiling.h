@@ -17,9 +17,9 @@ struct Tiling {
   bool streams = false;
 };
 
-// Whether a product is better off on our streaming kernel than on oneDNN: it has constant f32
+// Whether a product is better off on our streaming kernel than on oneDNN: it has constant
 // weights too large to stay in cache, and too few rows to hide the wait for them.
-bool should_stream(const Format& format, int64_t weight_bytes, int64_t rows);
+bool should_stream(const Packing& packing, int64_t matrices, int64_t rows);
 
 // `stages_rows` says that each task first copies its rows, which tasks side by side would repeat.
 Tiling choose_tiling(const Planner& planner, const Packed& right, int64_t batches, int64_t rows,

@@ -103,12 +103,29 @@ HWY_INLINE VI load_widened(Lanes lanes, const T* from) {
   }
 }
 
-// Rounds, adds the zero point and saturates. NaN becomes the lowest value.
-template <class T, class Lanes>
-HWY_INLINE void store_quantized(Lanes lanes, V x, VI zero_point, T* to) {
+// Rounds to nearest even. Past the range of any byte it stops, and NaN counts as very negative.
+HWY_INLINE VI rounded(V x) {
+  const V shifter = all(0x1.8p23f);
   const V bounded = hn::Min(hn::Max(x, all(-512.0f)), all(512.0f));
-  const hn::Rebind<T, D> tag;
-  lanes.store(tag, hn::DemoteTo(tag, hn::NearestInt(bounded) + zero_point), to);
+  return hn::BitCast(DI(), bounded + shifter) - hn::BitCast(DI(), shifter);
+}
+
+// Stores compute(index, lanes) with saturation. Four vectors at a time narrow to one.
+template <class T, class Compute>
+HWY_INLINE void store_bytes(T* out, int64_t count, Compute compute) {
+  const hn::Repartition<int16_t, D> words;
+  const hn::Repartition<T, D> bytes;
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const auto pair = [&](int64_t at) EP_LAMBDA {
+      return hn::OrderedDemote2To(words, compute(at, Whole()), compute(at + kLanes, Whole()));
+    };
+    hn::StoreU(hn::OrderedDemote2To(bytes, pair(i), pair(i + 2 * kLanes)), bytes, out + i);
+  }
+  for_vectors(i, count, [&](int64_t at, auto lanes) EP_LAMBDA {
+    const hn::Rebind<T, D> few;
+    lanes.store(few, hn::DemoteTo(few, compute(at, lanes)), out + at);
+  });
 }
 
 // (x - zero) * scale
@@ -126,42 +143,40 @@ void dequantize(const Tile& tile) {
 // round(x / scale) + zero
 template <class T>
 void quantize(const Tile& tile) {
-  for_rows<T, float, float, int32_t>(tile, [](int64_t count, T* out, const float* x,
-                                              const float* scale, const int32_t* zero) EP_LAMBDA {
-    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-      store_quantized(lanes, lanes.load(x + i) / lanes.load(scale + i), lanes.load(DI(), zero + i),
-                      out + i);
+  const auto row = [](int64_t count, T* out, const float* x, const float* scale,
+                      const int32_t* zero) EP_LAMBDA {
+    store_bytes(out, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      return rounded(lanes.load(x + i) / lanes.load(scale + i)) + lanes.load(DI(), zero + i);
     });
-  });
+  };
+  for_rows<T, float, float, int32_t>(tile, row);
 }
 
 // round((x - offset) * scale + shift)
 template <class T>
 void requantize(const Tile& tile) {
-  for_rows<T, int32_t, float, int32_t, float>(tile, [](int64_t count, T* out, const int32_t* x,
-                                                       const float* scale, const int32_t* offset,
-                                                       const float* shift) EP_LAMBDA {
-    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+  const auto row = [](int64_t count, T* out, const int32_t* x, const float* scale,
+                      const int32_t* offset, const float* shift) EP_LAMBDA {
+    store_bytes(out, count, [&](int64_t i, auto lanes) EP_LAMBDA {
       const V centred = hn::ConvertTo(D(), lanes.load(DI(), x + i) - lanes.load(DI(), offset + i));
-      store_quantized(lanes, hn::MulAdd(centred, lanes.load(scale + i), lanes.load(shift + i)),
-                      hn::Zero(DI()), out + i);
+      return rounded(hn::MulAdd(centred, lanes.load(scale + i), lanes.load(shift + i)));
     });
-  });
+  };
+  for_rows<T, int32_t, float, int32_t, float>(tile, row);
 }
 
 // round(a * alpha + b * beta + shift)
 void add_quantized(const Tile& tile) {
   const V alpha = all(tile.alpha), beta = all(tile.beta);
-  for_rows<uint8_t, uint8_t, uint8_t, float>(
-      tile, [&](int64_t count, uint8_t* out, const uint8_t* a, const uint8_t* b, const float* shift)
-                EP_LAMBDA {
-                  for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-                    V sum = hn::MulAdd(hn::ConvertTo(D(), load_widened(lanes, a + i)), alpha,
-                                       lanes.load(shift + i));
-                    sum = hn::MulAdd(hn::ConvertTo(D(), load_widened(lanes, b + i)), beta, sum);
-                    store_quantized(lanes, sum, hn::Zero(DI()), out + i);
-                  });
-                });
+  const auto row = [&](int64_t count, uint8_t* out, const uint8_t* a, const uint8_t* b,
+                       const float* shift) EP_LAMBDA {
+    store_bytes(out, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      const V first =
+          hn::MulAdd(hn::ConvertTo(D(), load_widened(lanes, a + i)), alpha, lanes.load(shift + i));
+      return rounded(hn::MulAdd(hn::ConvertTo(D(), load_widened(lanes, b + i)), beta, first));
+    });
+  };
+  for_rows<uint8_t, uint8_t, uint8_t, float>(tile, row);
 }
 
 TileOp find(std::string_view name, DType in, DType out) {

@@ -43,6 +43,17 @@ HWY_INLINE V hard_sigmoid(V x, V alpha, V beta) {
   return clamp(hn::MulAdd(x, alpha, beta), zero(), all(1.0f));
 }
 
+// erf's fit with the constant factors folded in. Beyond the limit the gate is 0, or 1 to within
+// rounding.
+HWY_INLINE V gelu(V x) {
+  const V limit = all(5.54f), near = hn::Min(limit, x), square = near * near;
+  const V p = polynomial(square, 2.265044522e-08f, 6.295102840e-06f, 1.664199800e-04f,
+                         4.662382834e-03f, 3.365957432e-02f, 3.989422592e-01f);
+  const V q = polynomial(square, 1.190367016e-06f, 7.265906606e-05f, 1.871161396e-03f,
+                         2.852736600e-02f, 2.510384023e-01f, 1.000000000e+00f);
+  return x * hn::IfThenZeroElse(x < hn::Neg(limit), hn::MulAdd(near, p / q, all(0.5f)));
+}
+
 HWY_INLINE V gelu_tanh(V x) {
   return x * sigmoid(x * hn::MulAdd(x * x, all(1.59576912f * 0.044715f), all(1.59576912f)));
 }
@@ -86,7 +97,7 @@ HWY_INLINE void map_vectors(const Tile& tile, Function function) {
   UNARY(sigmoid, sigmoid(x))                                                              \
   UNARY(softplus, softplus(x))                                                            \
   UNARY(swish, x * sigmoid(x * alpha))                                                    \
-  UNARY(gelu, x * hn::MulAdd(erf(x * all(0.707106781f)), all(0.5f), all(0.5f)))           \
+  UNARY(gelu, gelu(x))           \
   UNARY(gelu_tanh, gelu_tanh(x))                                                          \
   UNARY(elu, hn::IfThenElse(x < zero(), alpha * (exp_of_negative(x) - all(1.0f)), x))     \
   UNARY(leaky_relu, hn::IfThenElse(x < zero(), x * alpha, x))                             \

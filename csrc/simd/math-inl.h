@@ -54,6 +54,7 @@ struct Partial {
   HWY_INLINE V only(V v, V rest) const { return hn::IfThenElse(hn::FirstN(D(), count), v, rest); }
 };
 
+#define EP_UNROLL _Pragma("GCC unroll 16")
 #define EP_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 // Calls body(index, lanes) for each vector of [begin, end).

@@ -107,6 +107,14 @@ void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t 
   });
 }
 
+uint32_t largest_magnitude(const int32_t* x, int64_t count) {
+  uint32_t most = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    most = std::max(most, x[i] < 0 ? -static_cast<uint32_t>(x[i]) : static_cast<uint32_t>(x[i]));
+  }
+  return most;
+}
+
 // Ignores NaN, which a softmax meets again in its sum.
 HWY_INLINE float largest(const float* x, int64_t count) {
   V a = all(-kInfinity), b = a;
@@ -230,6 +238,10 @@ float reduce_row(Reduction reduction, const float* x, int64_t count) {
 void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t rows,
                     int64_t columns, float* out) {
   EP_DISPATCH(reduce_columns)(reduction, x, pitch, rows, columns, out);
+}
+
+uint32_t largest_magnitude(const int32_t* x, int64_t count) {
+  return EP_DISPATCH(largest_magnitude)(x, count);
 }
 
 void softmax(const float* x, float* y, int64_t count, bool logarithm) {

@@ -52,6 +52,8 @@ float reduce_row(Reduction reduction, const float* x, int64_t count);
 void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t rows,
                     int64_t columns, float* out);
 
+uint32_t largest_magnitude(const int32_t* x, int64_t count);
+
 void softmax(const float* x, float* y, int64_t count, bool logarithm);
 
 // The state of one row of a softmax that sees its scores a block at a time.
@@ -93,17 +95,26 @@ struct Finish {
 
 // out = left x right, where `right` is in panels of [depth][streamed_panel()]. While it works on
 // one panel it fetches the next, which oneDNN's kernels do not. Pitches count elements.
-struct StreamedProduct {
+template <class Left, class Right, class Out>
+struct Streamed {
   int64_t rows, depth, columns;
-  const float* left;
+  const Left* left;
   int64_t left_pitch;
-  const float* right;
+  const Right* right;
   int64_t panel_pitch;
-  float* out;
+  Out* out;
   int64_t out_pitch;
+  const Right* next = nullptr;  // what follows the last panel, if not the memory after it
 };
+using StreamedProduct = Streamed<float, float, float>;
 int64_t streamed_panel();
 void stream_product(const StreamedProduct& product, const Finish& finish);
+
+// The same on AVX2, with panels of [depth / 4][8][4], for depths and columns that are multiples of
+// these.
+constexpr int64_t kStreamedInt8Depth = 16, kStreamedInt8Columns = 32;
+using StreamedInt8Product = Streamed<uint8_t, int8_t, int32_t>;
+void stream_product(const StreamedInt8Product& product);
 
 // Windows over channels-last images
 
@@ -129,6 +140,10 @@ void weigh_taps(const PixelRun& run, const float* weights);
 // way in, and each of its points is a row of channels, `point_pitch` apart.
 void winograd_input(int m, const float* const* pixels, int64_t channels, float* points,
                     int64_t point_pitch);
+// Row `y` of the points of `count` filters. Taps are `count` floats apart, and points
+// `point_pitch`.
+void winograd_filters(int m, int y, const float* taps, int64_t count, float* points,
+                      int64_t point_pitch);
 // Returns false if a result is not finite. A null pixel is skipped.
 bool winograd_output(int m, const float* points, int64_t point_pitch, int64_t channels,
                      const Finish& finish, float* const* pixels);

@@ -47,6 +47,33 @@ HWY_INLINE void to_pixels(const V* p, V* out) {
   }
 }
 
+// A filter of three taps at one point.
+template <int m>
+HWY_INLINE V filter_at(int point, V a, V b, V c) {
+  if (point == 0) return m == 2 ? a : a * all(1 / 4.0f);
+  if (point == m + 1) return c;
+  if (point <= 2) return (point == 1 ? a + c + b : a + c - b) * all(m == 2 ? 0.5f : -1 / 6.0f);
+  const V even = hn::MulAdd(a, all(1 / 24.0f), c * all(1 / 6.0f));
+  return hn::MulAdd(b, all(point == 3 ? 1 / 12.0f : -1 / 12.0f), even);
+}
+
+template <int m, int y = 0>
+void filters(int row, const float* taps, int64_t count, float* points, int64_t point_pitch) {
+  if constexpr (y < m + 1) {
+    if (row != y) return filters<m, y + 1>(row, taps, count, points, point_pitch);
+  }
+  for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+    const auto column = [&](int x) EP_LAMBDA {
+      const float* top = taps + x * count + i;
+      return filter_at<m>(y, lanes.load(top), lanes.load(top + 3 * count),
+                          lanes.load(top + 6 * count));
+    };
+    const V a = column(0), b = column(1), c = column(2);
+    for (int x = 0; x < m + 2; ++x)
+      lanes.store(filter_at<m>(x, a, b, c), points + x * point_pitch + i);
+  });
+}
+
 template <int m>
 void input(const float* const* pixels, int64_t channels, float* points, int64_t point_pitch) {
   constexpr int n = m + 2;
@@ -105,6 +132,11 @@ namespace ep::simd {
 void winograd_input(int m, const float* const* pixels, int64_t channels, float* points,
                     int64_t point_pitch) {
   (m == 2 ? EP_DISPATCH(input<2>) : EP_DISPATCH(input<4>))(pixels, channels, points, point_pitch);
+}
+
+void winograd_filters(int m, int y, const float* taps, int64_t count, float* points,
+                      int64_t point_pitch) {
+  (m == 2 ? EP_DISPATCH(filters<2>) : EP_DISPATCH(filters<4>))(y, taps, count, points, point_pitch);
 }
 
 bool winograd_output(int m, const float* points, int64_t point_pitch, int64_t channels,

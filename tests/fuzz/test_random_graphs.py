@@ -41,6 +41,7 @@ def test_each_rule_alone(rule):
     [
         ("chain_from_a_comparison", "chain", "", 3),
         ("linear", "matmul", "", 3),
+        ("wide_layers", "matmul", "streamed", 1),
         ("layer_norm", "norm", "", 7),
         ("rms_norm", "norm", "", 5),
         ("attention", "attention", "", 3),

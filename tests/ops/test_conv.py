@@ -75,6 +75,20 @@ def test_3x3_on_images_large_enough_for_winograd(inputs, outputs, pads):
     )
 
 
+@pytest.mark.parametrize("side", [7, 14, 41])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_winograd_with_weights_too_large_to_keep(side, threads):
+    x = normal(1, 250, side, side)
+    odd = x.copy()
+    odd[0, 3, 2, 2], odd[0, 9, 6, 0] = np.inf, np.nan
+    assert_matches_cpu(
+        "y = Conv<pads=[1,1,1,1]>(x, w, b)",
+        [{"x": x}, {"x": odd}],
+        {"w": normal(261, 250, 3, 3), "b": normal(261)},
+        threads=threads,
+    )
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("size", [3, 5])
 @pytest.mark.parametrize("channels", [8, 17, 96])

@@ -31,6 +31,12 @@ def linear(g):
     epilogue(g, project(g, features(g), g.choose(*COLUMNS), g.chance(0.6)))
 
 
+def wide_layers(g):
+    """Weights large enough for the streaming kernel."""
+    hidden = project(g, features(g), g.choose(260, 1030))
+    epilogue(g, project(g, hidden, g.choose(256, 289), g.chance(0.6)))
+
+
 def sibling_products(g):
     x, columns = features(g), g.choose(*COLUMNS)
     siblings = [
@@ -96,4 +102,4 @@ def recurrent(g):
     )
 
 
-RULES = [linear, sibling_products, gemm, product_of_activations, recurrent]
+RULES = [linear, wide_layers, sibling_products, gemm, product_of_activations, recurrent]
