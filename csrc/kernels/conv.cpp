@@ -6,8 +6,13 @@
 namespace ep {
 namespace {
 
+// Groups so narrow would leave most of a product's registers empty.
 bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
-  return instruction.integer("group", 1) > 1 && filters.shape[1] == 1 && filters.type == DType::F32;
+  constexpr int64_t kMostChannels = 4;
+  const int64_t groups = instruction.integer("group", 1), inputs = filters.shape[1];
+  return groups > 1 && filters.type == DType::F32 &&
+         (inputs == 1 || (inputs > 1 && filters.rank() < 5 &&
+                          std::max(inputs, filters.shape[0] / groups) <= kMostChannels));
 }
 
 // [groups, taps..., input channels, output channels]: the order in which a window is gathered.

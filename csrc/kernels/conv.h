@@ -14,9 +14,9 @@ struct ConvWeights {
   std::shared_ptr<const PackedConstant> winograd[2];
 };
 
-// One filter for each channel of the image.
-void plan_depthwise(Planner& planner, const Window& window, const Tensor& image,
-                    const Tensor& filters, const ConvWeights* weights, Epilogue& epilogue);
+// Each filter reads one channel of the image, or a few.
+void plan_depthwise(Planner& planner, Window window, const Tensor& image, const Tensor& filters,
+                    const ConvWeights* weights, Epilogue& epilogue);
 Block pack_depthwise(const Constant& filters);
 
 // Returns false, having planned nothing, where Winograd's algorithm does not apply or would lose.

@@ -6,23 +6,25 @@ namespace {
 
 constexpr int64_t kTileElements = 16384;
 
-// Each channel `times` over, so that every filter has a channel to itself.
-Tensor repeat_channels(Planner& planner, const Tensor& image, int64_t times) {
-  if (times == 1) return image;
-  Dims shape = image.shape;
-  shape[1] *= times;
-  const Tensor repeated = planner.allocate(image.type, shape, channels_last(image.rank()));
-  shape = image.shape;
-  shape.insert(shape.begin() + 2, times);
-  plan_copy(planner, with_axis(image, 2), *reshaped(repeated, shape));
-  return repeated;
+// Gives every filter a channel to itself. The several channels of a group become one more axis.
+Tensor channel_for_each_filter(Planner& planner, const Tensor& image, const Dims& filters) {
+  if (filters[0] == image.shape[1] && filters[1] == 1) return image;
+  const int64_t batch = image.shape[0], groups = image.shape[1] / filters[1];
+  const Dims sides = part(image.shape, 2, image.rank());
+  const Tensor spread = planner.allocate(image.type, joined({batch, filters[0], filters[1]}, sides),
+                                         channels_last(image.rank() + 1));
+  const Tensor from = *reshaped(image, joined({batch, groups, filters[1]}, sides));
+  const Tensor to =
+      *reshaped(spread, joined({batch, groups, filters[0] / groups, filters[1]}, sides));
+  plan_copy(planner, with_axis(from, 2), to);
+  return filters[1] == 1 ? without_axis(spread, 2) : spread;
 }
 
 }  // namespace
 
 Block pack_depthwise(const Constant& filters) {
   const Tensor& tensor = filters.tensor;
-  const Axes taps = Axes::of(tensor, 2, tensor.rank());
+  const Axes taps = Axes::of(tensor, 1, tensor.rank());
   const int64_t channels = tensor.shape[0], size = sizeof(float);
   Block packed(tensor.bytes());
   for (int64_t tap = 0; tap < taps.size(); ++tap) {
@@ -33,8 +35,8 @@ Block pack_depthwise(const Constant& filters) {
   return packed;
 }
 
-void plan_depthwise(Planner& planner, const Window& window, const Tensor& image,
-                    const Tensor& filters, const ConvWeights* weights, Epilogue& epilogue) {
+void plan_depthwise(Planner& planner, Window window, const Tensor& image, const Tensor& filters,
+                    const ConvWeights* weights, Epilogue& epilogue) {
   const int64_t channels = filters.shape[0], pixels = image.shape[0] * window.pixels();
   Step step;
   const auto* constant =
@@ -45,8 +47,12 @@ void plan_depthwise(Planner& planner, const Window& window, const Tensor& image,
     std::rotate(filters_last.begin(), filters_last.begin() + 1, filters_last.end());
     computed = planner.read(step, dense(planner, filters, filters_last));
   }
+  if (const int64_t inputs = filters.shape[1]; inputs > 1) {
+    ++window.rank;
+    window.used().front() = {.input = inputs, .kernel = inputs};
+  }
   const WindowWalk windows(planner, step, window,
-                           repeat_channels(planner, image, channels / image.shape[1]));
+                           channel_for_each_filter(planner, image, filters.shape));
   const Finishing finishing = epilogue.take_finishing(step);
   const int64_t tile_pixels = std::min(pixels, std::max<int64_t>(kTileElements / channels, 16));
   TileSink sink = epilogue.bind(step, tile_pixels * channels);

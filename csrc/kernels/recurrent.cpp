@@ -99,7 +99,7 @@ Recurrence::Recurrence(Planner& planner, Step& step, const Instruction& instruct
   share_ = std::min(width_, round_up(ceil_div(width_, shares), weights.packing.format.block));
   const auto tiles = [&](int64_t columns) {
     return RowTiles({weights.packing.format, height_, hidden_, columns, hidden_, width_}, batch_,
-                    false);
+                    should_stream(weights.packing, steps_, height_));
   };
   whole_ = tiles(share_);
   if (width_ % share_) last_ = tiles(width_ % share_);

@@ -47,7 +47,7 @@ HWY_INLINE void copy_row(T* to, int64_t to_stride, const T* from, int64_t from_s
   if (to_stride == 1 && from_stride == 1 && bytes >= 8) {
     if (bytes >= 32) return copy_chunks<32>(to, from, bytes);
     bytes >= 16 ? copy_chunks<16>(to, from, bytes) : copy_chunks<8>(to, from, bytes);
-  } else if (to_stride == 1 && from_stride == 0) {
+  } else if (to_stride == 1 && from_stride == 0 && count >= 8) {
     const T value = *from;
     for (int64_t i = 0; i < count; ++i) to[i] = value;
   } else {

@@ -64,7 +64,7 @@ class Backend:
                     heavy.add(at)
             except Unsupported as reason:
                 reasons[at] = str(reason)
-        ops.leave_quantized_neighbours(nodes, reasons)
+        ops.leave_weight_only_products(graph, reasons, eager=self.options.claim == "all")
 
         groups = []
         for group in partition(nodes, [reason is None for reason in reasons]):

@@ -15,7 +15,7 @@ from . import (  # noqa: F401
     window,
 )
 from .lowering import is_heavy, lower, lower_node
-from .quantized import leave_quantized_neighbours
+from .quantized import leave_weight_only_products
 from .registry import REGISTRY
 
-__all__ = ["REGISTRY", "is_heavy", "leave_quantized_neighbours", "lower", "lower_node"]
+__all__ = ["REGISTRY", "is_heavy", "leave_weight_only_products", "lower", "lower_node"]

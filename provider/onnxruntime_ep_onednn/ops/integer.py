@@ -85,6 +85,11 @@ def integer_matmul(
     )
 
 
+def is_depthwise(attributes: dict[str, Any], filters: tuple[int, ...]) -> bool:
+    """Such a convolution has only an f32 kernel."""
+    return bool(attributes.get("group", 1) > 1) and filters[1:2] == (1,)
+
+
 def integer_conv(
     b: Builder,
     x: Value,
@@ -99,7 +104,7 @@ def integer_conv(
     grouped = attributes.get("group", 1) > 1
     per_channel = [-1] + [1] * (rank - 2)
     shape = () if w.data is None else w.data.shape
-    if grouped and shape[1:2] == (1,) and math.prod(shape[2:]) <= MOST_FLOAT_TAPS:
+    if is_depthwise(attributes, shape) and math.prod(shape[2:]) <= MOST_FLOAT_TAPS:
         zeros = x_zero and b.reshape(x_zero, []), w_zero and b.reshape(w_zero, [*per_channel, 1])
         centred = [
             b.sub(b.cast(value, Type.F32), 0 if zero is None else b.cast(zero, Type.F32))

@@ -3,10 +3,8 @@ turns into integer arithmetic, as it does for a model in QDQ form."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ..builder import Builder, Unsupported
-from ..graph import Node
+from ..graph import Graph, Node
 from ..program import Type, Value, constant
 from .integer import integer_conv, integer_matmul
 from .matmul import matrix_product
@@ -183,18 +181,27 @@ def qlinear_global_average_pool(b: NodeBuilder, node: Node) -> Value:
     return _result(b, node, b.reduce("mean", x, axes, from_axis=2), 3)
 
 
-def leave_quantized_neighbours(nodes: Sequence[Node], reasons: list[str | None]) -> None:
-    """Decline the products whose weights the CPU provider dequantises.
+def leave_weight_only_products(graph: Graph, reasons: list[str | None], eager: bool) -> None:
+    """Decline the products of floats with quantised weights, and what dequantises those.
 
-    It fuses such a pair, as into MatMulNBits, but only if it has both nodes.
+    The CPU provider fuses such a pair into MatMulNBits, but only if it has both nodes. If `eager`,
+    a pair stays with us as long as we can run both.
     """
-    declined = {
-        node.outputs[0]
-        for node, reason in zip(nodes, reasons, strict=True)
-        if reason and node.op_type == "DequantizeLinear"
+    dequantizers = {
+        node.outputs[0]: at
+        for at, node in enumerate(graph.nodes)
+        if node.op_type == "DequantizeLinear"
     }
-    for at, node in enumerate(nodes):
-        if not reasons[at] and node.op_type in ("MatMul", "Gemm") and node.inputs[1] in declined:
-            reasons[at] = (
-                "the CPU provider dequantises its weights, and fuses that with the product"
-            )
+    pairs = [
+        (at, source)
+        for at, node in enumerate(graph.nodes)
+        if node.op_type in ("Gemm", "MatMul") and node.inputs[0] not in dequantizers
+        if (source := dequantizers.get(node.inputs[1])) is not None
+    ]
+    for pair in pairs:
+        is_constant = graph.tensors[graph.nodes[pair[1]].inputs[0]].data is not None
+        if reasons[pair[1]] or (is_constant and not eager):
+            for at in pair:
+                reasons[at] = (
+                    reasons[at] or "the CPU provider fuses a product with quantised weights"
+                )

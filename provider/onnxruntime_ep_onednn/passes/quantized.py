@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..graph import Array
-from ..ops.integer import integer_conv, integer_matmul
+from ..ops.integer import integer_conv, integer_matmul, is_depthwise
 from ..ops.registry import BYTES
 from ..program import Instruction, Program, Type, Value, constant
 from .rewrite import Rewriter, Rule, Settings, Uses, either_way, rewrite
@@ -27,7 +27,7 @@ def keep_tensors_quantized(program: Program, settings: Settings) -> Program:
 
 
 def multiply_integers(program: Program, settings: Settings) -> Program:
-    return _apply(program, settings, _integer_product)
+    return _apply(program, settings, _integer_product, _float_filters)
 
 
 def requantize(program: Program, settings: Settings) -> Program:
@@ -116,6 +116,8 @@ def _integer_product(b: Rewriter, uses: Uses, product: Instruction) -> Value | N
     is_conv, rank = product.kind == "conv", product.outputs[0].rank
     if w.ndim != (rank if is_conv else 2):
         return None
+    if is_conv and is_depthwise(product.attributes, w.shape):
+        return None
     channel_axis = 0 if is_conv else 1
     for array in (scale, zero):  # each must be one number, or one for each output channel
         if array.size != 1 and not array.size == array.shape[channel_axis] == w.shape[channel_axis]:
@@ -132,6 +134,20 @@ def _integer_product(b: Rewriter, uses: Uses, product: Instruction) -> Value | N
     return b.elementwise(
         "dequantize", Type.F32, sums.total, b.mul(x_scale, per_channel), sums.offset
     )
+
+
+def _float_filters(b: Rewriter, uses: Uses, conv: Instruction) -> Value | None:
+    """A convolution that stays in floats, as a depthwise one does, has its filters made once."""
+    is_conv = conv.kind in ("conv", "conv_transpose")
+    source = uses.made_by(conv.inputs[1], "dequantize") if is_conv else None
+    if source is None or any(value.data is None for value in source.operands):
+        return None
+    b.absorb(conv, source)
+    weights, scale, zero = source.operands
+    filters = b.elementwise(
+        "dequantize", Type.F32, b.cast(weights, Type.I32), scale, zero, keeps_shape=1
+    )
+    return b.emit(conv.kind, conv.operands[0], filters, **conv.attributes)
 
 
 def _scaled_sums(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
