@@ -15,11 +15,11 @@ def disagreement(results: list[Array], expected: list[Array], precision: str) ->
         if precision == "f32" or got.shape != want.shape:
             if (difference := measure("", got, want, TOLERANCE)).differs:
                 return str(difference)
-        elif not (cosine := _cosine(got, want)) >= LEAST_COSINE:  # NaN fails too
-            return f"cosine {cosine:.4f}"
+        elif not (similarity := cosine(got, want)) >= LEAST_COSINE:  # NaN fails too
+            return f"cosine {similarity:.4f}"
     return None
 
 
-def _cosine(got: Array, want: Array) -> float:
+def cosine(got: Array, want: Array) -> float:
     a, b = got.ravel().astype(np.float64), want.ravel().astype(np.float64)
     return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b)))

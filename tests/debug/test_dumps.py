@@ -113,3 +113,17 @@ def test_a_folder_that_cannot_be_written_gives_a_warning(option, tmp_path):
     assert "a file/below" in warnings
     assert "Traceback" not in warnings
     assert (tmp_path / "a file").read_text() == "mine"
+
+
+def test_weights_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("onnxruntime_ep_onednn.debug.dump.MOST_INLINE_BYTES", 1000)
+    feed, weights = (
+        {"x": normal(2, 40)},
+        {"w": normal(40, 30), "v": normal(30, 20), "b": normal(20)},
+    )
+    model = build_model("a = MatMul(x, w)  y = Gemm(a, v, b)", feed, weights)
+    results = run(dumping(model, tmp_path, "inputs"), feed)
+    (dump,) = tmp_path.glob("*.onnx")
+    assert dump.with_suffix(".data").stat().st_size == weights["w"].nbytes + weights["v"].nbytes
+    onnx.checker.check_model(dump)
+    assert_close(replay(dump), results)

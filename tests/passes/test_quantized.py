@@ -12,8 +12,10 @@ def test_a_qdq_layer_stays_8_bit_from_its_input_to_its_output(dtype):
     body = """
         q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)
         w = DequantizeLinear<axis=0>(wq, ws)  b = DequantizeLinear<axis=0>(bq, bs)
-        c = Conv<pads=[1,1,1,1]>(d, w, b)  cq = QuantizeLinear(c, s, z)  cd = DequantizeLinear(cq, s, z)
-        p = MaxPool<kernel_shape=[2,2]>(cd)  pq = QuantizeLinear(p, s, z)  y = DequantizeLinear(pq, s, z)"""
+        c = Conv<pads=[1,1,1,1]>(d, w, b)
+        cq = QuantizeLinear(c, s, z)  cd = DequantizeLinear(cq, s, z)
+        p = MaxPool<kernel_shape=[2,2]>(cd)
+        pq = QuantizeLinear(p, s, z)  y = DequantizeLinear(pq, s, z)"""
     scales = np.float32([0.002, 0.003, 0.004])
     weights = {
         "s": np.float32(STEP),
