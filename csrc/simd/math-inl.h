@@ -100,9 +100,9 @@ HWY_INLINE V exp(V x) {
   return mantissa * power_of_two(half) * power_of_two(exponent - half);
 }
 
-// For x <= 0. Tiny results become zero: denormals would slow whatever multiplies them next.
-HWY_INLINE V exp_of_negative(V x) {
-  const V floor = all(-69.0f);
+// For x <= 0, and quicker. Below `lowest` it gives zero; by default, where a denormal would be.
+HWY_INLINE V exp_of_negative(V x, float lowest = -87.0f) {
+  const V floor = all(lowest);
   VI exponent;
   const V mantissa = exp_parts(hn::Max(floor, x), exponent);
   return hn::IfThenZeroElse(x < floor, mantissa * power_of_two(exponent));

@@ -129,9 +129,10 @@ HWY_INLINE float largest(const float* x, int64_t count) {
   return hn::ReduceMax(D(), hn::Max(a, b));
 }
 
-HWY_INLINE float store_exponentials(const float* x, float* y, int64_t count, float shift) {
+template <class Exp>
+HWY_INLINE float store_exponentials(const float* x, float* y, int64_t count, float shift, Exp exp) {
   return Sum::row(count, [&](int64_t i, auto lanes) EP_LAMBDA {
-    const V e = exp_of_negative(lanes.load(x + i) - all(shift));
+    const V e = exp(lanes.load(x + i) - all(shift));
     lanes.store(e, y + i);
     return e;
   });
@@ -145,7 +146,8 @@ void normalise_row(const float* x, float* y, int64_t count, Moments moments) {
 }
 
 void softmax(const float* x, float* y, int64_t count, bool logarithm) {
-  const float max = largest(x, count), sum = store_exponentials(x, y, count, max);
+  const float max = largest(x, count);
+  const float sum = store_exponentials(x, y, count, max, [](V v) EP_LAMBDA { return exp(v); });
   if (!logarithm) return HWY_NAMESPACE::normalise_row(y, y, count, {0, 1 / sum});
   const V log_sum = all(std::log(sum));
   for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
@@ -161,9 +163,12 @@ void softmax_block(float* scores, int64_t rows, int64_t count, RunningSoftmax* s
     states[r].max = std::max(before, largest(scores + r * count, count));
     keeps[r] = before == -kInfinity ? 0 : hn::GetLane(exp_of_negative(all(before - states[r].max)));
   }
+  // A weight below 1e-30 counts for nothing, and would make denormals in the product that follows.
+  const auto weight = [](V score) EP_LAMBDA { return exp_of_negative(score, -69.0f); };
   for (int64_t r = 0; r < rows; ++r, scores += count) {
     const float shift = states[r].max == -kInfinity ? 0 : states[r].max;  // so far, all are masked
-    states[r].sum = states[r].sum * keeps[r] + store_exponentials(scores, scores, count, shift);
+    states[r].sum =
+        states[r].sum * keeps[r] + store_exponentials(scores, scores, count, shift, weight);
   }
 }
 

@@ -3,7 +3,7 @@
 
 #define HWY_DISABLED_TARGETS (~(HWY_AVX2 | HWY_AVX3 | HWY_SSE2 | HWY_EMU128 | HWY_SCALAR))
 #define HWY_DISABLE_PCLMUL_AES
-#define HWY_NO_ABORT
+#define HWY_HEADER_ONLY
 
 #include <algorithm>
 #include <cmath>

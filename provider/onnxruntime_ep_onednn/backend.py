@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
@@ -121,7 +122,14 @@ class Backend:
         settings = passes.Settings(
             self._target, self.options.enable_fusion, self._precision, self.options.f32_nodes
         )
-        program = passes.optimise(ops.lower(graph, self._target), settings)
+        try:
+            program = passes.optimise(ops.lower(graph, self._target), settings)
+        except Exception as error:
+            if passes.VERIFY_EVERY_PASS or not settings.fusion:
+                raise
+            warn(f"{name} runs unfused, since a pass failed with {error!r}")
+            plain = dataclasses.replace(settings, fusion=False)
+            program = passes.optimise(ops.lower(graph, self._target), plain)
         executable = _native.Executable(program, self._threads, bool(self.options.report_dir))
         self._report.add_partition(name, graph, program, executable)
         return name, executable

@@ -172,3 +172,7 @@ def test_large_cumsum(axis, threads):
     assert_matches_cpu(
         "y = CumSum(x, a)", {"x": normal(301, 523)}, {"a": i64(axis)}, opset=11, threads=threads
     )
+
+
+def test_the_logarithm_of_a_tiny_probability_stays_finite():
+    assert_matches_cpu("p = Softmax(x)  y = Log(p)", {"x": np.float32([0, -50, -75, -85])})

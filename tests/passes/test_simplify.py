@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 
+from onnxruntime_ep_onednn import passes
 from tests.passes.support import fused
 from tests.support import i64, integers, normal
 
@@ -33,3 +35,10 @@ def test_repeated_work_is_done_once():
 def test_attributes_that_differ_keep_instructions_apart():
     body = "a = Elu<alpha=1.0>(x)  b = Elu<alpha=2.0>(x)  y = Sub(a, b)"
     assert fused(body, {"x": normal(9)}, options=PLAIN) == ["elu", "elu", "sub"]
+
+
+def test_a_fusion_that_crashes_leaves_the_partition_unfused(monkeypatch):
+    monkeypatch.setattr(passes, "VERIFY_EVERY_PASS", False)
+    monkeypatch.setattr(passes, "FUSIONS", (lambda program, settings: 1 / 0,))
+    with pytest.warns(RuntimeWarning, match="runs unfused.*ZeroDivisionError"):
+        assert fused("a = Exp(x)  y = Neg(a)", {"x": normal(9)}) == ["exp", "neg"]

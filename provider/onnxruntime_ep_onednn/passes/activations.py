@@ -9,7 +9,7 @@ from .rewrite import Rewriter, Settings, Uses, either_way, rewrite, scaling
 
 # Exporters write the constants with as few as five digits.
 TOLERANCE = 1e-5
-MOST_FACTORS = 6
+LONGEST = 12  # instructions, in any of these spellings
 
 
 def fuse_activations(program: Program, settings: Settings) -> Program:
@@ -18,6 +18,10 @@ def fuse_activations(program: Program, settings: Settings) -> Program:
 
 def _close(number: float | None, wanted: float) -> bool:
     return number is not None and math.isclose(number, wanted, rel_tol=TOLERANCE)
+
+
+def _is_product(instruction: Instruction) -> bool:
+    return instruction.op == "mul" or scaling(instruction) is not None
 
 
 class _Match:
@@ -42,12 +46,8 @@ class _Match:
             number *= scaled[1] if scaled else 1
             for value in [scaled[0]] if scaled else instruction.operands:
                 inner = self.uses.made_once(value, "mul", "div") if value is not stop else None
-                if (
-                    inner
-                    and (inner.op == "mul" or scaling(inner))
-                    and len(self.passed) < 2 * MOST_FACTORS
-                    and instruction.operands.count(value) == 1
-                ):
+                is_square = instruction.operands.count(value) > 1
+                if inner and _is_product(inner) and not is_square and len(self.passed) < LONGEST:
                     self.passed.append(inner)
                     pending.append(inner)
                 else:
@@ -59,7 +59,7 @@ class _Match:
         if value is x:
             return 1.0 if power == 1 else None
         product = self.take(value, "mul", "div")
-        if product is None or not (product.op == "mul" or scaling(product)):
+        if product is None or not _is_product(product):
             return None
         factors, number = self.factors(product, stop=x)
         return number if factors == [x] * power else None
@@ -109,7 +109,7 @@ class _Match:
 
 
 def _fuse(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
-    if not (last.op == "mul" or scaling(last)) or last.outputs[0].type is not Type.F32:
+    if not _is_product(last) or last.outputs[0].type is not Type.F32:
         return None
     outer = _Match(uses)
     factors, number = outer.factors(last)
