@@ -15,6 +15,9 @@ constexpr int64_t kTasksPerThread = 4;
 // Below this, copying a part of a concat is cheaper than planning twice.
 constexpr int64_t kInPlaceBytes = 16 << 10;
 
+// Every empty tensor is located here, so that a step that runs while planning can be given one.
+constexpr int kEmptyBuffer = 0;
+
 template <class T>
 T load(const std::byte* data, int64_t offset) {
   T value;
@@ -31,6 +34,7 @@ Planner::Planner(const Program& program, const PlanSettings& settings, Homes hom
       homes_(std::move(homes)) {
   static std::atomic<int64_t> serials = 0;
   plan_->serial = ++serials;
+  add_buffer({0, kFixedBase});
   plan_->guard_bytes = use_guard_bytes ? kCacheLine : 0;
 }
 
@@ -292,7 +296,7 @@ Tensor Planner::allocate_output(const Tensor& like, int index) {
 
 Ref Planner::locate(const Tensor& tensor) const {
   const int64_t size = size_of(tensor.type);
-  if (tensor.count() == 0) return {tensor.buffer, 0};
+  if (tensor.count() == 0) return {kEmptyBuffer, 0};
   int64_t lowest = tensor.offset, highest = tensor.offset;
   for (int64_t axis = 0; axis < tensor.rank(); ++axis) {
     const int64_t reach = checked_multiply(tensor.shape[axis] - 1, tensor.strides[axis]);
