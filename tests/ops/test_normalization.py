@@ -138,3 +138,13 @@ def test_large_tensors(threads):
         opset=23,
         threads=threads,
     )
+
+
+def test_instance_norm_of_one_large_element_is_exactly_its_bias():
+    assert_matches_numpy(
+        lambda x: np.full_like(x, 1.0277),
+        "y = InstanceNormalization<epsilon=0.01>(x, scale, bias)",
+        {"x": f32(31000).reshape(1, 1, 1, 1)},
+        {"scale": f32(1.7291), "bias": f32(1.0277)},
+        tolerance=0,
+    )

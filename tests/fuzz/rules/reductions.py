@@ -86,6 +86,8 @@ def channel_norm(g):
     channels = x.shape[1].fixed
     operands = [x, g.weight(channels), g.weight(channels)]
     op = g.choose("Batch", "Instance", "Group" if g.opset >= 21 else "Instance")
+    if all(min(size) == 1 for size in x.shape[2:]):
+        op = "Batch"  # over one large element, the CPU provider's arithmetic cancels badly
     groups = None
     if op == "Batch":
         operands += [g.weight(channels), g.operand(abs(g.array(channels)) + 0.5)]
