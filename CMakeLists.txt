@@ -28,19 +28,19 @@ if(SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-file(GLOB SOURCES CONFIGURE_DEPENDS csrc/runtime/*.cpp csrc/kernels/*.cpp csrc/plugin/*.cpp
-     csrc/python/*.cpp)
+file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS csrc/*.cpp)
+list(FILTER SOURCES EXCLUDE REGEX "csrc/plugin/loader.cpp$")
 file(GLOB SIMD_SOURCES CONFIGURE_DEPENDS csrc/simd/*.cpp)
 # -ffp-contract=off: a kernel rounds where its source says, so that it rounds as ONNX does.
 set_source_files_properties(${SIMD_SOURCES} PROPERTIES COMPILE_OPTIONS
                             "$<$<NOT:$<BOOL:${SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
 
-pybind11_add_module(_native NO_EXTRAS ${SIMD_SOURCES} ${SOURCES})
+pybind11_add_module(_native NO_EXTRAS ${SOURCES})
 target_include_directories(_native PRIVATE csrc)
 target_compile_definitions(_native PRIVATE EP_VERSION="${SKBUILD_PROJECT_VERSION}")
 target_link_libraries(_native PRIVATE onednn onnxruntime_headers highway_headers)
 
-add_library(${PACKAGE} MODULE csrc/loader/loader.cpp)
+add_library(${PACKAGE} MODULE csrc/plugin/loader.cpp)
 target_compile_definitions(${PACKAGE} PRIVATE EXTENSION_FILE="$<TARGET_FILE_NAME:_native>")
 target_link_libraries(${PACKAGE} PRIVATE onnxruntime_headers ${CMAKE_DL_LIBS})
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from onnxruntime_ep_onednn.tools.difference import measure
-from onnxruntime_ep_onednn.tools.inputs import Array
+from onnxruntime_ep_onednn.tools.cases.inputs import Array
+from onnxruntime_ep_onednn.tools.faults.difference import measure
 
 TOLERANCE = 5e-4  # for f32, relative to an output's largest magnitude
 LEAST_COSINE = 0.99  # for bf16 and int8, where single values stray

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from onnxruntime_ep_onednn.tools.cases.inputs import Feed
 from onnxruntime_ep_onednn.tools.errors import ToolError
-from onnxruntime_ep_onednn.tools.inputs import Feed
 
 FLOAT = ("resnet50", "mobilenetv2", "minilm", "bert_base", "vit_base", "distilgpt2", "wav2vec2")
 INT8 = ("minilm_int8", "resnet50_int8", "resnet50_uint8")

@@ -6,8 +6,8 @@ from functools import partial
 import openvino
 
 from benchmarks.corpus import Workload
-from onnxruntime_ep_onednn.tools import sessions
-from onnxruntime_ep_onednn.tools.inputs import Array, Feed
+from onnxruntime_ep_onednn.tools.cases import sessions
+from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed
 
 Runner = Callable[[Feed], list[Array]]
 

@@ -10,11 +10,11 @@ from benchmarks.agreement import disagreement
 from benchmarks.corpus import Workload
 from benchmarks.engines import CPU, ENGINES, OURS, PEERS, Runner, open_ours
 from benchmarks.processor import peak_gflops
+from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed
 from onnxruntime_ep_onednn.tools.errors import ToolError
 from onnxruntime_ep_onednn.tools.files import scratch_folder
-from onnxruntime_ep_onednn.tools.inputs import Array, Feed
 from onnxruntime_ep_onednn.tools.report import read_report
-from onnxruntime_ep_onednn.tools.timing import Spread, speedup, time_in_turns
+from onnxruntime_ep_onednn.tools.speed.timing import Spread, speedup, time_in_turns
 
 
 @dataclass(frozen=True)

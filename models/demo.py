@@ -8,13 +8,14 @@ from pathlib import Path
 import onnx
 
 from models import demo_networks
-from onnxruntime_ep_onednn.tools import arguments, cli, sessions, terminal
-from onnxruntime_ep_onednn.tools.case import read_case
+from onnxruntime_ep_onednn.tools import arguments, cli, terminal
+from onnxruntime_ep_onednn.tools.cases import sessions
+from onnxruntime_ep_onednn.tools.cases.case import read_case
 from onnxruntime_ep_onednn.tools.commands import bench, explain
-from onnxruntime_ep_onednn.tools.difference import worst
+from onnxruntime_ep_onednn.tools.faults.difference import worst
+from onnxruntime_ep_onednn.tools.faults.outcome import Kind
+from onnxruntime_ep_onednn.tools.faults.trial import first_trial
 from onnxruntime_ep_onednn.tools.files import scratch_folder
-from onnxruntime_ep_onednn.tools.outcome import Kind
-from onnxruntime_ep_onednn.tools.trial import first_trial
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,7 +4,7 @@
 #include <map>
 #include <optional>
 
-#include "runtime/executable.h"
+#include "plan/executable.h"
 
 namespace ep {
 

@@ -1,6 +1,6 @@
 // The OrtEpFactory: offers the CPU as our device, and makes a provider for each session.
+#include "base/processor.h"
 #include "plugin/ort.h"
-#include "runtime/processor.h"
 
 namespace ep {
 namespace {

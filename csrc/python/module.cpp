@@ -1,7 +1,7 @@
 // The extension module. _native.pyi describes it.
+#include "base/processor.h"
+#include "plan/placement.h"
 #include "python/convert.h"
-#include "runtime/placement.h"
-#include "runtime/processor.h"
 
 namespace ep {
 namespace {

@@ -7,7 +7,7 @@
 #include <limits>
 #include <string_view>
 
-#include "runtime/types.h"
+#include "base/types.h"
 
 namespace ep::simd {
 

@@ -11,8 +11,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "runtime/error.h"
-#include "runtime/processor.h"
+#include "base/error.h"
+#include "base/processor.h"
 #include "simd/simd.h"
 
 // Highway also passes over each file for its baseline target, for which we want no code.

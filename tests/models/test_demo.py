@@ -3,7 +3,7 @@ import re
 import onnx
 
 from models import demo, demo_networks
-from onnxruntime_ep_onednn.tools import timing
+from onnxruntime_ep_onednn.tools.speed import timing
 
 
 def test_both_models_run_wholly_on_the_provider(capfd, monkeypatch):

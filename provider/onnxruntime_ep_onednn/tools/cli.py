@@ -11,8 +11,10 @@ from typing import NoReturn
 
 from onnxruntime_ep_onednn import __version__
 from onnxruntime_ep_onednn.text import printable
-from onnxruntime_ep_onednn.tools import arguments, run, timing
+from onnxruntime_ep_onednn.tools import arguments
+from onnxruntime_ep_onednn.tools.commands import run
 from onnxruntime_ep_onednn.tools.errors import BAD_USAGE, INTERRUPTED, PIPE_CLOSED, ToolError
+from onnxruntime_ep_onednn.tools.speed import timing
 
 
 class _Parser(ArgumentParser):

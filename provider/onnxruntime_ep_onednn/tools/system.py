@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from onnxruntime_ep_onednn.tools.sessions import probe
+from onnxruntime_ep_onednn.tools.cases.sessions import probe
 
 LABELS = {
     "version": "onnxruntime-ep-onednn",

@@ -4,9 +4,11 @@ import statistics
 from argparse import Namespace
 from dataclasses import asdict, dataclass
 
-from onnxruntime_ep_onednn.tools import sessions, terminal, timing
-from onnxruntime_ep_onednn.tools.case import Case, read_case
+from onnxruntime_ep_onednn.tools import terminal
+from onnxruntime_ep_onednn.tools.cases import sessions
+from onnxruntime_ep_onednn.tools.cases.case import Case, read_case
 from onnxruntime_ep_onednn.tools.errors import explained_as
+from onnxruntime_ep_onednn.tools.speed import timing
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,15 @@
 from argparse import Namespace
 from dataclasses import asdict, dataclass, field
 
-from onnxruntime_ep_onednn.tools import graphs, terminal
-from onnxruntime_ep_onednn.tools.case import Case, read_case
-from onnxruntime_ep_onednn.tools.difference import Difference
-from onnxruntime_ep_onednn.tools.dissection import dissect
-from onnxruntime_ep_onednn.tools.divergence import first_divergence
-from onnxruntime_ep_onednn.tools.outcome import Kind, Outcome
-from onnxruntime_ep_onednn.tools.shrinking import Search
-from onnxruntime_ep_onednn.tools.trial import first_trial
+from onnxruntime_ep_onednn.tools import terminal
+from onnxruntime_ep_onednn.tools.cases import graphs
+from onnxruntime_ep_onednn.tools.cases.case import Case, read_case
+from onnxruntime_ep_onednn.tools.faults.difference import Difference
+from onnxruntime_ep_onednn.tools.faults.dissection import dissect
+from onnxruntime_ep_onednn.tools.faults.divergence import first_divergence
+from onnxruntime_ep_onednn.tools.faults.outcome import Kind, Outcome
+from onnxruntime_ep_onednn.tools.faults.shrinking import Search
+from onnxruntime_ep_onednn.tools.faults.trial import first_trial
 
 DIFFERENT = 1
 

@@ -4,11 +4,13 @@ from argparse import Namespace
 from collections import Counter
 from typing import TypedDict
 
-from onnxruntime_ep_onednn.tools import files, page, sessions, terminal
-from onnxruntime_ep_onednn.tools.case import read_options
-from onnxruntime_ep_onednn.tools.inputs import read_inputs
-from onnxruntime_ep_onednn.tools.made_up_inputs import make_inputs
-from onnxruntime_ep_onednn.tools.model_file import read_model
+from onnxruntime_ep_onednn.tools import files, terminal
+from onnxruntime_ep_onednn.tools.cases import sessions
+from onnxruntime_ep_onednn.tools.cases.case import read_options
+from onnxruntime_ep_onednn.tools.cases.inputs import read_inputs
+from onnxruntime_ep_onednn.tools.cases.made_up_inputs import make_inputs
+from onnxruntime_ep_onednn.tools.cases.model_file import read_model
+from onnxruntime_ep_onednn.tools.page import page
 from onnxruntime_ep_onednn.tools.report import (
     Report,
     declined_by_reason,

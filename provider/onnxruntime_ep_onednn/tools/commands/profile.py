@@ -7,8 +7,8 @@ from dataclasses import asdict
 from itertools import groupby
 
 from onnxruntime_ep_onednn.tools import files, terminal
-from onnxruntime_ep_onednn.tools.case import read_case
-from onnxruntime_ep_onednn.tools.steps import Step, measure_steps
+from onnxruntime_ep_onednn.tools.cases.case import read_case
+from onnxruntime_ep_onednn.tools.speed.steps import Step, measure_steps
 
 CPU_LABEL = "CPU provider"
 

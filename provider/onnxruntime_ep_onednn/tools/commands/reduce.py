@@ -5,14 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxruntime_ep_onednn.tools import files, graphs, repro, terminal
-from onnxruntime_ep_onednn.tools.case import Case, read_case
-from onnxruntime_ep_onednn.tools.dissection import Dissection, dissect
-from onnxruntime_ep_onednn.tools.divergence import first_divergence
+from onnxruntime_ep_onednn.tools import files, terminal
+from onnxruntime_ep_onednn.tools.cases import graphs
+from onnxruntime_ep_onednn.tools.cases.case import Case, read_case
 from onnxruntime_ep_onednn.tools.errors import INTERRUPTED
-from onnxruntime_ep_onednn.tools.outcome import Kind, Outcome
-from onnxruntime_ep_onednn.tools.shrinking import Search
-from onnxruntime_ep_onednn.tools.trial import first_trial
+from onnxruntime_ep_onednn.tools.faults.dissection import Dissection, dissect
+from onnxruntime_ep_onednn.tools.faults.divergence import first_divergence
+from onnxruntime_ep_onednn.tools.faults.outcome import Kind, Outcome
+from onnxruntime_ep_onednn.tools.faults.shrinking import Search
+from onnxruntime_ep_onednn.tools.faults.trial import first_trial
+from onnxruntime_ep_onednn.tools.repro import repro
 
 NO_FAULT = 1
 

@@ -1,0 +1,80 @@
+#include "base/memory.h"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <fstream>
+
+#include "base/error.h"
+#include "base/types.h"
+
+namespace ep {
+namespace {
+
+constexpr int64_t kPage = 4096;
+constexpr int64_t kHugePage = 2 << 20;
+#ifdef __SANITIZE_ADDRESS__
+constexpr int64_t kMapFrom = 256 << 20;  // the sanitizer checks only the heap
+#else
+constexpr int64_t kMapFrom = kHugePage;
+#endif
+constexpr int64_t kProbeFrom = 256 << 20;
+
+// RAM and swap, or the container's limit where that is lower.
+int64_t machine_bytes() {
+  struct sysinfo info{};
+  sysinfo(&info);
+  int64_t ram = static_cast<int64_t>(info.totalram * info.mem_unit);
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (int64_t limit = 0; std::ifstream(path) >> limit) ram = std::min(ram, limit);
+  }
+  return ram + static_cast<int64_t>(info.totalswap * info.mem_unit);
+}
+
+std::byte* map(int64_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail(Cause::OutOfMemory, "cannot allocate ", bytes, " bytes");
+  return static_cast<std::byte*>(start);
+}
+
+}  // namespace
+
+void require_memory(int64_t bytes) {
+  if (bytes < kProbeFrom) return;
+  static const int64_t limit = machine_bytes();
+  if (bytes > limit) {
+    fail(Cause::OutOfMemory, "cannot allocate ", bytes, " bytes on a machine that has ", limit);
+  }
+  munmap(map(bytes), bytes);  // finds a limit on the address space, and touches no page
+}
+
+Block::Block(int64_t bytes) {
+  require_memory(bytes);
+  if (bytes < kMapFrom) {
+    data_ =
+        static_cast<std::byte*>(std::aligned_alloc(kCacheLine, round_up(bytes + 1, kCacheLine)));
+    if (!data_) throw std::bad_alloc();
+  } else {
+    const int64_t length = round_up(bytes, kPage);
+    std::byte* start = map(length + kHugePage);
+    const int64_t lead = -reinterpret_cast<uintptr_t>(start) % kHugePage;
+    data_ = start + lead;
+    if (lead > 0) munmap(start, lead);
+    munmap(data_ + length, kHugePage - lead);
+    madvise(data_, length, MADV_HUGEPAGE);
+  }
+  bytes_ = bytes;
+}
+
+Block::~Block() {
+  if (bytes_ < kMapFrom) {
+    std::free(data_);
+  } else {
+    munmap(data_, bytes_);
+  }
+}
+
+}  // namespace ep

@@ -1,0 +1,270 @@
+#include "kernels/elementwise/chain.h"
+
+#include <algorithm>
+
+namespace ep {
+namespace {
+
+// Elements in a block: a few blocks of floats fit in the first-level cache together.
+constexpr int64_t kBlock = 1536;
+constexpr int64_t kTransposedColumns = 48;
+// Rows shorter than a vector are gathered, so that an op sees one long row.
+constexpr int64_t kNarrow = 8;
+constexpr int kMaxSlots = 128;
+constexpr int kTile = 0, kOut = 1;
+
+}  // namespace
+
+struct Chain::Slot {
+  const std::byte* data;  // what the ops read
+  int64_t pitch;
+  std::byte* origin;  // an operand's first element in this block
+  std::byte* start;   // and in this stretch of rows
+  const std::byte* staged_from;
+  int64_t staged_rows, staged_columns;
+};
+
+Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, Layout layout,
+             std::optional<Source> source, const Tensor* copied)
+    : shape_(out.shape), source_size_(source ? size_of(source->type) : 0) {
+  std::vector<Tensor> tensors{out};
+  std::vector<int> values{source ? source->value : kAbsent, kAbsent};  // by slot
+  if (copied) tensors.push_back(expanded(*copied, out.shape));
+  for (const Instruction* op : ops) {
+    for (const int value : op->inputs) {
+      const auto makes = [&](const Instruction* other) { return other->outputs[0] == value; };
+      if (std::ranges::count(values, value) || std::ranges::any_of(ops, makes)) continue;
+      values.push_back(value);
+      tensors.push_back(expanded(planner.get(value), out.shape));
+    }
+  }
+  ensure(tensors.size() + ops.size() < kMaxSlots, "a chain is too long");
+
+  operands_.push_back({out.buffer >= 0 ? planner.write(step, out) : Ref(), size_of(out.type)});
+  for (size_t i = 1; i < tensors.size(); ++i) {
+    Tensor tensor = tensors[i];
+    operands_.push_back({planner.read(step, tensor), size_of(tensor.type)});
+    const int buffer = std::exchange(tensor.buffer, out.buffer);
+    if (!copied && size_of(tensor.type) == size_of(out.type) && same_view(tensor, out)) {
+      step.overwritable.push_back(buffer);
+    }
+  }
+  arrange_axes(tensors, layout);
+  if (ops.empty()) return;
+  const int64_t block = std::min(kBlock, out.count());
+  for (size_t i = 1; i < operands_.size(); ++i) {
+    operands_[i].staging = step.reserve(block * operands_[i].size);
+  }
+  add_ops(planner, step, ops, std::move(values), block);
+}
+
+bool Chain::accepts(const Tensor& operand, const Layout& layout) {
+  int64_t columns = 1, stride = 0;
+  for (auto axis = layout.order.rbegin(); columns < layout.columns; ++axis) {
+    if (operand.shape[*axis] == 1) continue;
+    if (columns == 1) stride = operand.strides[*axis];
+    if (operand.strides[*axis] != stride * columns) return false;
+    columns *= operand.shape[*axis];
+  }
+  return true;
+}
+
+// Merges neighbouring axes wherever every operand allows, from the innermost out.
+void Chain::arrange_axes(const std::vector<Tensor>& tensors, const Layout& layout) {
+  Dims sizes, innermost;  // of each merged axis, and the axis that gives it its strides
+  if (layout.columns == 1) sizes = {1}, innermost = {-1};
+  for (auto axis = layout.order.rbegin(); axis != layout.order.rend(); ++axis) {
+    if (shape_[*axis] == 1) continue;
+    const bool columns_are_full = sizes.size() == 1 && sizes[0] == layout.columns;
+    if (!sizes.empty() && !columns_are_full && std::ranges::all_of(tensors, [&](const Tensor& t) {
+          return t.strides[*axis] == t.strides[innermost.back()] * sizes.back();
+        })) {
+      sizes.back() *= shape_[*axis];
+    } else {
+      sizes.push_back(shape_[*axis]);
+      innermost.push_back(*axis);
+    }
+  }
+  while (sizes.size() < 2) sizes.push_back(1), innermost.push_back(-1);
+  ensure(layout.columns == 0 || sizes[0] == layout.columns, "a chain's columns are uneven");
+
+  const auto stride = [&](const Tensor& tensor, size_t merged) {
+    return innermost[merged] < 0 ? merged == 0 : tensor.strides[innermost[merged]];
+  };
+  // An operand in another layout is read down the rows, so make its contiguous axis the next one.
+  for (const Tensor& tensor : tensors) {
+    if (layout.columns != 0 || transposes_ || std::abs(stride(tensor, 0)) <= 1) continue;
+    for (size_t merged = 1; merged < sizes.size() && !transposes_; ++merged) {
+      if (stride(tensor, merged) != 1) continue;
+      transposes_ = true;
+      std::swap(sizes[1], sizes[merged]);
+      std::swap(innermost[1], innermost[merged]);
+    }
+  }
+  columns_ = sizes[0];
+  row_shape_.assign(sizes.rbegin(), sizes.rend() - 1);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    operands_[i].column_stride = stride(tensors[i], 0);
+    for (size_t merged = sizes.size(); --merged > 0;) {
+      operands_[i].row_strides.push_back(stride(tensors[i], merged));
+    }
+  }
+}
+
+void Chain::add_ops(Planner& planner, Step& step, const Ops& ops, std::vector<int> values,
+                    int64_t block) {
+  const int first_result = static_cast<int>(values.size());
+  std::vector<size_t> holders;  // the ops whose results still hold scratch memory
+  for (size_t index = 0; index < ops.size(); ++index) {
+    const Instruction& instruction = *ops[index];
+    const DType type = planner.type_of(instruction.outputs[0]);
+    Op op{simd::find_op(instruction.word("op"), planner.type_of(instruction.inputs[0]), type),
+          {},
+          static_cast<int>(instruction.inputs.size()),
+          instruction.real("alpha"),
+          instruction.real("beta"),
+          size_of(type),
+          -1,
+          &instruction};
+    ensure(op.function && op.input_count <= simd::kMaxOperands, "no kernel for ",
+           instruction.word("op"));
+    for (int i = 0; i < op.input_count; ++i) {
+      op.inputs[i] =
+          static_cast<int>(std::ranges::find(values, instruction.inputs[i]) - values.begin());
+    }
+    // Write over a result of the same size that no later op reads.
+    const auto spare = std::ranges::find_if(holders, [&](size_t holder) {
+      return ops_[holder].size == op.size &&
+             std::none_of(ops.begin() + index + 1, ops.end(), [&](const Instruction* later) {
+               return std::ranges::count(later->inputs, values[first_result + holder]);
+             });
+    });
+    if (spare == holders.end()) {
+      op.result = step.reserve(block * op.size);
+      holders.push_back(index);
+    } else {
+      op.result = ops_[std::exchange(*spare, index)].result;
+    }
+    ops_.push_back(op);
+    values.push_back(instruction.outputs[0]);
+  }
+}
+
+int64_t Chain::least_rows() const { return transposes_ ? kBlock / kTransposedColumns : 1; }
+
+std::optional<int64_t> Chain::plain_pitch() const {
+  const Operand& out = operands_[0];
+  if (!ops_.empty() || row_shape_.size() > 1 || out.column_stride != 1) return std::nullopt;
+  return std::max(out.row_strides[0], columns_);
+}
+
+std::byte* Chain::output(const Task& task, int64_t row, int64_t column) const {
+  const Operand& out = operands_[0];
+  return task.data(out.ref) + (row * out.row_strides[0] + column) * out.size;
+}
+
+void Chain::run(const Task& task, const Region& region, std::byte* tile, int64_t tile_pitch) const {
+  const int64_t block_columns = std::min(region.columns, transposes_ ? kTransposedColumns : kBlock);
+  const int64_t block_rows = kBlock / block_columns, end = region.row + region.rows;
+  Slot slots[kMaxSlots];
+  Slot* const operand_slots = slots + kOut;
+  for (size_t i = 0; i < operands_.size(); ++i) operand_slots[i].staged_from = nullptr;
+  slots[kTile].pitch = tile_pitch * source_size_;
+
+  for (int64_t first = region.row, stretch; first < end; first += stretch) {
+    stretch = std::min(end - first, row_shape_.back() - first % row_shape_.back());
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      const Operand& operand = operands_[i];
+      const int64_t offset =
+          offset_of(first, row_shape_, operand.row_strides) + region.column * operand.column_stride;
+      operand_slots[i].start =
+          operand.ref ? task.data(operand.ref) + offset * operand.size : nullptr;
+    }
+    for (int64_t row = 0; row < stretch; row += block_rows) {
+      for (int64_t column = 0; column < region.columns; column += block_columns) {
+        for (size_t i = 0; i < operands_.size(); ++i) {
+          const Operand& operand = operands_[i];
+          if (!operand.ref) continue;
+          operand_slots[i].origin =
+              operand_slots[i].start +
+              (row * operand.row_strides.back() + column * operand.column_stride) * operand.size;
+        }
+        if (tile) {
+          slots[kTile].data = slots[kTile].origin =
+              tile + ((first - region.row + row) * tile_pitch + column) * source_size_;
+        }
+        run_block(task, slots, std::min(block_rows, stretch - row),
+                  std::min(block_columns, region.columns - column));
+      }
+    }
+  }
+}
+
+void Chain::run_block(const Task& task, Slot* slots, int64_t rows, int64_t columns) const {
+  const Operand& out = operands_[0];
+  const simd::Strided<std::byte> target =
+      out.ref ? simd::Strided{slots[kOut].origin, out.row_strides.back(), out.column_stride}
+              : simd::Strided{slots[kTile].origin, slots[kTile].pitch / source_size_, 1};
+  if (ops_.empty()) {
+    const Operand& from = operands_.back();
+    using Source = simd::Strided<const std::byte>;
+    return simd::copy_block(
+        target,
+        source_size_ ? Source{slots[kTile].data, slots[kTile].pitch / source_size_, 1}
+                     : Source{slots[kOut + 1].origin, from.row_strides.back(), from.column_stride},
+        rows, columns, out.size);
+  }
+
+  const bool narrow = columns < kNarrow && rows > 1;
+  const auto is_direct = [&](int64_t row_stride, int64_t column_stride) {
+    return (column_stride == 1 || columns == 1) && (!narrow || row_stride == columns);
+  };
+  for (size_t i = 1; i < operands_.size(); ++i) {
+    const Operand& operand = operands_[i];
+    Slot& slot = slots[kOut + i];
+    const int64_t row_stride = operand.row_strides.back();
+    if (is_direct(row_stride, operand.column_stride)) {
+      slot.data = slot.origin;
+      slot.pitch = row_stride * operand.size;
+      continue;
+    }
+    const bool one_row = row_stride == 0 && !narrow;
+    const int64_t staged_rows = one_row ? 1 : rows;
+    std::byte* staging = task.scratch(operand.staging);
+    slot.data = staging;
+    slot.pitch = one_row ? 0 : columns * operand.size;
+    if (slot.staged_from == slot.origin && slot.staged_rows == staged_rows &&
+        slot.staged_columns == columns) {
+      continue;
+    }
+    simd::copy_block({staging, columns, 1}, {slot.origin, row_stride, operand.column_stride},
+                     staged_rows, columns, operand.size);
+    slot.staged_from = slot.origin, slot.staged_rows = staged_rows, slot.staged_columns = columns;
+  }
+
+  const bool stores_directly = is_direct(target.row_stride, target.column_stride);
+  Slot* result = slots + kOut + operands_.size();
+  for (const Op& op : ops_) {
+    simd::Tile block{rows, columns, task.scratch(op.result), columns * op.size};
+    if (&op == &ops_.back() && stores_directly) {
+      block.out = target.data;
+      block.out_pitch = target.row_stride * op.size;
+    }
+    for (int i = 0; i < op.input_count; ++i) {
+      block.in[i] = slots[op.inputs[i]].data;
+      block.in_pitch[i] = slots[op.inputs[i]].pitch;
+    }
+    block.alpha = op.alpha, block.beta = op.beta;
+    try {
+      op.function(block);
+    } catch (...) {
+      blame(op.instruction->node, " in a result of shape " + text(shape_));
+    }
+    result->data = block.out;
+    result++->pitch = block.out_pitch;
+  }
+  if (!stores_directly)
+    simd::copy_block(target, {result[-1].data, columns, 1}, rows, columns, out.size);
+}
+
+}  // namespace ep

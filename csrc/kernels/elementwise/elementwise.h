@@ -1,0 +1,29 @@
+// Plans elementwise instructions and copies.
+#pragma once
+
+#include "kernels/elementwise/chain.h"
+
+namespace ep {
+
+Ops pointers_to(const std::vector<Instruction>& instructions);
+
+// The shape of each op's result. `source`, unless absent, is a value that has no tensor.
+std::vector<Dims> result_shapes(Planner& planner, const Ops& ops, int source = kAbsent,
+                                const Dims& source_shape = {});
+
+// Plans on their own the ops whose results are smaller than the last, which a chain would compute
+// over and over, and returns the others.
+Ops hoist_small_ops(Planner& planner, const Ops& ops, const std::vector<Dims>& shapes);
+
+void plan_chain(Planner& planner, const Ops& ops);
+
+// `from` is broadcast to the shape of `to`.
+void plan_copy(Planner& planner, const Tensor& from, const Tensor& to);
+
+// The tensor itself if it is dense in that order, or else a copy that is.
+Tensor dense(Planner& planner, const Tensor& tensor, const Order& order);
+inline Tensor dense(Planner& planner, const Tensor& tensor) {
+  return dense(planner, tensor, row_major(tensor.rank()));
+}
+
+}  // namespace ep

@@ -1,0 +1,146 @@
+// conv: a matrix product whose rows are the image's windows, gathered a tile at a time.
+#include "kernels/image/conv.h"
+
+#include <cstring>
+
+namespace ep {
+namespace {
+
+// Groups so narrow would leave most of a product's registers empty.
+bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
+  constexpr int64_t kMostChannels = 4;
+  const int64_t groups = instruction.integer("group", 1), inputs = filters.shape[1];
+  return groups > 1 && filters.type == DType::F32 &&
+         (inputs == 1 || (inputs > 1 && filters.rank() < 5 &&
+                          std::max(inputs, filters.shape[0] / groups) <= kMostChannels));
+}
+
+// [groups, taps..., input channels, output channels]: the order in which a window is gathered.
+Tensor as_matrices(const Tensor& filters, int64_t groups) {
+  Order order{0};
+  for (int64_t axis = 3; axis <= filters.rank(); ++axis) order.push_back(axis);
+  return transposed(split_groups(filters, groups), joined(order, {2, 1}));
+}
+
+void prepare(Program& program, Instruction& instruction) {
+  const auto found = program.constants.find(instruction.inputs[1]);
+  const int64_t groups = instruction.integer("group", 1);
+  if (found == program.constants.end() || !splits_into(found->second.tensor, groups)) return;
+  const Tensor& filters = found->second.tensor;
+  const auto weights = std::make_shared<ConvWeights>();
+  if (is_depthwise(instruction, filters)) {
+    weights->depthwise = pack_depthwise(found->second);
+  } else {
+    weights->packed =
+        pack_constant(program, found->first, as_matrices(filters, groups), filters.rank() - 1, 1,
+                      arithmetic_of(instruction, filters.type));
+  }
+  instruction.weights = weights;
+}
+
+// A pointwise convolution's rows are the pixels themselves, if they are evenly spaced.
+std::optional<Rows> pixels_as_rows(Planner& planner, Step& step, const Tensor& image,
+                                   int64_t groups) {
+  const int64_t channels = image.shape[1] / groups;
+  const Axes pixels = Axes::of(transposed(image, channels_last(image.rank())), 0, image.rank() - 1);
+  const int64_t pitch = pixels.size() > 1 ? pixels.strides[0] : channels;
+  if (pixels.shape.size() > 1 || pitch < channels) return std::nullopt;
+  return Rows{image.type, planner.read(step, image), pitch, {{groups}, {channels}}};
+}
+
+// `padding` is the byte that stands for zero: a quantised image's zero point.
+Rows windows_as_rows(Planner& planner, Step& step, const Window& window, const Tensor& image,
+                     int64_t groups, Ref padding) {
+  const int64_t channels = image.shape[1] / groups, size = size_of(image.type);
+  const int64_t taps = window.taps(), depth = taps * channels;
+  Rows rows{image.type};
+  rows.gather = [=, windows = WindowWalk(planner, step, window, image)](
+                    const Task& task, int64_t group, int64_t first, int64_t count, std::byte* out) {
+    windows.walk(task, first, count, [&](int64_t pixel, const simd::PixelRun& run) {
+      std::byte* to = out + (pixel - first) * depth * size;
+      if (run.taps < taps) {
+        std::memset(to, padding ? *task.data<uint8_t>(padding) : 0, run.pixels * depth * size);
+      }
+      // Taps that follow on both in the image and in the row are copied as one.
+      for (int64_t tap = 0, length; tap < run.taps; tap += length) {
+        for (length = 1;
+             tap + length < run.taps &&
+             run.tap_offsets[tap + length] == run.tap_offsets[tap] + length * channels &&
+             run.tap_indices[tap + length] == run.tap_indices[tap] + length;) {
+          ++length;
+        }
+        const auto* from = static_cast<const std::byte*>(run.source) +
+                           (run.tap_offsets[tap] + group * channels) * size;
+        simd::copy_block({to + run.tap_indices[tap] * channels * size, depth, 1},
+                         {from, run.source_step, 1}, run.pixels, length * channels, size);
+      }
+    });
+  };
+  return rows;
+}
+
+void plan_as_product(Planner& planner, const Instruction& instruction, const Window& window,
+                     const Tensor& image, const ConvWeights* weights, Epilogue& epilogue) {
+  const Tensor& filters = planner.input(instruction, 1);
+  const int64_t groups = instruction.integer("group", 1);
+  const Packed packed = packed_operand(planner, weights ? weights->packed.get() : nullptr,
+                                       as_matrices(filters, groups), filters.rank() - 1, 1,
+                                       arithmetic_of(instruction, filters.type));
+  Step step;
+  std::optional<Rows> rows;
+  if (window.is_pointwise()) rows = pixels_as_rows(planner, step, image, groups);
+  if (!rows) {
+    Ref padding;
+    if (instruction.has_input(2)) {
+      require(planner.input(instruction, 2).count() == 1, "the zero point must be a scalar");
+      padding = planner.read(step, planner.input(instruction, 2));
+    }
+    rows = windows_as_rows(planner, step, window, image, groups, padding);
+  }
+  plan_product(planner, std::move(step),
+               {groups, image.shape[0] * window.pixels(), *rows, packed, {{groups}, {1}}, true},
+               epilogue);
+}
+
+void plan(Planner& planner, const Instruction& instruction) {
+  const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
+  const int64_t groups = instruction.integer("group", 1);
+  require(splits_into(filters, groups), "the weights do not split into ", groups, " groups");
+  const Window window =
+      Window::sliding(instruction, x.shape, part(filters.shape, 2, filters.rank()));
+  require(x.shape[1] == checked_multiply(filters.shape[1], groups), "the input has ", x.shape[1],
+          " channels, but the weights take ", filters.shape[1] * groups);
+  const Dims shape = window.output_shape(x.shape[0], filters.shape[0]);
+  require(product(shape, 2) > 0, "the input is smaller than the window");
+
+  Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), shape[1]});
+  if (!epilogue.is_empty()) {
+    auto* weights = static_cast<ConvWeights*>(instruction.weights.get());
+    const Tensor image = with_contiguous_channels(planner, x);
+    if (is_depthwise(instruction, filters)) {
+      plan_depthwise(planner, window, image, filters, weights, epilogue);
+    } else if (groups > 1 || !weights ||
+               !plan_winograd(planner, window, image, *weights, epilogue)) {
+      plan_as_product(planner, instruction, window, image, weights, epilogue);
+    }
+  }
+  epilogue.plan_rest();
+}
+
+const Kind kConv("conv", plan, 0, prepare);
+
+}  // namespace
+
+bool splits_into(const Tensor& filters, int64_t groups) {
+  return filters.rank() >= 3 && groups > 0 && filters.shape[0] % groups == 0;
+}
+
+Tensor split_groups(const Tensor& filters, int64_t groups) {
+  Tensor split = with_axis(filters, 0);
+  split.shape[0] = groups;
+  split.shape[1] /= groups;
+  split.strides[0] = split.shape[1] * split.strides[1];
+  return split;
+}
+
+}  // namespace ep

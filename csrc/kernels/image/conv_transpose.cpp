@@ -1,0 +1,147 @@
+// conv_transpose: one matrix product gives each input pixel's share of every tap, and a second step
+// adds the shares where they land.
+#include "kernels/image/conv.h"
+
+namespace ep {
+namespace {
+
+constexpr int64_t kTileElements = 16384;
+
+// Filters [inputs, outputs, taps...] as [groups, inputs, taps..., outputs].
+Tensor as_matrices(const Tensor& filters, int64_t groups) {
+  Order order{0, 1};
+  for (int64_t axis = 3; axis <= filters.rank(); ++axis) order.push_back(axis);
+  return transposed(split_groups(filters, groups), joined(order, {2}));
+}
+
+void prepare(Program& program, Instruction& instruction) {
+  const auto found = program.constants.find(instruction.inputs[1]);
+  const int64_t groups = instruction.integer("group", 1);
+  if (found == program.constants.end() || !splits_into(found->second.tensor, groups)) return;
+  const Tensor& filters = found->second.tensor;
+  instruction.weights = pack_constant(program, found->first, as_matrices(filters, groups), 1,
+                                      filters.rank() - 1, arithmetic_of(instruction, filters.type));
+}
+
+Window transposed_window(const Instruction& instruction, const Dims& image, const Dims& kernel) {
+  Window window = Window::read(instruction, image, kernel);
+  const Dims extra = instruction.integers("output_padding", Dims(window.rank, 0));
+  const Dims wanted = instruction.integers("output_shape");
+  const std::string_view auto_pad = instruction.word("auto_pad");
+  require(std::ssize(extra) == window.rank && (wanted.empty() || std::ssize(wanted) >= window.rank),
+          "output_padding or output_shape does not suit the input");
+  for (int64_t i = 0; i < window.rank; ++i) {
+    WindowAxis& axis = window.used()[i];
+    require(axis.input > 0 && extra[i] >= 0, "the input is empty, or output_padding is negative");
+    const int64_t full = checked_add(checked_multiply(axis.input - 1, axis.stride),
+                                     checked_add(axis.extent(), extra[i]));
+    if (auto_pad == "VALID") axis.pad_begin = axis.pad_end = 0;
+    axis.output = full - axis.pad_begin - axis.pad_end;
+    if (!wanted.empty() || auto_pad.starts_with("SAME")) {
+      axis.output = wanted.empty() ? std::min(full, checked_multiply(axis.input, axis.stride))
+                                   : wanted.end()[i - window.rank];
+      const int64_t total = std::max<int64_t>(0, full - std::max<int64_t>(axis.output, 0));
+      axis.pad_begin = (total + (auto_pad != "SAME_UPPER")) / 2;
+    }
+    require(axis.output > 0, "the pads leave no output");
+  }
+  return window;
+}
+
+// The input position that `tap` brings to `position`, or -1.
+int64_t origin_of(const WindowAxis& axis, int64_t position, int64_t tap) {
+  const int64_t reach = position + axis.pad_begin - tap * axis.dilation;
+  return reach >= 0 && reach % axis.stride == 0 && reach / axis.stride < axis.input
+             ? reach / axis.stride
+             : -1;
+}
+
+// Adds up the shares [pixels, groups, taps, channels of a group] for a stretch of one output row.
+void add_shares(const Window& window, const float* shares, int64_t groups, int64_t channels,
+                int64_t row, int64_t left, int64_t count, float* out, int64_t pitch) {
+  static const simd::TileOp add = simd::find_op("add", DType::F32, DType::F32);
+  const auto& [depth, height, width] = window.axes;
+  const int64_t taps = window.taps(), share_pitch = groups * taps * channels;
+  for (int64_t x = 0; x < count; ++x) std::fill_n(out + x * pitch, groups * channels, 0.0f);
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    const int64_t z =
+        origin_of(depth, row / height.output % depth.output, tap / width.kernel / height.kernel);
+    const int64_t y = origin_of(height, row % height.output, tap / width.kernel % height.kernel);
+    const int64_t shift = left + width.pad_begin - tap % width.kernel * width.dilation;
+    const int64_t first = std::max<int64_t>(0, ceil_div(shift, width.stride));
+    const int64_t end = std::min(width.input, ceil_div(shift + count, width.stride));
+    if (z < 0 || y < 0 || first >= end) continue;
+    const int64_t line = (row / height.output / depth.output * depth.input + z) * height.input + y;
+    for (int64_t group = 0; group < groups; ++group) {
+      const float* from =
+          shares + (line * width.input + first) * share_pitch + (group * taps + tap) * channels;
+      auto* to = reinterpret_cast<std::byte*>(out + (first * width.stride - shift) * pitch +
+                                              group * channels);
+      const int64_t to_pitch = width.stride * pitch * 4;
+      add({end - first,
+           channels,
+           to,
+           to_pitch,
+           {to, reinterpret_cast<const std::byte*>(from)},
+           {to_pitch, share_pitch * 4}});
+    }
+  }
+}
+
+Tensor plan_shares(Planner& planner, const Instruction& instruction, int64_t groups) {
+  const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
+  const Tensor image = dense(planner, x, channels_last(x.rank()));
+  const Packed packed =
+      packed_operand(planner, static_cast<const PackedConstant*>(instruction.weights.get()),
+                     as_matrices(filters, groups), 1, filters.rank() - 1,
+                     arithmetic_of(instruction, filters.type));
+  const int64_t pixels = x.shape[0] * product(x.shape, 2),
+                columns = groups * packed.packing.columns;
+  const Tensor shares = planner.allocate(DType::F32, {pixels, columns}, {0, 1});
+  Epilogue store(planner, shares, {{0, 1}, columns});
+  Step step;
+  const Rows rows{x.type, planner.read(step, image), x.shape[1], {{groups}, {x.shape[1] / groups}}};
+  plan_product(planner, std::move(step), {groups, pixels, rows, packed, {{groups}, {1}}, true},
+               store);
+  return shares;
+}
+
+void plan(Planner& planner, const Instruction& instruction) {
+  const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
+  const int64_t groups = instruction.integer("group", 1);
+  require(splits_into(filters, groups), "the weights do not split into ", groups, " groups");
+  const Window window =
+      transposed_window(instruction, x.shape, part(filters.shape, 2, filters.rank()));
+  require(x.shape[1] == filters.shape[0], "the input has ", x.shape[1],
+          " channels, but the weights take ", filters.shape[0]);
+  const int64_t channels = checked_multiply(filters.shape[1], groups);
+  const Dims shape = window.output_shape(x.shape[0], channels);
+  Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), channels});
+  if (!epilogue.is_empty()) {
+    Step step;
+    const Ref shares = planner.read(step, plan_shares(planner, instruction, groups));
+    const int64_t width = shape.back(),
+                  stretch = std::min(width, std::max<int64_t>(kTileElements / channels, 64));
+    const int64_t across = ceil_div(width, stretch);
+    TileSink sink = epilogue.bind(step, stretch * channels);
+    planner.emit_ranges(
+        std::move(step), shape[0] * window.pixels() / width * across, 4.0 * stretch * channels,
+        [=, sink = std::move(sink)](const Task& task, int64_t begin, int64_t end) {
+          for (int64_t unit = begin; unit < end; ++unit) {
+            const int64_t row = unit / across, left = unit % across * stretch;
+            const int64_t count = std::min(stretch, width - left);
+            sink.produce(task, {row * width + left, count, 0, channels},
+                         [&](float* out, int64_t pitch) {
+                           add_shares(window, task.data<float>(shares), groups, channels / groups,
+                                      row, left, count, out, pitch);
+                         });
+          }
+        });
+  }
+  epilogue.plan_rest();
+}
+
+const Kind kConvTranspose("conv_transpose", plan, 0, prepare);
+
+}  // namespace
+}  // namespace ep

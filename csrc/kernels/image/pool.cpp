@@ -1,0 +1,54 @@
+// pool: the maximum or the average of each window.
+#include "kernels/image/window.h"
+
+namespace ep {
+namespace {
+
+// With count_include_pad, the window counts its pads but not what hangs over them in ceil_mode.
+int64_t padded_taps(const Window& window, int64_t pixel) {
+  int64_t taps = 1;
+  for (auto axis = window.axes.rbegin(); axis != window.axes.rend(); pixel /= axis++->output) {
+    taps *= axis->taps(pixel % axis->output, -axis->pad_begin, axis->input + axis->pad_end).second;
+  }
+  return taps;
+}
+
+void plan(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  const Window window = Window::sliding(instruction, x.shape, instruction.integers("kernel_shape"));
+  require(x.count() > 0 || x.shape[0] == 0, "only the batch may be empty");
+  const Tensor& y = planner.allocate_result(
+      instruction.outputs[0], window.output_shape(x.shape[0], x.shape[1]), channels_last(x.rank()));
+  if (y.count() == 0) return;
+  // Pixels must be evenly spaced, which a place in a concat along another axis may not give.
+  const Axes pixels = Axes::of(transposed(y, channels_last(y.rank())), 0, y.rank() - 1);
+  const bool in_place = pixels.shape.size() == 1 && (y.shape[1] == 1 || y.strides[1] == 1);
+  const Tensor out = in_place ? y : planner.allocate(y.type, y.shape, channels_last(y.rank()));
+  const int64_t pitch = in_place ? pixels.strides[0] : y.shape[1];
+
+  Step step;
+  const WindowWalk windows(planner, step, window, with_contiguous_channels(planner, x));
+  const Ref to = planner.write(step, out);
+  const bool averages = instruction.word("op") == "average";
+  const bool counts_pads = instruction.integer("count_include_pad");
+  const int64_t most_taps = std::min(window.taps(), product(x.shape, 2));
+  const int64_t weights = step.reserve(averages ? most_taps * sizeof(float) : 0);
+  planner.emit_ranges(
+      std::move(step), pixels.size(), 0.5 * y.shape[1] * most_taps,
+      [=, type = x.type](const Task& task, int64_t begin, int64_t end) {
+        windows.walk(task, begin, end - begin, [&](int64_t pixel, simd::PixelRun& run) {
+          run.out = task.data(to) + pixel * pitch * size_of(type);
+          run.out_step = pitch;
+          if (!averages) return simd::max_pool(run, type);
+          const int64_t count = counts_pads ? padded_taps(windows.window(), pixel) : run.taps;
+          std::fill_n(task.scratch<float>(weights), run.taps, 1.0f / static_cast<float>(count));
+          simd::weigh_taps(run, task.scratch<float>(weights));
+        });
+      });
+  if (!in_place) plan_copy(planner, out, y);
+}
+
+const Kind kPool("pool", plan);
+
+}  // namespace
+}  // namespace ep

@@ -1,0 +1,122 @@
+#include "kernels/image/window.h"
+
+namespace ep {
+namespace {
+
+// Keeps all the arithmetic on positions far from overflow.
+constexpr int64_t kLargestParameter = INT32_MAX;
+
+Dims per_axis(const Instruction& instruction, const char* name, int64_t count, int64_t least) {
+  const Dims values = instruction.integers(name, Dims(count, least));
+  require(std::ssize(values) == count, name, " ", values, " should have ", count, " entries");
+  for (const int64_t value : values) {
+    require(least <= value && value <= kLargestParameter, name, " ", values, " is out of range");
+  }
+  return values;
+}
+
+}  // namespace
+
+Window Window::read(const Instruction& instruction, const Dims& image, const Dims& kernel) {
+  const int64_t rank = std::ssize(kernel);
+  require(std::ssize(image) == rank + 2 && 1 <= rank && rank <= 3, "a window of ", kernel,
+          " does not suit an input of shape ", image);
+  require(instruction.integers("kernel_shape", kernel) == kernel,
+          "kernel_shape differs from the weights");
+  const Dims strides = per_axis(instruction, "strides", rank, 1);
+  const Dims dilations = per_axis(instruction, "dilations", rank, 1);
+  const Dims pads = per_axis(instruction, "pads", 2 * rank, 0);
+  Window window{{}, rank};
+  for (int64_t i = 0; i < rank; ++i) {
+    require(0 < kernel[i] && kernel[i] <= kLargestParameter, "the window ", kernel, " is invalid");
+    window.used()[i] = {image[2 + i], 0,       kernel[i],     strides[i],
+                        dilations[i], pads[i], pads[rank + i]};
+  }
+  return window;
+}
+
+Window Window::sliding(const Instruction& instruction, const Dims& image, const Dims& kernel) {
+  Window window = read(instruction, image, kernel);
+  const std::string_view auto_pad = instruction.word("auto_pad");
+  for (WindowAxis& axis : window.used()) {
+    if (auto_pad == "VALID") axis.pad_begin = axis.pad_end = 0;
+    if (auto_pad.starts_with("SAME")) {
+      const int64_t last_start = (ceil_div(axis.input, axis.stride) - 1) * axis.stride;
+      const int64_t total = std::max<int64_t>(0, last_start - axis.input + axis.extent());
+      axis.pad_begin = (total + (auto_pad == "SAME_LOWER")) / 2;
+      axis.pad_end = total - axis.pad_begin;
+    }
+    const int64_t slack = checked_add(axis.input, axis.pad_begin + axis.pad_end) - axis.extent();
+    axis.output = (slack + axis.stride) / axis.stride;
+    if (instruction.integer("ceil_mode")) {
+      axis.output = ceil_div(slack, axis.stride) + 1;
+      // The last window must start inside the image or its leading pad.
+      if (axis.output > 0 && axis.start(axis.output - 1) >= axis.input) --axis.output;
+    }
+    require(axis.output >= 0, "the input ", image, " is smaller than the window ", kernel);
+  }
+  return window;
+}
+
+Dims Window::output_shape(int64_t batch, int64_t channels) const {
+  Dims shape{batch, channels};
+  for (int64_t i = 3 - rank; i < 3; ++i) shape.push_back(axes[i].output);
+  return shape;
+}
+
+bool Window::is_pointwise() const {
+  return std::ranges::all_of(axes, [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad_begin == 0 && axis.pad_end == 0;
+  });
+}
+
+Tensor with_contiguous_channels(Planner& planner, const Tensor& image) {
+  if (image.shape[1] == 1 || image.strides[1] == 1) return image;
+  return dense(planner, image, channels_last(image.rank()));
+}
+
+WindowWalk::WindowWalk(Planner& planner, Step& step, const Window& window, const Tensor& image)
+    : window_(window),
+      image_(planner.read(step, image)),
+      element_bytes_(size_of(image.type)),
+      channels_(image.shape[1]),
+      batch_stride_(image.strides[0]) {
+  std::copy(image.strides.begin() + 2, image.strides.end(), strides_.end() - window.rank);
+  const WindowAxis& width = window.axes[2];
+  interior_end_ = std::min(
+      width.output, (width.input + width.pad_begin - width.extent() + width.stride) / width.stride);
+  int64_t most_taps = 1;
+  for (const WindowAxis& axis : window.axes) most_taps *= std::min(axis.kernel, axis.input);
+  offsets_ = step.reserve(most_taps * sizeof(int64_t));
+  indices_ = step.reserve(most_taps * sizeof(int64_t));
+}
+
+simd::PixelRun WindowWalk::run_at(const Task& task, int64_t pixel, int64_t most) const {
+  const auto& [depth, height, width] = window_.axes;
+  const int64_t x = pixel % width.output, row = pixel / width.output;
+  const int64_t y = row % height.output, plane = row / height.output;
+  const int64_t z = plane % depth.output, image = plane / depth.output;
+  const auto [z0, z1] = depth.taps(z);
+  const auto [y0, y1] = height.taps(y);
+  const auto [x0, x1] = width.taps(x);
+  int64_t* offsets = task.scratch<int64_t>(offsets_);
+  int64_t* indices = task.scratch<int64_t>(indices_);
+  int64_t taps = 0;
+  for (int64_t k = z0; k < z1; ++k) {
+    for (int64_t j = y0; j < y1; ++j) {
+      const int64_t line = (depth.start(z) + k * depth.dilation) * strides_[0] +
+                           (height.start(y) + j * height.dilation) * strides_[1];
+      for (int64_t i = x0; i < x1; ++i, ++taps) {
+        offsets[taps] = line + (width.start(x) + i * width.dilation) * strides_[2];
+        indices[taps] = (k * height.kernel + j) * width.kernel + i;
+      }
+    }
+  }
+  const int64_t pixels = x1 - x0 == width.kernel ? std::min(most, interior_end_ - x) : 1;
+  const std::byte* source =
+      taps > 0 ? task.data(image_) + image * batch_stride_ * element_bytes_ : nullptr;
+  const int64_t source_step = taps > 0 ? width.stride * strides_[2] : 0;
+  return {source, source_step, offsets, indices, taps, pixels, channels_, nullptr, 0};
+}
+
+}  // namespace ep

@@ -1,0 +1,76 @@
+// The geometry of a window that slides over one, two or three axes of a channels-last image.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "kernels/elementwise/elementwise.h"
+
+namespace ep {
+
+struct WindowAxis {
+  int64_t input = 1, output = 1, kernel = 1, stride = 1, dilation = 1, pad_begin = 0, pad_end = 0;
+
+  int64_t extent() const { return checked_add(checked_multiply(kernel - 1, dilation), 1); }
+  int64_t start(int64_t position) const { return position * stride - pad_begin; }
+  // The taps [first, last) of the window at `position` that fall in [low, high).
+  std::pair<int64_t, int64_t> taps(int64_t position, int64_t low, int64_t high) const {
+    const int64_t from = start(position);
+    const auto reach = [&](int64_t edge) {
+      return std::clamp<int64_t>(dilation == 1 ? edge - from : ceil_div(edge - from, dilation), 0,
+                                 kernel);
+    };
+    return {reach(low), std::max(reach(low), reach(high))};
+  }
+  std::pair<int64_t, int64_t> taps(int64_t position) const { return taps(position, 0, input); }
+};
+
+struct Window {
+  std::array<WindowAxis, 3> axes;  // depth, height, width; those that the image lacks have size 1
+  int64_t rank;
+
+  // Reads strides, dilations and pads, and leaves the output sizes to the caller.
+  static Window read(const Instruction& instruction, const Dims& image, const Dims& kernel);
+  // The same with `auto_pad` and `ceil_mode` applied, and the output sizes set. One may be 0.
+  static Window sliding(const Instruction& instruction, const Dims& image, const Dims& kernel);
+
+  std::span<WindowAxis> used() { return std::span(axes).last(rank); }
+  int64_t taps() const { return product({axes[0].kernel, axes[1].kernel, axes[2].kernel}); }
+  int64_t pixels() const { return axes[0].output * axes[1].output * axes[2].output; }
+  Dims output_shape(int64_t batch, int64_t channels) const;
+  bool is_pointwise() const;
+};
+
+// The tensor itself if its channels are contiguous, or else a channels-last copy.
+Tensor with_contiguous_channels(Planner& planner, const Tensor& image);
+
+// Walks output pixels in runs whose windows have the same taps inside the image.
+class WindowWalk {
+ public:
+  WindowWalk(Planner& planner, Step& step, const Window& window, const Tensor& image);
+
+  // Calls body(pixel, run) over [first, first + count), where pixels count through all the images.
+  // The run's output is left for the body to set.
+  template <class Body>
+  void walk(const Task& task, int64_t first, int64_t count, Body body) const {
+    for (int64_t pixel = first; pixel < first + count;) {
+      simd::PixelRun run = run_at(task, pixel, first + count - pixel);
+      body(pixel, run);
+      pixel += run.pixels;
+    }
+  }
+
+  const Window& window() const { return window_; }
+
+ private:
+  simd::PixelRun run_at(const Task& task, int64_t pixel, int64_t most) const;
+
+  Window window_;
+  Ref image_;
+  int64_t element_bytes_, channels_, batch_stride_;
+  std::array<int64_t, 3> strides_{};
+  int64_t interior_end_;  // the first position along the width whose window passes the right edge
+  int64_t offsets_, indices_;
+};
+
+}  // namespace ep

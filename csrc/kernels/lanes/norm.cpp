@@ -1,0 +1,116 @@
+// norm: normalises over the axes from `axis` on. The scale and the bias are part of the epilogue.
+// A second input is a residual, which is added first, in the same pass.
+#include "kernels/elementwise/epilogue.h"
+#include "kernels/lanes/lanes.h"
+
+namespace ep {
+namespace {
+
+constexpr int64_t kTileElements = 6144;
+constexpr int64_t kLeastColumns = 16, kMostColumns = 256;
+
+struct Settings {
+  bool centre;
+  float epsilon;
+};
+
+// Each lane is a contiguous row, as in LayerNormalization.
+void plan_rows(Planner& planner, const Lanes& x, const Tensor* residual, Settings settings,
+               Epilogue& epilogue) {
+  const int64_t length = x.length, width = std::min(length, kTileElements);
+  const int64_t height = std::min(x.outer, kTileElements / width);
+  Step step;
+  const Ref from = planner.read(step, x.tensor);
+  const Ref addend = residual ? planner.read(step, *residual) : Ref();
+  const int64_t sums = step.reserve(residual ? height * length * sizeof(float) : 0);
+  const int64_t moments = step.reserve(height * sizeof(simd::Moments));
+  const simd::TileOp add = simd::find_op("add", DType::F32, DType::F32);
+  TileSink sink = epilogue.bind(step, height * width);
+  planner.emit_ranges(
+      std::move(step), x.outer, 5.0 * length + 50,
+      [=, sink = std::move(sink)](const Task& task, int64_t begin, int64_t end) {
+        auto* found = task.scratch<simd::Moments>(moments);
+        for (int64_t row = begin; row < end; row += height) {
+          const int64_t rows = std::min(height, end - row), offset = row * length * sizeof(float);
+          const float* source = task.data<float>(from) + row * length;
+          if (addend) {
+            add({1,
+                 rows * length,
+                 task.scratch(sums),
+                 0,
+                 {task.data(from) + offset, task.data(addend) + offset}});
+            source = task.scratch<float>(sums);
+          }
+          for (int64_t r = 0; r < rows; ++r) {
+            found[r] =
+                simd::row_moments(source + r * length, length, settings.centre, settings.epsilon);
+          }
+          for (int64_t column = 0; column < length; column += width) {
+            const int64_t columns = std::min(width, length - column);
+            sink.produce(task, {row, rows, column, columns}, [&](float* out, int64_t pitch) {
+              for (int64_t r = 0; r < rows; ++r) {
+                simd::normalise_row(source + r * length + column, out + r * pitch, columns,
+                                    found[r]);
+              }
+            });
+          }
+        }
+      });
+}
+
+// Each lane is a column, as in InstanceNormalization of a channels-last image.
+void plan_columns(Planner& planner, const Lanes& x, Settings settings, Epilogue& epilogue) {
+  const int64_t length = x.length, inner = x.inner;
+  const int64_t shares = ceil_div(planner.threads(), x.outer);
+  const int64_t width =
+      std::min({inner, kMostColumns, round_up(ceil_div(inner, shares), kLeastColumns)});
+  const int64_t across = ceil_div(inner, width), height = std::min(length, kTileElements / width);
+  Step step;
+  const Ref from = planner.read(step, x.tensor);
+  TileSink sink = epilogue.bind(step, height * width, false);
+  planner.emit_ranges(
+      std::move(step), x.outer * across, 5.0 * length * width,
+      [=, sink = std::move(sink)](const Task& task, int64_t begin, int64_t end) {
+        for (int64_t unit = begin; unit < end; ++unit) {
+          const int64_t top = unit / across * length, column = unit % across * width;
+          const int64_t columns = std::min(width, inner - column);
+          const float* source = task.data<float>(from) + top * inner + column;
+          float means[kMostColumns], scales[kMostColumns];
+          simd::column_moments(source, inner, length, columns, settings.centre, settings.epsilon,
+                               means, scales);
+          for (int64_t row = 0; row < length; row += height) {
+            const int64_t rows = std::min(height, length - row);
+            sink.produce(task, {top + row, rows, column, columns}, [&](float* out, int64_t) {
+              simd::normalise_columns(source + row * inner, inner, rows, columns, means, scales,
+                                      out);
+            });
+          }
+        }
+      });
+}
+
+void plan(Planner& planner, const Instruction& instruction) {
+  const Tensor& input = planner.input(instruction, 0);
+  const Tensor* residual = instruction.has_input(1) ? &planner.input(instruction, 1) : nullptr;
+  const Order plain = row_major(input.rank());
+  if (residual &&
+      !(residual->shape == input.shape && is_dense(input, plain) && is_dense(*residual, plain))) {
+    planner.plan_all(instruction.replaced);
+    return plan_chain(planner, pointers_to(instruction.epilogue));
+  }
+  const int64_t axis = resolve_axis(instruction.integer("axis"), input.rank());
+  const Lanes x = lanes_of(planner, input, axes_from(axis, input.rank()), false);
+  const Settings settings{instruction.integer("centre") != 0, instruction.real("epsilon")};
+  Epilogue epilogue(planner, instruction, input.shape,
+                    {x.order, x.inner == 1 ? x.length : x.inner});
+  if (!epilogue.is_empty()) {
+    x.inner == 1 ? plan_rows(planner, x, residual, settings, epilogue)
+                 : plan_columns(planner, x, settings, epilogue);
+  }
+  epilogue.plan_rest();
+}
+
+const Kind kNorm("norm", plan);
+
+}  // namespace
+}  // namespace ep

@@ -1,0 +1,130 @@
+// reduce: sum, mean, product, max or min. The axes are input 1, or else all from `from_axis` on.
+#include <algorithm>
+#include <limits>
+
+#include "kernels/lanes/lanes.h"
+
+namespace ep {
+namespace {
+
+using simd::Reduction;
+
+constexpr int64_t kColumns = 256;
+// A lane longer than this is reduced in pieces, so that threads can share it.
+constexpr int64_t kPiece = 16384;
+
+template <class In, class Out>
+Out reduce_integers(Reduction reduction, const In* x, int64_t count, int64_t stride) {
+  const auto fold = [&](auto result, auto combine) {
+    for (int64_t i = 0; i < count; ++i) result = combine(result, x[i * stride]);
+    return static_cast<Out>(result);
+  };
+  using Limits = std::numeric_limits<In>;
+  using Wrapping = std::make_unsigned_t<Out>;
+  switch (reduction) {
+    case Reduction::Sum:
+      return fold(Wrapping{0},
+                  [](Wrapping a, In b) -> Wrapping { return a + static_cast<Wrapping>(b); });
+    case Reduction::Product:
+      return fold(Wrapping{1},
+                  [](Wrapping a, In b) -> Wrapping { return a * static_cast<Wrapping>(b); });
+    case Reduction::Max:
+      return fold(Limits::lowest(), [](In a, In b) { return std::max(a, b); });
+    default:
+      return fold(Limits::max(), [](In a, In b) { return std::min(a, b); });
+  }
+}
+
+struct Reducer {
+  Reduction reduction;
+  DType in, out;
+  int64_t divisor;  // for a mean
+
+  // Reduces `rows` rows, `pitch` elements apart, into one.
+  void operator()(const std::byte* from, int64_t pitch, int64_t rows, int64_t columns,
+                  std::byte* to) const {
+    with_arithmetic_type(in, [&]<class T>(T) {
+      const T* x = reinterpret_cast<const T*>(from);
+      if constexpr (std::is_floating_point_v<T>) {
+        float* y = reinterpret_cast<float*>(to);
+        if (pitch == 1) *y = simd::reduce_row(reduction, x, rows);
+        if (pitch != 1) simd::reduce_columns(reduction, x, pitch, rows, columns, y);
+        for (int64_t i = 0; divisor != 1 && i < columns; ++i) y[i] /= static_cast<float>(divisor);
+      } else {
+        const auto store = [&]<class Out>(Out* y) {
+          for (int64_t i = 0; i < columns; ++i) {
+            y[i] = reduce_integers<T, Out>(reduction, x + i, rows, pitch);
+            if (divisor > 1) y[i] = static_cast<Out>(y[i] / divisor);
+            if (in == DType::Bool) y[i] = y[i] != 0;
+          }
+        };
+        // Sums of 8-bit numbers widen.
+        in == out ? store(reinterpret_cast<T*>(to)) : store(reinterpret_cast<int32_t*>(to));
+      }
+    });
+  }
+};
+
+// Reduces [outer, length, inner] to [outer, pieces, inner].
+void emit(Planner& planner, const Lanes& x, int64_t pieces, const Tensor& y, Reducer reducer) {
+  const int64_t length = x.length, inner = x.inner, across = ceil_div(inner, kColumns);
+  Step step;
+  const Ref from = planner.read(step, x.tensor), to = planner.write(step, y);
+  planner.emit_ranges(
+      std::move(step), x.outer * pieces * across,
+      static_cast<double>(length / pieces) * std::min(inner, kColumns) + 20,
+      [=](const Task& task, int64_t begin, int64_t end) {
+        for (int64_t unit = begin; unit < end; ++unit) {
+          const int64_t row = unit / across, column = unit % across * kColumns,
+                        piece = row % pieces;
+          const int64_t top = length * piece / pieces, bottom = length * (piece + 1) / pieces;
+          const int64_t first = length ? (row / pieces * length + top) * inner + column : 0;
+          reducer(task.data(from) + first * size_of(reducer.in), inner, bottom - top,
+                  std::min(kColumns, inner - column),
+                  task.data(to) + (row * inner + column) * size_of(reducer.out));
+        }
+      });
+}
+
+void plan(Planner& planner, const Instruction& instruction) {
+  const Tensor& input = planner.input(instruction, 0);
+  const int64_t rank = input.rank();
+  const Dims axes =
+      instruction.has_input(1) ? planner.integers(planner.input(instruction, 1)) : Dims();
+  const std::vector<bool> marked = !axes.empty() || instruction.integer("noop_with_empty_axes")
+                                       ? axis_mask(axes, rank)
+                                       : axes_from(instruction.integer("from_axis"), rank);
+  Lanes x = lanes_of(planner, input, marked, false);
+  Dims shape = input.shape;
+  for (int64_t axis = 0; axis < rank; ++axis) shape[axis] = marked[axis] ? 1 : shape[axis];
+  Tensor y = planner.allocate(planner.type_of(instruction.outputs[0]), shape, x.order);
+
+  const std::string_view op = instruction.word("op");
+  const Reduction reduction = op == "max"       ? Reduction::Max
+                              : op == "min"     ? Reduction::Min
+                              : op == "product" ? Reduction::Product
+                                                : Reduction::Sum;
+  Reducer reducer{reduction, input.type, y.type, 1};
+  const int64_t length = x.length;
+  if (y.count() > 0) {
+    // The pieces follow from the shape alone, so that the sum's order does not vary with threads.
+    const int64_t pieces = std::min<int64_t>(length * std::min(x.inner, kColumns) / kPiece, 64) /
+                           (x.outer * ceil_div(x.inner, kColumns));
+    if (pieces > 1) {
+      const Tensor partial = planner.allocate(y.type, {x.outer, pieces, x.inner}, {0, 1, 2});
+      emit(planner, x, pieces, partial, reducer);
+      x.tensor = partial, x.length = pieces, reducer.in = y.type;
+    }
+    if (op == "mean" && length > 0) reducer.divisor = length;
+    emit(planner, x, 1, y, reducer);
+  }
+  for (int64_t axis = rank - 1; axis >= 0 && !instruction.integer("keepdims"); --axis) {
+    if (marked[axis]) y = without_axis(y, axis);
+  }
+  planner.set(instruction.outputs[0], y);
+}
+
+const Kind kReduce("reduce", plan, 0b10);
+
+}  // namespace
+}  // namespace ep

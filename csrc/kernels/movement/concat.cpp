@@ -1,0 +1,85 @@
+// Instructions that are made of copies: concat, tile and output.
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/elementwise/elementwise.h"
+
+namespace ep {
+namespace {
+
+// Most concats join a few known sizes into a shape, which needs no step.
+bool join_known_lists(Planner& planner, const Instruction& instruction, const Dims& shape) {
+  constexpr int64_t kLongestList = 64;
+  if (shape.size() != 1 || shape[0] > kLongestList) return false;
+  Dims list;
+  for (const int value : instruction.inputs) {
+    const Tensor& piece = planner.get(value);
+    if (piece.type != DType::I64 || !planner.is_known(piece)) return false;
+    list = joined(std::move(list), planner.integers(piece));
+  }
+  planner.set(instruction.outputs[0], planner.known(DType::I64, shape, list.data()));
+  return true;
+}
+
+void plan_concat(Planner& planner, const Instruction& instruction) {
+  const Tensor* largest = &planner.input(instruction, 0);
+  for (const int value : instruction.inputs) {
+    if (planner.get(value).count() > largest->count()) largest = &planner.get(value);
+  }
+  const int64_t axis = resolve_axis(instruction.integer("axis"), largest->rank());
+  Dims shape = largest->shape;
+  int64_t total = 0;
+  for (const int value : instruction.inputs) {
+    const Tensor& piece = planner.get(value);
+    if (piece.rank() == largest->rank()) shape[axis] = piece.shape[axis];
+    require(piece.shape == shape, "cannot join ", largest->shape, " and ", piece.shape,
+            " along axis ", axis);
+    total = checked_add(total, piece.shape[axis]);
+  }
+  shape[axis] = total;
+  if (join_known_lists(planner, instruction, shape)) return;
+
+  const int whole = instruction.outputs[0];
+  const Tensor& y = planner.allocate_result(whole, shape, memory_order(*largest));
+  int64_t start = 0;
+  for (const int value : instruction.inputs) {
+    const Tensor& piece = planner.get(value);
+    const Tensor place = sliced(y, axis, start, piece.shape[axis]);
+    if (!same_view(piece, place)) {
+      planner.ask_in_place(value, whole, axis, start);
+      plan_copy(planner, piece, place);
+    }
+    start += piece.shape[axis];
+  }
+}
+
+void plan_tile(Planner& planner, const Instruction& instruction) {
+  Tensor x = planner.input(instruction, 0);
+  const Dims repeats = planner.integers(planner.input(instruction, 1));
+  require(std::ssize(repeats) == x.rank(), "the repeats ", repeats,
+          " need one entry for each axis");
+  Dims shape, split;
+  for (int64_t axis = 0; axis < std::ssize(repeats); ++axis) {
+    require(repeats[axis] >= 0, "the repeats ", repeats, " are negative");
+    shape.push_back(checked_multiply(x.shape[2 * axis], repeats[axis]));
+    split = joined(split, {repeats[axis], x.shape[2 * axis]});
+    x = with_axis(x, 2 * axis);
+  }
+  const Tensor y = planner.allocate(x.type, shape, row_major(std::ssize(shape)));
+  if (y.count() > 0) plan_copy(planner, x, *reshaped(y, split));
+  planner.set(instruction.outputs[0], y);
+}
+
+// Hands a value to the caller: its producer writes straight into the caller's memory if it can.
+void plan_output(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  const int index = static_cast<int>(instruction.integer("index"));
+  if (!planner.adopt_as_output(x, index)) plan_copy(planner, x, planner.allocate_output(x, index));
+}
+
+const Kind kConcat("concat", plan_concat);
+const Kind kTile("tile", plan_tile, 0b10);
+const Kind kOutput("output", plan_output);
+
+}  // namespace
+}  // namespace ep

@@ -1,0 +1,147 @@
+// Instructions that follow int64 indices. Every index is checked before it is used.
+#include <cstring>
+
+#include "kernels/elementwise/elementwise.h"
+
+namespace ep {
+namespace {
+
+int64_t checked_index(int64_t index, const Dims& shape, int64_t axis) {
+  const int64_t size = shape[axis];
+  require(-size <= index && index < size, "index ", index, " is out of range for axis ", axis,
+          " of ", shape);
+  return index < 0 ? index + size : index;
+}
+
+// The number of the slice that a tuple of indices into the axes [begin, end) picks.
+int64_t slice_number(const int64_t* indices, const Dims& shape, int64_t begin, int64_t end) {
+  int64_t number = 0;
+  for (int64_t axis = begin; axis < end; ++axis) {
+    number = number * shape[axis] + checked_index(*indices++, shape, axis);
+  }
+  return number;
+}
+
+// Copies slice number(task, i) of the dense `data` to slice i of a new tensor.
+template <class Number>
+void emit_slices(Planner& planner, Step step, const Instruction& instruction, const Tensor& data,
+                 const Dims& shape, int64_t slice, Number number) {
+  const Tensor y = planner.allocate(data.type, shape, row_major(std::ssize(shape)));
+  planner.set(instruction.outputs[0], y);
+  if (y.count() == 0) return;
+  const Ref from = planner.read(step, data), to = planner.write(step, y);
+  planner.emit_ranges(std::move(step), y.count() / slice, static_cast<double>(slice + 20),
+                      [=, size = size_of(data.type)](const Task& task, int64_t begin, int64_t end) {
+                        with_word(size, [&]<class T>(T) {
+                          const T* source = task.data<T>(from);
+                          T* target = task.data<T>(to);
+                          for (int64_t i = begin; i < end; ++i) {
+                            const T* picked = source + number(task, i) * slice;
+                            if (slice == 1) target[i] = *picked;
+                            if (slice != 1) std::memcpy(target + i * slice, picked, slice * size);
+                          }
+                        });
+                      });
+}
+
+void plan_gather(Planner& planner, const Instruction& instruction) {
+  const Tensor &x = planner.input(instruction, 0), &indices = planner.input(instruction, 1);
+  const int64_t axis = resolve_axis(instruction.integer("axis"), x.rank());
+  const Dims shape =
+      joined(joined(part(x.shape, 0, axis), indices.shape), part(x.shape, axis + 1, x.rank()));
+  const int64_t count = indices.count();
+  if (count == 1 && planner.is_known(indices)) {
+    const int64_t index = checked_index(planner.integers(indices)[0], x.shape, axis);
+    return planner.set(instruction.outputs[0], *reshaped(sliced(x, axis, index, 1), shape));
+  }
+  Step step;
+  const Ref picks = planner.read(step, dense(planner, indices));
+  emit_slices(planner, std::move(step), instruction, dense(planner, x), shape,
+              product(x.shape, axis + 1), [=, sizes = x.shape](const Task& task, int64_t i) {
+                return i / count * sizes[axis] +
+                       checked_index(task.data<int64_t>(picks)[i % count], sizes, axis);
+              });
+}
+
+void plan_gather_elements(Planner& planner, const Instruction& instruction) {
+  const Tensor &x = planner.input(instruction, 0), &indices = planner.input(instruction, 1);
+  const int64_t axis = resolve_axis(instruction.integer("axis"), x.rank());
+  require(indices.rank() == x.rank(), "the indices and the data differ in rank");
+  for (int64_t i = 0; i < x.rank(); ++i) {
+    require(i == axis || indices.shape[i] <= x.shape[i], "the indices are larger than the data");
+  }
+  Dims strides = dense_strides(x.shape, row_major(x.rank()));
+  const int64_t stride = std::exchange(strides[axis], 0);
+  Step step;
+  const Ref picks = planner.read(step, dense(planner, indices));
+  emit_slices(
+      planner, std::move(step), instruction, dense(planner, x), indices.shape, 1,
+      [=, sizes = x.shape, others = Axes::of({x.type, indices.shape, strides}, 0, x.rank())](
+          const Task& task, int64_t i) {
+        return others.offset(i) + checked_index(task.data<int64_t>(picks)[i], sizes, axis) * stride;
+      });
+}
+
+void plan_gather_nd(Planner& planner, const Instruction& instruction) {
+  const Tensor &x = planner.input(instruction, 0), &indices = planner.input(instruction, 1);
+  const int64_t first = instruction.integer("batch_dims");
+  require(0 <= first && first < indices.rank() && indices.shape.back() <= x.rank() - first &&
+              part(x.shape, 0, first) == part(indices.shape, 0, first),
+          "the indices do not suit the data");
+  const int64_t length = indices.shape.back(), last = first + length;
+  const int64_t per_batch = product(indices.shape, first, indices.rank() - 1);
+  const int64_t slices = product(x.shape, first, last);
+  Step step;
+  const Ref picks = planner.read(step, dense(planner, indices));
+  emit_slices(planner, std::move(step), instruction, dense(planner, x),
+              joined(part(indices.shape, 0, indices.rank() - 1), part(x.shape, last, x.rank())),
+              product(x.shape, last), [=, sizes = x.shape](const Task& task, int64_t i) {
+                return i / per_batch * slices +
+                       slice_number(task.data<int64_t>(picks) + i * length, sizes, first, last);
+              });
+}
+
+// One task, in order, since indices may repeat.
+void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
+  const Tensor &x = planner.input(instruction, 0), &indices = planner.input(instruction, 1);
+  const Tensor& updates = planner.input(instruction, 2);
+  require(indices.rank() > 0 && indices.shape.back() <= x.rank(),
+          "the indices do not suit the data");
+  const int64_t length = indices.shape.back();
+  const Dims tuples = part(indices.shape, 0, indices.rank() - 1);
+  require(updates.shape == joined(tuples, part(x.shape, length, x.rank())),
+          "the updates do not suit the indices");
+  const Tensor y = planner.allocate(x.type, x.shape, row_major(x.rank()));
+  planner.set(instruction.outputs[0], y);
+  plan_copy(planner, x, y);
+  if (updates.count() == 0) return;
+  require(y.count() > 0, "there is nowhere to put the updates");
+
+  const std::string_view reduction = instruction.word("op");
+  const simd::TileOp combine =
+      reduction.empty() ? nullptr : simd::find_op(reduction, x.type, x.type);
+  Step step;
+  const Ref picks = planner.read(step, dense(planner, indices));
+  const Ref from = planner.read(step, dense(planner, updates)), to = planner.write(step, y);
+  const int64_t slice = product(x.shape, length), bytes = slice * size_of(x.type);
+  planner.emit(std::move(step), 1, [=, count = product(tuples), sizes = x.shape](const Task& task) {
+    for (int64_t i = 0; i < count; ++i) {
+      std::byte* target =
+          task.data(to) +
+          slice_number(task.data<int64_t>(picks) + i * length, sizes, 0, length) * bytes;
+      if (combine) {
+        combine({1, slice, target, 0, {target, task.data(from) + i * bytes}});
+      } else {
+        std::memcpy(target, task.data(from) + i * bytes, bytes);
+      }
+    }
+  });
+}
+
+const Kind kGather("gather", plan_gather);
+const Kind kGatherElements("gather_elements", plan_gather_elements);
+const Kind kGatherNd("gather_nd", plan_gather_nd);
+const Kind kScatterNd("scatter_nd", plan_scatter_nd);
+
+}  // namespace
+}  // namespace ep

@@ -1,0 +1,60 @@
+// Instructions that make numbers from shapes and limits: shape and range.
+#include <algorithm>
+#include <cmath>
+
+#include "plan/planner.h"
+
+namespace ep {
+namespace {
+
+void plan_shape(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  const auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank());
+  };
+  const int64_t start = bound(instruction.integer("start"));
+  const int64_t end = std::max(start, bound(instruction.integer("end", INT64_MAX)));
+  planner.set(instruction.outputs[0],
+              planner.known(DType::I64, {end - start}, x.shape.data() + start));
+}
+
+template <class T, class Number>
+void emit_range(Planner& planner, const Instruction& instruction, Number start, Number limit,
+                Number delta) {
+  require(delta != 0, "the step is 0");
+  const long double steps = std::is_integral_v<T>
+                                ? (static_cast<long double>(limit) - start) / delta
+                                : (static_cast<double>(limit) - start) / delta;
+  require(steps < 0x1p62, "impossible size: the range has too many steps");
+  const auto count = static_cast<int64_t>(std::max(0.0L, std::ceil(steps)));
+  const Tensor y = planner.allocate(planner.type_of(instruction.outputs[0]), {count}, {0});
+  planner.set(instruction.outputs[0], y);
+  Step step;
+  const Ref to = planner.write(step, y);
+  planner.emit_ranges(std::move(step), count, 2, [=](const Task& task, int64_t begin, int64_t end) {
+    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, float>;
+    T* out = task.data<T>(to);
+    for (int64_t i = begin; i < end; ++i)
+      out[i] = static_cast<T>(Wide(start) + Wide(i) * Wide(delta));
+  });
+}
+
+void plan_range(Planner& planner, const Instruction& instruction) {
+  const auto operand = [&](size_t index) -> const Tensor& {
+    require(planner.input(instruction, index).count() == 1, "its operands must be scalars");
+    return planner.input(instruction, index);
+  };
+  const auto real = [&](size_t index) { return planner.reals(operand(index))[0]; };
+  const auto integer = [&](size_t index) { return planner.integers(operand(index))[0]; };
+  const DType type = operand(0).type;
+  if (type == DType::F32) return emit_range<float>(planner, instruction, real(0), real(1), real(2));
+  (type == DType::I64
+       ? emit_range<int64_t, int64_t>
+       : emit_range<int32_t, int64_t>)(planner, instruction, integer(0), integer(1), integer(2));
+}
+
+const Kind kShape("shape", plan_shape);
+const Kind kRange("range", plan_range, 0b111);
+
+}  // namespace
+}  // namespace ep

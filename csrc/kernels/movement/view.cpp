@@ -1,0 +1,185 @@
+// Instructions that give another view of their first input. Only a reshape may have to copy.
+#include <algorithm>
+#include <numeric>
+
+#include "kernels/lanes/lanes.h"
+
+namespace ep {
+namespace {
+
+Dims list_input(Planner& planner, const Instruction& instruction, size_t index) {
+  const Tensor& list = planner.input(instruction, index);
+  require(list.rank() <= 1, "input ", index, " must be a list, but has shape ", list.shape);
+  return planner.integers(list);
+}
+
+Tensor reshape(Planner& planner, const Tensor& x, const Dims& shape) {
+  if (const auto view = reshaped(x, shape)) return *view;
+  const Tensor copy = dense(planner, x);
+  planner.note_copy(copy, x);
+  return *reshaped(copy, shape);
+}
+
+// The shape that the instruction asks for, with its zeros and its -1 filled in from `from`.
+Dims resolve_shape(Planner& planner, const Instruction& instruction, const Dims& from) {
+  const Dims asked = list_input(planner, instruction, 1);
+  Dims shape = asked;
+  int64_t* inferred = nullptr;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 0 && !instruction.integer("allowzero")) {
+      require(axis < std::ssize(from), "cannot reshape ", from, " to ", asked);
+      shape[axis] = from[axis];
+    } else if (shape[axis] < 0) {
+      require(shape[axis] == -1 && !inferred, "cannot reshape ", from, " to ", asked);
+      *(inferred = &shape[axis]) = 1;
+    }
+  }
+  if (inferred) {
+    // Beside an empty axis that is carried over, the other axes still say what the size is.
+    const auto without_zeros = [](Dims dims) {
+      std::erase(dims, 0);
+      return product(dims);
+    };
+    const bool is_empty = product(shape) == 0;
+    const int64_t total = is_empty ? without_zeros(from) : product(from),
+                  rest = without_zeros(shape);
+    require(total % rest == 0, "cannot reshape ", from, " to ", asked);
+    *inferred = total / rest;
+  }
+  require(product(shape) == product(from), "cannot reshape ", from, " to ", asked);
+  return shape;
+}
+
+void plan_reshape(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  planner.set(instruction.outputs[0],
+              reshape(planner, x, resolve_shape(planner, instruction, x.shape)));
+}
+
+// Gives a matmul's left matrix the leading axes that the shape asks of its result, of `columns`.
+void plan_reshape_rows(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  require(x.rank() == 2, "both operands must be matrices");
+  Dims shape = resolve_shape(planner, instruction, {x.shape[0], instruction.integer("columns")});
+  shape.back() = x.shape[1];
+  planner.set(instruction.outputs[0], reshape(planner, x, shape));
+}
+
+void plan_flatten(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  int64_t axis = instruction.integer("axis");
+  if (axis != x.rank()) axis = resolve_axis(axis, x.rank());
+  planner.set(instruction.outputs[0],
+              reshape(planner, x, {product(x.shape, 0, axis), product(x.shape, axis)}));
+}
+
+void plan_squeeze(Planner& planner, const Instruction& instruction) {
+  Tensor x = planner.input(instruction, 0);
+  const Dims axes = instruction.has_input(1) ? list_input(planner, instruction, 1) : Dims();
+  const std::vector<bool> marked = axis_mask(axes, x.rank());
+  for (int64_t axis = x.rank() - 1; axis >= 0; --axis) {
+    require(!marked[axis] || x.shape[axis] == 1, "axis ", axis, " has size ", x.shape[axis],
+            ", not 1");
+    if (axes.empty() ? x.shape[axis] == 1 : marked[axis]) x = without_axis(std::move(x), axis);
+  }
+  planner.set(instruction.outputs[0], std::move(x));
+}
+
+void plan_unsqueeze(Planner& planner, const Instruction& instruction) {
+  Tensor x = planner.input(instruction, 0);
+  const Dims axes = list_input(planner, instruction, 1);
+  const std::vector<bool> marked = axis_mask(axes, x.rank() + std::ssize(axes));
+  require(std::ranges::count(marked, true) == std::ssize(axes), "the axes ", axes, " repeat");
+  for (int64_t axis = 0; axis < std::ssize(marked); ++axis) {
+    if (marked[axis]) x = with_axis(std::move(x), axis);
+  }
+  planner.set(instruction.outputs[0], std::move(x));
+}
+
+// Shapes a list so that it broadcasts along `axis` of input 1, whose rank only the run gives.
+void plan_align(Planner& planner, const Instruction& instruction) {
+  const Tensor& list = planner.input(instruction, 0);
+  const int64_t rank = planner.input(instruction, 1).rank();
+  Dims shape;
+  if (list.count() != 1) {
+    shape.assign(rank - resolve_axis(instruction.integer("axis"), rank), 1);
+    shape[0] = list.count();
+  }
+  planner.set(instruction.outputs[0], reshape(planner, list, shape));
+}
+
+void plan_transpose(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  const Order all = row_major(x.rank());
+  const Order permutation = instruction.integers("perm", Order(all.rbegin(), all.rend()));
+  require(std::ranges::is_permutation(permutation, all), permutation,
+          " is not a permutation of the input's axes");
+  planner.set(instruction.outputs[0], transposed(x, permutation));
+}
+
+void plan_expand(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  const Dims shape = list_input(planner, instruction, 1);
+  (void)product(shape);
+  planner.set(instruction.outputs[0], expanded(x, broadcast(x.shape, shape)));
+}
+
+void plan_slice(Planner& planner, const Instruction& instruction) {
+  Tensor x = planner.input(instruction, 0);
+  const Dims starts = list_input(planner, instruction, 1),
+             ends = list_input(planner, instruction, 2);
+  const int64_t count = std::ssize(starts);
+  const Dims axes =
+      instruction.has_input(3) ? list_input(planner, instruction, 3) : row_major(count);
+  const Dims steps =
+      instruction.has_input(4) ? list_input(planner, instruction, 4) : Dims(count, 1);
+  require(std::ssize(ends) == count && std::ssize(axes) == count && std::ssize(steps) == count,
+          "starts, ends, axes and steps differ in length");
+  require(std::ranges::count(axis_mask(axes, x.rank()), true) == count, "the axes ", axes,
+          " repeat");
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t axis = resolve_axis(axes[i], x.rank()), size = x.shape[axis];
+    require(steps[i] != 0, "a step is 0");
+    if (size == 0) continue;
+    const int64_t step = std::clamp(steps[i], -size, size), back = step < 0;
+    const auto bound = [&](int64_t index, int64_t lowest) {
+      return std::clamp(index < 0 ? index + size : index, lowest, size - back);
+    };
+    const int64_t start = bound(starts[i], 0), end = bound(ends[i], -back);
+    const int64_t length =
+        std::max<int64_t>(0, ceil_div(back ? start - end : end - start, std::abs(step)));
+    x = sliced(std::move(x), axis, start, length, step);
+  }
+  planner.set(instruction.outputs[0], std::move(x));
+}
+
+void plan_split(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  const int64_t axis = resolve_axis(instruction.integer("axis"), x.rank()), size = x.shape[axis];
+  const int64_t parts = std::ssize(instruction.outputs);
+  Dims sizes = instruction.has_input(1) ? list_input(planner, instruction, 1) : Dims();
+  if (sizes.empty()) {
+    sizes.assign(parts, ceil_div(size, parts));
+    if (instruction.integer("uneven")) sizes.back() = size - sizes.back() * (parts - 1);
+  }
+  require(std::ssize(sizes) == parts && std::ranges::min(sizes) >= 0 &&
+              std::accumulate(sizes.begin(), sizes.end(), int64_t{0}, checked_add) == size,
+          "cannot split ", size, " into ", parts, " parts of ", sizes);
+  for (int64_t i = 0, start = 0; i < parts; start += sizes[i++]) {
+    planner.set(instruction.outputs[i], sliced(x, axis, start, sizes[i]));
+  }
+}
+
+const Kind kReshape("reshape", plan_reshape, 0b10);
+const Kind kReshapeRows("reshape_rows", plan_reshape_rows, 0b10);
+const Kind kFlatten("flatten", plan_flatten);
+const Kind kSqueeze("squeeze", plan_squeeze, 0b10);
+const Kind kUnsqueeze("unsqueeze", plan_unsqueeze, 0b10);
+const Kind kAlign("align", plan_align);
+const Kind kTranspose("transpose", plan_transpose);
+const Kind kExpand("expand", plan_expand, 0b10);
+const Kind kSlice("slice", plan_slice, 0b11110);
+const Kind kSplit("split", plan_split, 0b10);
+
+}  // namespace
+}  // namespace ep

@@ -1,0 +1,58 @@
+// A loaded Program, with its cache of plans. Any number of threads may run it at once.
+#pragma once
+
+#include <atomic>
+#include <span>
+
+#include "plan/planner.h"
+#include "plan/workspace.h"
+
+namespace ep {
+
+// The caller's side of a run. All of its tensors are dense and row-major.
+class Arguments {
+ public:
+  struct Input {
+    const void* data;
+    std::span<const int64_t> shape;
+  };
+
+  virtual Input input(int index) = 0;
+  virtual void* output(int index, const Tensor& tensor) = 0;
+
+ protected:
+  ~Arguments() = default;
+};
+
+class Executable {
+ public:
+  struct Measurement {
+    std::atomic<int64_t> nanoseconds = 0;
+    std::atomic<int64_t> flops = 0;
+    std::atomic<const char*> kernel = "";
+  };
+
+  Executable(Program program, const PlanSettings& settings, bool measure);
+
+  void run(Arguments& arguments, Workspace& workspace, ThreadPool pool);
+
+  const Program& program() const { return program_; }
+  int64_t runs() const { return runs_; }
+  // One for each instruction, summed over all runs; empty unless measuring.
+  const std::vector<Measurement>& measurements() const { return measurements_; }
+
+ private:
+  std::shared_ptr<const Plan> first_plan(Arguments& arguments, Workspace& workspace);
+  std::shared_ptr<const Plan> next_plan(const Plan& previous, Workspace& workspace);
+  std::shared_ptr<const Plan> remember(const CacheKey& key, std::shared_ptr<const Plan> plan);
+  void bind_outputs(const Plan& plan, Arguments& arguments, Workspace& workspace) const;
+  void run_steps(const Plan& plan, Workspace& workspace, const ThreadPool& pool);
+
+  Program program_;
+  const PlanSettings settings_;
+  Cache<Plan> plans_;
+  std::vector<Measurement> measurements_;
+  std::atomic<int64_t> runs_ = 0;
+};
+
+}  // namespace ep

@@ -1,0 +1,346 @@
+#include "plan/planner.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "plan/placement.h"
+
+namespace ep {
+namespace {
+
+// A trip to the thread pool takes about as long as this many simple operations on one element.
+constexpr double kTaskCost = 24000;
+// More tasks than threads, so that threads that run at different speeds finish together.
+constexpr int64_t kTasksPerThread = 4;
+// Below this, copying a part of a concat is cheaper than planning twice.
+constexpr int64_t kInPlaceBytes = 16 << 10;
+
+// Every empty tensor is located here, so that a step that runs while planning can be given one.
+constexpr int kEmptyBuffer = 0;
+
+template <class T>
+T load(const std::byte* data, int64_t offset) {
+  T value;
+  std::memcpy(&value, data + offset * static_cast<int64_t>(sizeof(T)), sizeof(T));
+  return value;
+}
+
+}  // namespace
+
+Planner::Planner(const Program& program, const PlanSettings& settings, Homes homes)
+    : program_(program),
+      settings_(settings),
+      plan_(std::make_shared<Plan>()),
+      homes_(std::move(homes)) {
+  static std::atomic<int64_t> serials = 0;
+  plan_->serial = ++serials;
+  add_buffer({0, kFixedBase});
+  plan_->guard_bytes = use_guard_bytes ? kCacheLine : 0;
+}
+
+std::shared_ptr<Plan> Planner::start(const Program& program, const PlanSettings& settings,
+                                     const std::vector<Dims>& input_shapes) {
+  return make(program, settings, 0, [&](Planner& planner) {
+    for (int index = 0; index < std::ssize(input_shapes); ++index) {
+      const int value = program.inputs[index];
+      const Dims& shape = input_shapes[index];
+      Tensor tensor{program.types[value], shape,
+                    dense_strides(shape, row_major(std::ssize(shape)))};
+      tensor.buffer = planner.add_buffer({tensor.bytes(), kFirstInputBase + index});
+      planner.set(value, std::move(tensor));
+    }
+  });
+}
+
+std::shared_ptr<Plan> Planner::resume(const Program& program, const PlanSettings& settings,
+                                      const Plan& previous, const int64_t* contents) {
+  return make(program, settings, previous.cut->position, [&](Planner& planner) {
+    planner.plan_->guard_bytes = previous.guard_bytes;
+    std::unordered_map<int, int> renumbered;
+    for (auto [value, tensor] : previous.cut->values) {
+      const auto [entry, is_new] = renumbered.try_emplace(tensor.buffer);
+      if (is_new) {
+        entry->second = planner.add_buffer(previous.buffers[tensor.buffer]);
+        planner.plan_->buffers.back().inherited = true;
+      }
+      tensor.buffer = entry->second;
+      planner.set(value, std::move(tensor));
+    }
+    const int64_t* next = contents;
+    for (const int value : previous.cut->awaited) {
+      Tensor& tensor = planner.values_.at(value);
+      tensor = planner.known(tensor.type, tensor.shape, next);
+      next += ceil_div(tensor.bytes(), sizeof(int64_t));
+    }
+  });
+}
+
+std::shared_ptr<Plan> Planner::make(const Program& program, const PlanSettings& settings,
+                                    int position, const std::function<void(Planner&)>& seed) {
+  const auto attempt = [&](Homes homes) {
+    Planner planner(program, settings, std::move(homes));
+    seed(planner);
+    planner.walk(position);
+    return std::pair(std::move(planner.plan_), std::move(planner.wishes_));
+  };
+  auto [plan, wishes] = attempt({});
+  if (!wishes.empty()) plan = attempt(std::move(wishes)).first;
+  place_buffers(*plan);
+  return plan;
+}
+
+void Planner::walk(int position) {
+  for (position_ = position; position_ < std::ssize(program_.instructions); ++position_) {
+    if (cut_before(position_)) return;
+    const size_t steps = plan_->steps.size(), buffers = plan_->buffers.size();
+    plan_one(program_.instructions[position_]);
+    if (plan_->steps.size() > steps) run_now_if_known(steps, buffers);
+  }
+}
+
+bool Planner::cut_before(int position) {
+  const Instruction& instruction = program_.instructions[position];
+  Cut cut;
+  for (size_t i = 0; i < instruction.inputs.size() && i < 32; ++i) {
+    if ((instruction.kind->shape_inputs >> i & 1) && instruction.has_input(i) &&
+        !is_known(input(instruction, i))) {
+      cut.awaited.push_back(instruction.inputs[i]);
+    }
+  }
+  if (cut.awaited.empty()) return false;
+  cut.position = position;
+  for (const auto& [value, tensor] : values_) {
+    if (program_.last_use[value] >= position && !program_.constants.contains(value)) {
+      cut.values.emplace_back(value, tensor);
+    }
+  }
+  plan_->cut = std::move(cut);
+  return true;
+}
+
+void Planner::plan_all(std::span<const Instruction> instructions) {
+  for (const Instruction& instruction : instructions) plan_one(instruction);
+}
+
+void Planner::plan_one(const Instruction& instruction) {
+  const Instruction* outer = std::exchange(instruction_, &instruction);
+  try {
+    instruction.kind->plan(*this, instruction);
+  } catch (...) {
+    std::string shapes;
+    for (const int value : instruction.inputs) {
+      if (value == kAbsent) continue;
+      shapes += shapes.empty() ? "; its operands are " : ", ";
+      shapes += text(get(value).shape);
+    }
+    blame(instruction.node, shapes);
+  }
+  instruction_ = outer;
+}
+
+void Planner::run_now_if_known(size_t first_step, size_t first_buffer) {
+  std::vector<Buffer>& buffers = plan_->buffers;
+  const auto steps = std::span(plan_->steps).subspan(first_step);
+  const auto is_new = [&](size_t i) { return i >= first_buffer && buffers[i].base == kArenaBase; };
+  for (const Step& step : steps) {
+    for (const int buffer : step.reads) {
+      if (!is_new(buffer) && buffers[buffer].base != kFixedBase) return;
+    }
+    for (const int buffer : step.writes) {
+      if (!is_new(buffer) || buffers[buffer].bytes > settings_.known_bytes) return;
+    }
+  }
+  for (size_t i = first_buffer; i < buffers.size(); ++i) {
+    if (!is_new(i)) continue;
+    buffers[i].storage = std::make_shared<Block>(buffers[i].bytes);
+    buffers[i].base = kFixedBase;
+    buffers[i].offset = reinterpret_cast<intptr_t>(buffers[i].storage->data());
+  }
+  std::byte* const no_base = nullptr;
+  for (const Step& step : steps) {
+    run_step(step, buffers.data(), &no_base, ThreadPool());
+    if (step.scratch_buffer >= 0) buffers[step.scratch_buffer].storage.reset();
+  }
+  plan_->steps.resize(first_step);
+}
+
+const Tensor& Planner::get(int value) {
+  if (const auto found = values_.find(value); found != values_.end()) return found->second;
+  const auto found = program_.constants.find(value);
+  ensure(found != program_.constants.end(), "value ", value, " is read before it is defined");
+  const Constant& constant = found->second;
+  Tensor tensor = constant.tensor;
+  tensor.buffer = add_buffer(
+      {constant.data ? tensor.bytes() : 0, kFixedBase, reinterpret_cast<intptr_t>(constant.data)});
+  return values_[value] = std::move(tensor);
+}
+
+void Planner::set(int value, Tensor tensor) {
+  ensure(tensor.type == type_of(value), "value ", value, " has the wrong type");
+  (void)tensor.bytes();  // refuses an impossible shape, even for a view
+  values_[value] = std::move(tensor);
+}
+
+bool Planner::is_known(const Tensor& tensor) const {
+  return plan_->buffers[tensor.buffer].base == kFixedBase || tensor.count() == 0;
+}
+
+const std::byte* Planner::contents(const Tensor& tensor) const {
+  ensure(is_known(tensor), "the contents of a tensor are not known yet");
+  const Ref ref = locate(tensor);
+  return reinterpret_cast<const std::byte*>(plan_->buffers[ref.buffer].offset + ref.offset);
+}
+
+Dims Planner::integers(const Tensor& tensor) const {
+  ensure(tensor.type == DType::I64 || tensor.type == DType::I32, "expected integers");
+  const std::byte* data = contents(tensor);
+  require_memory(tensor.bytes());
+  Dims result(tensor.count());
+  for (int64_t i = 0; i < std::ssize(result); ++i) {
+    const int64_t offset = offset_of(i, tensor.shape, tensor.strides);
+    result[i] =
+        tensor.type == DType::I64 ? load<int64_t>(data, offset) : load<int32_t>(data, offset);
+  }
+  return result;
+}
+
+std::vector<float> Planner::reals(const Tensor& tensor) const {
+  ensure(tensor.type == DType::F32, "expected floats");
+  const std::byte* data = contents(tensor);
+  require_memory(tensor.bytes());
+  std::vector<float> result(tensor.count());
+  for (int64_t i = 0; i < std::ssize(result); ++i) {
+    result[i] = load<float>(data, offset_of(i, tensor.shape, tensor.strides));
+  }
+  return result;
+}
+
+Tensor Planner::known(DType type, const Dims& shape, const void* contents) {
+  Tensor tensor{type, shape, dense_strides(shape, row_major(std::ssize(shape)))};
+  auto storage = std::make_shared<Block>(tensor.bytes());
+  if (storage->bytes() > 0) std::memcpy(storage->data(), contents, storage->bytes());
+  tensor.buffer = add_buffer(
+      {storage->bytes(), kFixedBase, reinterpret_cast<intptr_t>(storage->data()), storage});
+  return tensor;
+}
+
+int Planner::add_buffer(Buffer buffer) {
+  if (buffer.base >= kFirstInputBase) plan_->inputs_in_use.emplace_back(buffer.base, buffer.bytes);
+  plan_->buffers.push_back(std::move(buffer));
+  return static_cast<int>(plan_->buffers.size()) - 1;
+}
+
+Tensor Planner::allocate(DType type, const Dims& shape, const Order& order) {
+  Tensor tensor{type, shape, {}};
+  const int64_t bytes = tensor.bytes();
+  require_memory(bytes);
+  tensor.strides = dense_strides(shape, order);
+  tensor.buffer = add_buffer({bytes, bytes > 0 ? kArenaBase : kFixedBase});
+  return tensor;
+}
+
+const Tensor& Planner::allocate_result(int value, const Dims& shape, const Order& order) {
+  // Concats nest, so find the outermost that has no tensor yet, then work back in.
+  std::vector<int> path{value};
+  for (auto home = homes_.find(value); home != homes_.end() && !has(path.back());
+       home = homes_.find(path.back())) {
+    path.push_back(home->second.whole);
+  }
+  for (size_t i = path.size(); i-- > 0;) {
+    if (has(path[i])) continue;
+    const Home* inner = i > 0 ? &homes_.at(path[i - 1]) : nullptr;
+    const Dims& own_shape = inner ? inner->whole_shape : shape;
+    if (i + 1 == path.size()) {
+      set(path[i], allocate(type_of(path[i]), own_shape, inner ? inner->whole_order : order));
+    } else {
+      const Home& home = homes_.at(path[i]);
+      set(path[i], sliced(get(home.whole), home.axis, home.start, own_shape[home.axis]));
+    }
+  }
+  movable_.insert(value);
+  return get(value);
+}
+
+void Planner::ask_in_place(int value, int whole, int64_t axis, int64_t start) {
+  const Tensor &piece = get(value), &target = get(whole);
+  const Order order = memory_order(target);
+  if (movable_.contains(value) && piece.bytes() >= kInPlaceBytes && !is_known(piece) &&
+      is_dense(piece, order) && piece.shape[order.back()] > 1) {
+    wishes_.try_emplace(value, Home{whole, target.shape, order, axis, start});
+  }
+}
+
+const Tensor* Planner::source_of(const Tensor& tensor) const {
+  const auto found = sources_.find(tensor.buffer);
+  return found == sources_.end() ? nullptr : &found->second;
+}
+
+bool Planner::adopt_as_output(const Tensor& tensor, int index) {
+  Buffer& buffer = plan_->buffers[tensor.buffer];
+  if (buffer.base != kArenaBase || buffer.inherited || buffer.bytes != tensor.bytes() ||
+      !is_dense(tensor, row_major(tensor.rank()))) {
+    return false;
+  }
+  buffer.base = kFirstInputBase + static_cast<int>(program_.inputs.size()) + index;
+  plan_->outputs.resize(program_.output_count);
+  plan_->outputs[index] = tensor;
+  return true;
+}
+
+Tensor Planner::allocate_output(const Tensor& like, int index) {
+  const Tensor tensor = allocate(like.type, like.shape, row_major(like.rank()));
+  plan_->buffers[tensor.buffer].base = kArenaBase;
+  adopt_as_output(tensor, index);
+  return tensor;
+}
+
+Ref Planner::locate(const Tensor& tensor) const {
+  const int64_t size = size_of(tensor.type);
+  if (tensor.count() == 0) return {kEmptyBuffer, 0};
+  int64_t lowest = tensor.offset, highest = tensor.offset;
+  for (int64_t axis = 0; axis < tensor.rank(); ++axis) {
+    const int64_t reach = checked_multiply(tensor.shape[axis] - 1, tensor.strides[axis]);
+    (reach < 0 ? lowest : highest) += reach;
+  }
+  ensure(lowest >= 0 && (highest + 1) * size <= plan_->buffers[tensor.buffer].bytes, "instruction ",
+         instruction_->kind->name, " has a view of shape ", tensor.shape, " and strides ",
+         tensor.strides, " that leaves its buffer");
+  return {tensor.buffer, tensor.offset * size};
+}
+
+Ref Planner::read(Step& step, const Tensor& tensor) const {
+  if (tensor.count() > 0) step.reads.push_back(tensor.buffer);
+  return locate(tensor);
+}
+
+Ref Planner::write(Step& step, const Tensor& tensor) const {
+  if (tensor.count() == 0) return locate(tensor);
+  const Buffer& buffer = plan_->buffers[tensor.buffer];
+  ensure(!buffer.inherited && (buffer.base == kArenaBase ||
+                               buffer.base >= kFirstInputBase + std::ssize(program_.inputs)),
+         "instruction ", instruction_->kind->name, " writes to an input or a constant");
+  step.writes.push_back(tensor.buffer);
+  return locate(tensor);
+}
+
+void Planner::emit(Step step, int64_t tasks, std::function<void(const Task&)> body) {
+  if (tasks == 0 || step.writes.empty()) return;
+  step.tasks = tasks;
+  step.body = std::move(body);
+  step.instruction = instruction_;
+  step.position = position_;
+  if (step.scratch_bytes > 0) {
+    const int64_t bytes = checked_multiply(step.scratch_bytes, std::min<int64_t>(tasks, threads()));
+    require_memory(bytes);
+    step.scratch_buffer = add_buffer({bytes});
+  }
+  plan_->steps.push_back(std::move(step));
+}
+
+int64_t Planner::tasks_for(double cost) const {
+  const double most = threads() == 1 ? 1.0 : static_cast<double>(threads() * kTasksPerThread);
+  const auto tasks = static_cast<int64_t>(std::clamp(cost / kTaskCost, 1.0, most));
+  return tasks > threads() ? tasks / threads() * threads() : tasks;
+}
+
+}  // namespace ep

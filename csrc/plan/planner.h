@@ -1,0 +1,125 @@
+// Walks a Program for one set of input shapes. Kernels use it to get their operands, to allocate
+// their results and to emit their steps.
+#pragma once
+
+#include <span>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "plan/plan.h"
+
+namespace ep {
+
+struct PlanSettings {
+  int threads = 1;
+  // An instruction whose inputs are all known runs while planning if it needs no more than this.
+  // That covers shape arithmetic, and leaves large masks out of the cached plans.
+  int64_t known_bytes = 8 << 10;
+};
+
+class Planner {
+ public:
+  // The first plan of a run.
+  static std::shared_ptr<Plan> start(const Program& program, const PlanSettings& settings,
+                                     const std::vector<Dims>& input_shapes);
+  // The plan after `previous`, given the contents of the values that its cut awaits, each padded
+  // to whole words.
+  static std::shared_ptr<Plan> resume(const Program& program, const PlanSettings& settings,
+                                      const Plan& previous, const int64_t* contents);
+
+  int threads() const { return settings_.threads; }
+  DType type_of(int value) const { return program_.types[value]; }
+
+  // Values. References stay valid.
+  const Tensor& get(int value);
+  const Tensor& input(const Instruction& instruction, size_t index) {
+    return get(instruction.inputs.at(index));
+  }
+  bool has(int value) const { return values_.contains(value); }
+  void set(int value, Tensor tensor);
+  void plan_all(std::span<const Instruction> instructions);
+
+  // Contents that are known while planning, which a kind's `shape_inputs` always are.
+  bool is_known(const Tensor& tensor) const;
+  Dims integers(const Tensor& tensor) const;
+  std::vector<float> reals(const Tensor& tensor) const;
+  Tensor known(DType type, const Dims& shape, const void* contents);
+
+  // A dense tensor in a new buffer.
+  Tensor allocate(DType type, const Dims& shape, const Order& order);
+  // Sets `value` to a new tensor. It is dense, unless a later concat has asked for it to be written
+  // in place: then only its innermost axis is sure to be as `order` says.
+  const Tensor& allocate_result(int value, const Dims& shape, const Order& order);
+  // Asks for `value` to be written into `whole` at `start` along `axis`. If it can be, the plan is
+  // made again.
+  void ask_in_place(int value, int whole, int64_t axis, int64_t start);
+
+  // Notes that `copy` holds the elements of `source` in row-major order, so that a kernel that
+  // can read the source's strides may spare the copy.
+  void note_copy(const Tensor& copy, const Tensor& source) { sources_[copy.buffer] = source; }
+  const Tensor* source_of(const Tensor& tensor) const;
+
+  // Makes `tensor` the Program's output `index`, if its buffer can be the caller's own.
+  bool adopt_as_output(const Tensor& tensor, int index);
+  // The caller's buffer for output `index`, to be copied into.
+  Tensor allocate_output(const Tensor& like, int index);
+
+  // Steps. Each view that a step uses is checked against its buffer's bounds.
+  Ref read(Step& step, const Tensor& tensor) const;
+  Ref write(Step& step, const Tensor& tensor) const;
+  void emit(Step step, int64_t tasks, std::function<void(const Task&)> body);
+
+  // How many tasks work of `cost`, in simple operations on one element, is worth splitting into.
+  int64_t tasks_for(double cost) const;
+
+  // Like emit, but work whose whole `cost` is small stays on the calling thread.
+  template <class Body>
+  void emit_small_or_shared(Step step, int64_t tasks, double cost, Body body) {
+    if (tasks == 1 || tasks_for(cost) > 1) return emit(std::move(step), tasks, std::move(body));
+    emit(std::move(step), 1, [tasks, body = std::move(body)](Task task) {
+      for (task.index = 0; task.index < tasks; ++task.index) body(task);
+    });
+  }
+
+  // Emits body(task, begin, end) over even shares of `items`.
+  template <class Body>
+  void emit_ranges(Step step, int64_t items, double item_cost, Body body) {
+    const int64_t tasks = std::min(items, tasks_for(item_cost * static_cast<double>(items)));
+    emit(std::move(step), tasks, [items, tasks, body = std::move(body)](const Task& task) {
+      body(task, items * task.index / tasks, items * (task.index + 1) / tasks);
+    });
+  }
+
+ private:
+  struct Home {
+    int whole;
+    Dims whole_shape;
+    Order whole_order;
+    int64_t axis, start;
+  };
+  using Homes = std::unordered_map<int, Home>;
+
+  Planner(const Program& program, const PlanSettings& settings, Homes homes);
+  static std::shared_ptr<Plan> make(const Program& program, const PlanSettings& settings,
+                                    int position, const std::function<void(Planner&)>& seed);
+  void walk(int position);
+  bool cut_before(int position);
+  void plan_one(const Instruction& instruction);
+  void run_now_if_known(size_t first_step, size_t first_buffer);
+  int add_buffer(Buffer buffer);
+  Ref locate(const Tensor& tensor) const;
+  const std::byte* contents(const Tensor& tensor) const;
+
+  const Program& program_;
+  const PlanSettings& settings_;
+  std::shared_ptr<Plan> plan_;
+  std::unordered_map<int, Tensor> values_;
+  std::unordered_map<int, Tensor> sources_;  // by buffer
+  std::unordered_set<int> movable_;          // results that accept any home
+  const Homes homes_;
+  Homes wishes_;
+  const Instruction* instruction_ = nullptr;
+  int position_ = 0;
+};
+
+}  // namespace ep

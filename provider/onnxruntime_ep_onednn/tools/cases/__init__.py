@@ -1,0 +1,1 @@
+"""A model with its inputs and options, and the sessions that run it."""

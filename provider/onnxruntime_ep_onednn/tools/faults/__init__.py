@@ -1,0 +1,1 @@
+"""Tries a case on both providers, and finds where they part."""

@@ -1,0 +1,1 @@
+"""Writes a fault as files that reveal nothing of the model."""

@@ -1,0 +1,1 @@
+"""Times sessions and their steps."""
