@@ -5,9 +5,9 @@
 
 namespace ep {
 
-int64_t Tensor::count() const { return product(shape); }
+int64_t Tensor::count() const { return element_count(shape); }
 
-int64_t product(const Dims& shape, int64_t begin, int64_t end) {
+int64_t element_count(const Dims& shape, int64_t begin, int64_t end) {
   int64_t result = 1;
   bool empty = false;
   for (int64_t axis = begin; axis < std::min<int64_t>(end, std::ssize(shape)); ++axis) {

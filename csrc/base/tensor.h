@@ -26,7 +26,7 @@ struct Tensor {
 
 // The product of shape[begin:end]. Throws on a negative size, and on overflow even beside a zero,
 // so that every partial product of a shape that has passed is safe.
-int64_t product(const Dims& shape, int64_t begin = 0, int64_t end = INT64_MAX);
+int64_t element_count(const Dims& shape, int64_t begin = 0, int64_t end = INT64_MAX);
 
 // Resolves a negative axis and checks the range.
 int64_t resolve_axis(int64_t axis, int64_t rank);
@@ -66,7 +66,7 @@ struct Axes {
 
   // Axes that continue one another are merged, so one entry means evenly spaced elements.
   static Axes of(const Tensor& tensor, int64_t begin, int64_t end);
-  int64_t size() const { return product(shape); }
+  int64_t size() const { return element_count(shape); }
   int64_t offset(int64_t index) const { return offset_of(index, shape, strides); }
 };
 

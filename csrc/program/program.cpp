@@ -18,7 +18,7 @@ const T* find(const Instruction& instruction, std::string_view name) {
 
 void visit(Instruction& instruction, const std::function<void(Instruction&)>& visitor) {
   visitor(instruction);
-  for (auto* nested : {&instruction.epilogue, &instruction.inner, &instruction.replaced}) {
+  for (auto* nested : {&instruction.epilogue, &instruction.inner, &instruction.body}) {
     for (Instruction& member : *nested) visit(member, visitor);
   }
 }

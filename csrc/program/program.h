@@ -51,7 +51,7 @@ struct Instruction {
   // Elementwise instructions that the kernel applies part-way: to attention's scores.
   std::vector<Instruction> inner;
   // The plain instructions that this one stands for, for shapes that the fusion does not fit.
-  std::vector<Instruction> replaced;
+  std::vector<Instruction> body;
 
   // Set by `prepare` when it has packed input 1, which the kernel then never reads.
   std::shared_ptr<void> weights;

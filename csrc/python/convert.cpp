@@ -78,7 +78,7 @@ class ProgramReader {
       instruction.node = source.attr("label").cast<std::string>();
       instruction.epilogue = instructions(source.attr("epilogue"));
       instruction.inner = instructions(source.attr("inner"));
-      instruction.replaced = instructions(source.attr("replaced"));
+      instruction.body = instructions(source.attr("body"));
     }
     return result;
   }

@@ -88,7 +88,7 @@ void normalise_columns(const float* x, int64_t pitch, int64_t rows, int64_t colu
 // Products
 
 // What a kernel applies to its sums before it stores them.
-struct Finish {
+struct BiasClip {
   const float* bias = nullptr;
   float low = -kInfinity, high = kInfinity;
 };
@@ -108,7 +108,7 @@ struct Streamed {
 };
 using StreamedProduct = Streamed<float, float, float>;
 int64_t streamed_panel();
-void stream_product(const StreamedProduct& product, const Finish& finish);
+void stream_product(const StreamedProduct& product, const BiasClip& finish);
 
 // The same on AVX2, with panels of [depth / 4][8][4], for depths and columns that are multiples of
 // these.
@@ -131,7 +131,7 @@ struct PixelRun {
 };
 // `weights` is [taps of the kernel, weight_pitch].
 void depthwise(const PixelRun& run, const float* weights, int64_t weight_pitch,
-               const Finish& finish);
+               const BiasClip& finish);
 void max_pool(const PixelRun& run, DType type);
 // out = the sum of weights[tap] * source[tap]
 void weigh_taps(const PixelRun& run, const float* weights);
@@ -146,6 +146,6 @@ void winograd_filters(int m, int y, const float* taps, int64_t count, float* poi
                       int64_t point_pitch);
 // Returns false if a result is not finite. A null pixel is skipped.
 bool winograd_output(int m, const float* points, int64_t point_pitch, int64_t channels,
-                     const Finish& finish, float* const* pixels);
+                     const BiasClip& finish, float* const* pixels);
 
 }  // namespace ep::simd

@@ -106,7 +106,7 @@ void multiply_narrow(int64_t rows, int64_t columns, Pass pass) {
   for (int64_t r = 0; r < rows; ++r) std::copy_n(whole + r * kPanel, columns, out + r * out_pitch);
 }
 
-void stream_product(const StreamedProduct& p, const Finish& finish) {
+void stream_product(const StreamedProduct& p, const BiasClip& finish) {
   static constexpr float kZeros[kPanel] = {};
   const int64_t stretch = round_up(ceil_div(p.depth, ceil_div(p.depth, kMostDepth)), kSteps);
   const int64_t passes = ceil_div(p.rows, kRows);
@@ -154,7 +154,7 @@ namespace ep::simd {
 
 int64_t streamed_panel() { return EP_DISPATCH(kPanel); }
 
-void stream_product(const StreamedProduct& product, const Finish& finish) {
+void stream_product(const StreamedProduct& product, const BiasClip& finish) {
   EP_DISPATCH(stream_product)(product, finish);
 }
 

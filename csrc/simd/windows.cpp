@@ -14,7 +14,8 @@ namespace {
 // Sums a block of pixels by vectors in registers, so that each weight is loaded once for the block.
 template <int pixels, int vectors, class Lanes>
 HWY_INLINE void depthwise_block(const PixelRun& run, const float* weights, int64_t weight_pitch,
-                                const Finish& finish, int64_t pixel, int64_t channel, Lanes lanes) {
+                                const BiasClip& finish, int64_t pixel, int64_t channel,
+                                Lanes lanes) {
   V sums[pixels][vectors];
   for (int v = 0; v < vectors; ++v) {
     const V bias = finish.bias ? lanes.load(finish.bias + channel + v * kLanes) : zero();
@@ -43,7 +44,7 @@ HWY_INLINE void depthwise_block(const PixelRun& run, const float* weights, int64
 
 template <int pixels, int vectors>
 HWY_INLINE void depthwise_pixels(const PixelRun& run, const float* weights, int64_t weight_pitch,
-                                 const Finish& finish, int64_t pixel) {
+                                 const BiasClip& finish, int64_t pixel) {
   int64_t channel = 0;
   for (; channel + vectors * kLanes <= run.channels; channel += vectors * kLanes) {
     depthwise_block<pixels, vectors>(run, weights, weight_pitch, finish, pixel, channel, Whole());
@@ -54,9 +55,9 @@ HWY_INLINE void depthwise_pixels(const PixelRun& run, const float* weights, int6
 }
 
 void depthwise(const PixelRun& given, const float* weights, int64_t weight_pitch,
-               const Finish& given_finish) {
+               const BiasClip& given_finish) {
   const PixelRun run = given;  // copies, which the stores cannot alias
-  const Finish finish = given_finish;
+  const BiasClip finish = given_finish;
   int64_t pixel = 0;
   for (; pixel + 5 <= run.pixels; pixel += 5) {
     depthwise_pixels<5, 2>(run, weights, weight_pitch, finish, pixel);
@@ -119,7 +120,7 @@ HWY_AFTER_NAMESPACE();
 namespace ep::simd {
 
 void depthwise(const PixelRun& run, const float* weights, int64_t weight_pitch,
-               const Finish& finish) {
+               const BiasClip& finish) {
   EP_DISPATCH(depthwise)(run, weights, weight_pitch, finish);
 }
 

@@ -93,7 +93,7 @@ void input(const float* const* pixels, int64_t channels, float* points, int64_t 
 }
 
 template <int m>
-bool output(const float* points, int64_t point_pitch, int64_t channels, const Finish& finish,
+bool output(const float* points, int64_t point_pitch, int64_t channels, const BiasClip& finish,
             float* const* pixels) {
   constexpr int n = m + 2;
   const V low = all(finish.low), high = all(finish.high);
@@ -140,7 +140,7 @@ void winograd_filters(int m, int y, const float* taps, int64_t count, float* poi
 }
 
 bool winograd_output(int m, const float* points, int64_t point_pitch, int64_t channels,
-                     const Finish& finish, float* const* pixels) {
+                     const BiasClip& finish, float* const* pixels) {
   return (m == 2 ? EP_DISPATCH(output<2>) : EP_DISPATCH(output<4>))(points, point_pitch, channels,
                                                                     finish, pixels);
 }

@@ -91,7 +91,7 @@ class Instruction:
     # Elementwise instructions inside the kernel: a chain's, or those on attention's scores.
     inner: list[Instruction] = field(default_factory=list)
     # The plain instructions that this one stands for, for shapes that the fusion does not fit.
-    replaced: list[Instruction] = field(default_factory=list)
+    body: list[Instruction] = field(default_factory=list)
 
     @property
     def op(self) -> str:
@@ -115,12 +115,12 @@ class Instruction:
     def walk(self) -> Iterator[Instruction]:
         """Itself and every instruction inside it."""
         yield self
-        for nested in (*self.replaced, *self.inner, *self.epilogue):
+        for nested in (*self.body, *self.inner, *self.epilogue):
             yield from nested.walk()
 
     def reads(self) -> list[Value]:
         """The values from outside that it or any instruction inside it reads."""
-        if not (self.epilogue or self.inner or self.replaced):
+        if not (self.epilogue or self.inner or self.body):
             return self.operands
         members = list(self.walk())
         made = {value for member in members for value in member.outputs}

@@ -36,7 +36,7 @@ class Chain {
   // Whether `operand` steps evenly through the columns, and so can be part of such a chain.
   static bool accepts(const Tensor& operand, const Layout& layout);
 
-  int64_t rows() const { return product(row_shape_); }
+  int64_t rows() const { return element_count(row_shape_); }
   int64_t columns() const { return columns_; }
   // The rows that a block needs for its strided operands to use whole cache lines.
   int64_t least_rows() const;

@@ -96,7 +96,7 @@ std::vector<Dims> result_shapes(Planner& planner, const Ops& ops, int source,
         require(!op->integer("keeps_shape") || shape == first, "cannot broadcast ", other, " to ",
                 first);
       }
-      (void)product(shape);
+      (void)element_count(shape);
       shapes.push_back(std::move(shape));
     } catch (...) {
       blame(op->node);
@@ -106,7 +106,9 @@ std::vector<Dims> result_shapes(Planner& planner, const Ops& ops, int source,
 }
 
 Ops hoist_small_ops(Planner& planner, const Ops& ops, const std::vector<Dims>& shapes) {
-  const auto is_small = [&](int64_t i) { return product(shapes[i]) < product(shapes.back()); };
+  const auto is_small = [&](int64_t i) {
+    return element_count(shapes[i]) < element_count(shapes.back());
+  };
   Ops large;
   for (int64_t i = 0; i < std::ssize(ops); ++i) {
     if (is_small(i)) continue;
@@ -126,7 +128,7 @@ void plan_chain(Planner& planner, const Ops& all_ops) {
   const std::vector<Dims> shapes = result_shapes(planner, all_ops);
   const Dims& shape = shapes.back();
   const int value = all_ops.back()->outputs[0];
-  if (product(shape) == 0) {
+  if (element_count(shape) == 0) {
     planner.allocate_result(value, shape, row_major(std::ssize(shape)));
     return;
   }

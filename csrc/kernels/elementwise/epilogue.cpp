@@ -23,10 +23,11 @@ bool can_fuse(Planner& planner, const Ops& ops, int source, const Dims& shape,
               const Chain::Layout& layout) {
   if (ops.empty()) return true;
   const std::vector<Dims> shapes = result_shapes(planner, ops, source, shape);
-  if (shapes.back() != shape || product(shape) == 0) return false;
+  if (shapes.back() != shape || element_count(shape) == 0) return false;
   if (columns_are_one_axis(shape, layout)) return true;
   // A hoisted result has no strides yet, so it cannot be vouched for.
-  if (std::ranges::any_of(shapes, [&](const Dims& s) { return product(s) < product(shape); })) {
+  if (std::ranges::any_of(shapes,
+                          [&](const Dims& s) { return element_count(s) < element_count(shape); })) {
     return false;
   }
   std::vector<int> inside{source};

@@ -10,7 +10,7 @@ struct Finishing {
   Ref bias;
   float low = -simd::kInfinity, high = simd::kInfinity;
 
-  simd::Finish at(const Task& task, int64_t column) const {
+  simd::BiasClip at(const Task& task, int64_t column) const {
     return {bias ? task.data<float>(bias) + column : nullptr, low, high};
   }
 };

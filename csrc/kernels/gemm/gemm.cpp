@@ -12,7 +12,7 @@ namespace {
 // oneDNN's int8 convolution passes its sums through f32, which holds integers up to this exactly.
 constexpr int32_t kExactInFloat = 1 << 24;
 
-void mend_large_sums(const Packing& packing, const std::byte* left, const std::byte* right,
+void mend_large_sums(const WeightLayout& packing, const std::byte* left, const std::byte* right,
                      int64_t rows, int64_t columns, int32_t* sums) {
   if (simd::largest_magnitude(sums, rows * columns) < kExactInFloat) return;
   for (int64_t i = 0; i < rows * columns; ++i) {
@@ -25,9 +25,9 @@ void mend_large_sums(const Packing& packing, const std::byte* left, const std::b
   }
 }
 
-class TiledProduct {
+class GemmStep {
  public:
-  TiledProduct(Planner& planner, Step& step, Product product, Epilogue& epilogue);
+  GemmStep(Planner& planner, Step& step, GemmProblem product, Epilogue& epilogue);
 
   int64_t tasks() const { return stacks() * row_tiles() * tiling_.column_groups; }
   void operator()(const Task& task) const;
@@ -39,7 +39,7 @@ class TiledProduct {
   const std::byte* left_tile(const Task& task, int64_t batch, int64_t batches, int64_t row,
                              int64_t rows) const;
 
-  Product p_;
+  GemmProblem p_;
   Tiling tiling_;
   Ref computed_right_;
   Finishing finishing_;
@@ -47,11 +47,11 @@ class TiledProduct {
   bool stages_ = false, mends_ = false;
   simd::TileOp convert_ = nullptr;
   RowTiles whole_columns_, last_columns_;
-  std::shared_ptr<const TileProduct> stacked_;
+  std::shared_ptr<const OneDnnTile> stacked_;
   int64_t staging_ = 0, converted_ = 0, scratchpad_ = 0;
 };
 
-TiledProduct::TiledProduct(Planner& planner, Step& step, Product product, Epilogue& epilogue)
+GemmStep::GemmStep(Planner& planner, Step& step, GemmProblem product, Epilogue& epilogue)
     : p_(std::move(product)) {
   const auto& [format, depth, columns] = p_.right.packing;
   if (!p_.right.constant) computed_right_ = planner.read(step, p_.right.computed);
@@ -86,7 +86,7 @@ TiledProduct::TiledProduct(Planner& planner, Step& step, Product product, Epilog
   if (tiling_.stack > 1) {
     TileShape stack = shape(columns);
     stack.batch = tiling_.stack;
-    stacked_ = TileProduct::get(stack);
+    stacked_ = OneDnnTile::get(stack);
   }
   scratchpad_ =
       step.reserve(std::max({whole_columns_.scratchpad_bytes(), last_columns_.scratchpad_bytes(),
@@ -95,9 +95,9 @@ TiledProduct::TiledProduct(Planner& planner, Step& step, Product product, Epilog
   step.flops = 2.0 * p_.batches * p_.rows * depth * columns;
 }
 
-const std::byte* TiledProduct::left_tile(const Task& task, int64_t batch, int64_t batches,
-                                         int64_t row, int64_t rows) const {
-  const Rows& left = p_.left;
+const std::byte* GemmStep::left_tile(const Task& task, int64_t batch, int64_t batches, int64_t row,
+                                     int64_t rows) const {
+  const RowSource& left = p_.left;
   const int64_t depth = p_.right.packing.depth, size = size_of(left.type);
   const auto in_memory = [&](int64_t b) {
     return task.data(left.ref) + (left.batch.offset(b) + row * left.pitch) * size;
@@ -121,8 +121,8 @@ const std::byte* TiledProduct::left_tile(const Task& task, int64_t batch, int64_
   return task.scratch(converted_);
 }
 
-void TiledProduct::operator()(const Task& task) const {
-  const Packing& packing = p_.right.packing;
+void GemmStep::operator()(const Task& task) const {
+  const WeightLayout& packing = p_.right.packing;
   const int64_t groups = tiling_.column_groups, group = task.index % groups;
   const int64_t row = task.index / groups % row_tiles() * tiling_.rows;
   const int64_t rows = std::min(tiling_.rows, p_.rows - row);
@@ -160,8 +160,8 @@ void TiledProduct::operator()(const Task& task) const {
 
 }  // namespace
 
-void plan_product(Planner& planner, Step step, Product product, Epilogue& epilogue) {
-  TiledProduct tiled(planner, step, std::move(product), epilogue);
+void plan_product(Planner& planner, Step step, GemmProblem product, Epilogue& epilogue) {
+  GemmStep tiled(planner, step, std::move(product), epilogue);
   const int64_t tasks = tiled.tasks();
   const double cost = step.flops / kFlopsPerOperation;
   planner.emit_small_or_shared(std::move(step), tasks, cost, std::move(tiled));

@@ -7,7 +7,7 @@
 namespace ep {
 
 // The left-hand matrices of a product.
-struct Rows {
+struct RowSource {
   DType type;
   // Either they lie in memory, `pitch` elements from row to row...
   Ref ref = {};
@@ -18,16 +18,16 @@ struct Rows {
       gather = {};
 };
 
-struct Product {
+struct GemmProblem {
   int64_t batches, rows;
-  Rows left;
-  Packed right;
+  RowSource left;
+  RightOperand right;
   Axes right_batch;  // which of the packed matrices each batch uses
   // The batches' results lie side by side, as a convolution's groups do, not one below another.
   bool side_by_side = false;
 };
 
 // Emits `step`, which has already declared what `left` reads.
-void plan_product(Planner& planner, Step step, Product product, Epilogue& epilogue);
+void plan_product(Planner& planner, Step step, GemmProblem product, Epilogue& epilogue);
 
 }  // namespace ep

@@ -17,7 +17,7 @@ void prepare(Program& program, Instruction& instruction) {
 }
 
 // The rows of the last `row_axes` axes before the depth, copied first if they are uneven.
-Rows rows_of(Planner& planner, Step& step, Tensor left, int64_t row_axes, const Dims& batch) {
+RowSource rows_of(Planner& planner, Step& step, Tensor left, int64_t row_axes, const Dims& batch) {
   const int64_t last = left.rank() - 1, first = last - row_axes, depth = left.shape[last];
   Axes rows = Axes::of(left, first, last);
   if (rows.shape.size() > 1 || (depth > 1 && left.strides[last] != 1) ||
@@ -47,17 +47,17 @@ void plan(Planner& planner, const Instruction& instruction) {
 
   Epilogue epilogue(planner, instruction, shape, {row_major(std::ssize(shape)), columns});
   if (!epilogue.is_empty()) {
-    const Packed packed =
-        packed_operand(planner, static_cast<const PackedConstant*>(instruction.weights.get()),
-                       right, 1, 1, arithmetic_of(instruction, right.type));
+    const RightOperand packed =
+        packed_operand(planner, static_cast<const Weight*>(instruction.weights.get()), right, 1, 1,
+                       arithmetic_of(instruction, right.type));
     Step step;
-    Product tiles{1, product(batch) * rows, {}, packed, {{1}, {0}}};
-    if (product(right_batch) == 1) {  // one matrix, so all the batches are just more rows
+    GemmProblem tiles{1, element_count(batch) * rows, {}, packed, {{1}, {0}}};
+    if (element_count(right_batch) == 1) {  // one matrix, so all the batches are just more rows
       tiles.left = rows_of(planner, step, left, left.rank() - 1, {});
     } else {
       const Tensor numbers{right.type, right_batch,
                            dense_strides(right_batch, row_major(std::ssize(right_batch)))};
-      tiles = {product(batch), rows, rows_of(planner, step, left, 1, batch), packed,
+      tiles = {element_count(batch), rows, rows_of(planner, step, left, 1, batch), packed,
                Axes::of(expanded(numbers, batch), 0, std::ssize(batch))};
     }
     plan_product(planner, std::move(step), std::move(tiles), epilogue);

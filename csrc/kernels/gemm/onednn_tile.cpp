@@ -44,7 +44,7 @@ struct Library {
 
   dnnl::engine engine;
   CallingThread calling_thread;
-  Cache<TileProduct> products{kCachedPrimitives};
+  Cache<OneDnnTile> products{kCachedPrimitives};
   std::set<std::string> kernel_names;
 };
 
@@ -170,7 +170,7 @@ simd::TileOp Format::converter(DType type) const {
                                                 : nullptr;
 }
 
-struct TileProduct::Primitive {
+struct OneDnnTile::Primitive {
   dnnl::primitive primitive;
   std::array<memory::desc, kArguments.size()> descriptions;
   int arguments;
@@ -178,7 +178,7 @@ struct TileProduct::Primitive {
   int64_t serial;
 };
 
-std::shared_ptr<const TileProduct> TileProduct::get(const TileShape& s) {
+std::shared_ptr<const OneDnnTile> OneDnnTile::get(const TileShape& s) {
   const CacheKey key{static_cast<int64_t>(s.format.right_type()),
                      s.format.block,
                      s.rows,
@@ -193,12 +193,12 @@ std::shared_ptr<const TileProduct> TileProduct::get(const TileShape& s) {
                      std::bit_cast<int32_t>(s.low),
                      std::bit_cast<int32_t>(s.high)};
   if (auto found = library().products.find(key)) return found;
-  auto product = std::make_shared<const TileProduct>(s);
+  auto product = std::make_shared<const OneDnnTile>(s);
   library().products.insert(key, product, 1);
   return product;
 }
 
-TileProduct::TileProduct(const TileShape& shape) try {
+OneDnnTile::OneDnnTile(const TileShape& shape) try {
   static std::atomic<int64_t> serials = 0;
   const dnnl::primitive_desc description = describe(shape);
   auto made = std::make_unique<Primitive>();
@@ -216,10 +216,10 @@ TileProduct::TileProduct(const TileShape& shape) try {
        error.what());
 }
 
-TileProduct::~TileProduct() = default;
+OneDnnTile::~OneDnnTile() = default;
 
-void TileProduct::run(const void* left, const void* right, const float* bias, void* out,
-                      void* scratchpad) const {
+void OneDnnTile::run(const void* left, const void* right, const float* bias, void* out,
+                     void* scratchpad) const {
   thread_local const auto state = std::make_unique<ThreadState>();
   ThreadState::Binding& binding = state->bindings[primitive_->serial % state->bindings.size()];
   if (binding.serial != primitive_->serial) {
@@ -241,13 +241,13 @@ void TileProduct::run(const void* left, const void* right, const float* bias, vo
   ensure(status == dnnl_success, "oneDNN failed with status ", static_cast<int>(status));
 }
 
-int64_t TileProduct::scratchpad_bytes() const {
+int64_t OneDnnTile::scratchpad_bytes() const {
   return static_cast<int64_t>(primitive_->descriptions[3].get_size());
 }
 
-const char* TileProduct::kernel() const { return primitive_->kernel; }
+const char* OneDnnTile::kernel() const { return primitive_->kernel; }
 
-const char* TileProduct::kernel_name(const std::string& name) {
+const char* OneDnnTile::kernel_name(const std::string& name) {
   auto& names = library().kernel_names;
   const std::lock_guard lock(cache_mutex());
   return names.insert(name).first->c_str();

@@ -45,13 +45,13 @@ struct TileShape {
   float low = -simd::kInfinity, high = simd::kInfinity;
 };
 
-class TileProduct {
+class OneDnnTile {
  public:
   // From a bounded cache that the whole process shares.
-  static std::shared_ptr<const TileProduct> get(const TileShape& shape);
+  static std::shared_ptr<const OneDnnTile> get(const TileShape& shape);
 
-  explicit TileProduct(const TileShape& shape);
-  ~TileProduct();
+  explicit OneDnnTile(const TileShape& shape);
+  ~OneDnnTile();
 
   void run(const void* left, const void* right, const float* bias, void* out,
            void* scratchpad) const;

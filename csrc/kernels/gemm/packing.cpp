@@ -25,8 +25,8 @@ void interleave_rows(const std::byte* plain, int64_t rows, int64_t block, std::b
 // Packs a panel a chunk of rows at a time. fill(top, rows, to) copies the source's part of a chunk,
 // as rows of `block` elements of the source's type.
 template <class Fill>
-void pack_chunks(const Packing& packing, DType type, int64_t depth, int64_t columns, std::byte* out,
-                 Fill fill) {
+void pack_chunks(const WeightLayout& packing, DType type, int64_t depth, int64_t columns,
+                 std::byte* out, Fill fill) {
   static const auto round = simd::find_op("round_to_bf16", DType::F32, DType::F32);
   static const auto narrow = simd::find_op("cast", DType::F32, DType::BF16);
   const Format& format = packing.format;
@@ -61,13 +61,13 @@ void for_stretches(const Axes& axes, int64_t begin, int64_t end, Body body) {
   }
 }
 
-Packing packing_for(const Matrices& matrices, Arithmetic arithmetic) {
+WeightLayout packing_for(const Matrices& matrices, Arithmetic arithmetic) {
   const int64_t columns = matrices.columns.size();
   return {Format::choose(arithmetic, columns), matrices.depth.size(), columns};
 }
 
 // Packs the panels [begin, end) of the whole stack.
-void pack_panels(const Packing& packing, const Matrices& source, const std::byte* data,
+void pack_panels(const WeightLayout& packing, const Matrices& source, const std::byte* data,
                  int64_t begin, int64_t end, std::byte* out) {
   for (int64_t i = begin; i < end; ++i) {
     pack_panel(packing, source,
@@ -85,7 +85,7 @@ Arithmetic arithmetic_of(const Instruction& instruction, DType weights) {
   return precision == "bf16" && processor().bf16 ? Arithmetic::BF16 : Arithmetic::EmulatedBF16;
 }
 
-int64_t Packing::index_of(int64_t k, int64_t column) const {
+int64_t WeightLayout::index_of(int64_t k, int64_t column) const {
   const int64_t v = format.interleave;
   return offset_of_column(column) / size_of(format.right_type()) +
          (k / v * format.block + column % format.block) * v + k % v;
@@ -97,7 +97,7 @@ Matrices Matrices::of(const Tensor& tensor, int64_t depth_axes, int64_t column_a
           Axes::of(tensor, columns, tensor.rank())};
 }
 
-void pack_panel(const Packing& packing, const Matrices& source, const std::byte* matrix,
+void pack_panel(const WeightLayout& packing, const Matrices& source, const std::byte* matrix,
                 int64_t panel, std::byte* out) {
   const int64_t block = packing.format.block, size = size_of(source.type), left = panel * block;
   const int64_t width = std::min(block, packing.columns - left);
@@ -115,7 +115,7 @@ void pack_panel(const Packing& packing, const Matrices& source, const std::byte*
               });
 }
 
-void pack_block(const Packing& packing, simd::Strided<const std::byte> source, DType type,
+void pack_block(const WeightLayout& packing, simd::Strided<const std::byte> source, DType type,
                 int64_t depth, int64_t columns, std::byte* out) {
   const int64_t block = packing.format.block, size = size_of(type);
   for (int64_t left = 0; left < packing.columns; left += block, out += packing.panel_bytes()) {
@@ -130,28 +130,28 @@ void pack_block(const Packing& packing, simd::Strided<const std::byte> source, D
   }
 }
 
-std::shared_ptr<PackedConstant> pack_constant(Program& program, int value, const Tensor& view,
-                                              int64_t depth_axes, int64_t column_axes,
-                                              Arithmetic arithmetic) {
+std::shared_ptr<Weight> pack_constant(Program& program, int value, const Tensor& view,
+                                      int64_t depth_axes, int64_t column_axes,
+                                      Arithmetic arithmetic) {
   const Dims key = joined({value, depth_axes, column_axes, static_cast<int64_t>(arithmetic)},
                           joined(view.shape, view.strides));
   std::shared_ptr<void>& shared = program.packed[key];
   if (!shared) {
     const Matrices source = Matrices::of(view, depth_axes, column_axes);
-    const Packing packing = packing_for(source, arithmetic);
+    const WeightLayout packing = packing_for(source, arithmetic);
     Block storage(checked_multiply(packing.bytes(), source.batch.size()));
     pack_panels(packing, source, program.constants.at(value).data, 0,
                 source.batch.size() * packing.panels(), storage.data());
-    shared = std::make_shared<PackedConstant>(packing, std::move(storage));
+    shared = std::make_shared<Weight>(packing, std::move(storage));
   }
-  return std::static_pointer_cast<PackedConstant>(shared);
+  return std::static_pointer_cast<Weight>(shared);
 }
 
-Packed packed_operand(Planner& planner, const PackedConstant* constant, const Tensor& view,
-                      int64_t depth_axes, int64_t column_axes, Arithmetic arithmetic) {
+RightOperand packed_operand(Planner& planner, const Weight* constant, const Tensor& view,
+                            int64_t depth_axes, int64_t column_axes, Arithmetic arithmetic) {
   if (constant) return {constant->packing, constant->storage.data()};
   const Matrices source = Matrices::of(view, depth_axes, column_axes);
-  const Packing packing = packing_for(source, arithmetic);
+  const WeightLayout packing = packing_for(source, arithmetic);
   const Tensor packed = planner.allocate(DType::U8, {source.batch.size(), packing.bytes()}, {0, 1});
   Step step;
   const Ref from = planner.read(step, view), to = planner.write(step, packed);

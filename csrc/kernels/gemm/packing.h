@@ -1,4 +1,4 @@
-// Puts right-hand matrices into the layout that a TileProduct reads.
+// Puts right-hand matrices into the layout that a OneDnnTile reads.
 #pragma once
 
 #include "kernels/gemm/onednn_tile.h"
@@ -9,7 +9,7 @@ namespace ep {
 // What an instruction's `precision` attribute and the type of its weights ask for.
 Arithmetic arithmetic_of(const Instruction& instruction, DType weights);
 
-struct Packing {
+struct WeightLayout {
   Format format;
   int64_t depth, columns;
 
@@ -33,30 +33,30 @@ struct Matrices {
 };
 
 // Packs one panel, padding it with zeros. The source may be smaller than the packing.
-void pack_panel(const Packing& packing, const Matrices& source, const std::byte* matrix,
+void pack_panel(const WeightLayout& packing, const Matrices& source, const std::byte* matrix,
                 int64_t panel, std::byte* out);
 // The same for a block of a plain matrix.
-void pack_block(const Packing& packing, simd::Strided<const std::byte> source, DType type,
+void pack_block(const WeightLayout& packing, simd::Strided<const std::byte> source, DType type,
                 int64_t depth, int64_t columns, std::byte* out);
 
 // A stack of packed matrices, one after another: a constant's, or else a step's result.
-struct Packed {
-  Packing packing;
+struct RightOperand {
+  WeightLayout packing;
   const std::byte* constant = nullptr;
   Tensor computed = {};
 };
 
-struct PackedConstant {
-  Packing packing;
+struct Weight {
+  WeightLayout packing;
   Block storage;
 };
 
 // Packs a view of constant `value`, unless another instruction already has.
-std::shared_ptr<PackedConstant> pack_constant(Program& program, int value, const Tensor& view,
-                                              int64_t depth_axes, int64_t column_axes,
-                                              Arithmetic arithmetic);
+std::shared_ptr<Weight> pack_constant(Program& program, int value, const Tensor& view,
+                                      int64_t depth_axes, int64_t column_axes,
+                                      Arithmetic arithmetic);
 // The instruction's packed constant if it has one; otherwise emits a step that packs `view`.
-Packed packed_operand(Planner& planner, const PackedConstant* constant, const Tensor& view,
-                      int64_t depth_axes, int64_t column_axes, Arithmetic arithmetic);
+RightOperand packed_operand(Planner& planner, const Weight* constant, const Tensor& view,
+                            int64_t depth_axes, int64_t column_axes, Arithmetic arithmetic);
 
 }  // namespace ep

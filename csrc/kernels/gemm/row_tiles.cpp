@@ -10,7 +10,7 @@ RowTiles::RowTiles(TileShape shape, int64_t rows, bool streams) : shape_(shape),
   if (streams) return;
   const auto with_rows = [&](int64_t height) {
     shape.rows = height;
-    return height > 0 ? TileProduct::get(shape) : nullptr;
+    return height > 0 ? OneDnnTile::get(shape) : nullptr;
   };
   const int64_t height = shape.rows;
   whole_rows_ = height % kRowGranule == 0 || height < 2 * kRowGranule ? height : 0;
@@ -25,7 +25,7 @@ void RowTiles::run(int64_t rows, const std::byte* left, const std::byte* right, 
                    float* out, std::byte* scratchpad) const {
   const auto streamed = [&]<class Left, class Right, class Out>(simd::Streamed<Left, Right, Out>) {
     const int64_t panel_pitch =
-        Packing{shape_.format, shape_.depth, 0}.panel_bytes() / sizeof(Right);
+        WeightLayout{shape_.format, shape_.depth, 0}.panel_bytes() / sizeof(Right);
     return simd::Streamed<Left, Right, Out>{rows,
                                             shape_.depth,
                                             shape_.columns,

@@ -23,7 +23,7 @@ class RowTiles {
  private:
   TileShape shape_{};
   bool streams_ = false;
-  std::shared_ptr<const TileProduct> whole_, body_, tail_;
+  std::shared_ptr<const OneDnnTile> whole_, body_, tail_;
   int64_t whole_rows_ = 0, body_rows_ = 0;
 };
 

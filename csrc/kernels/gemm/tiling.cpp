@@ -51,7 +51,7 @@ int64_t even_width(int64_t units, int64_t most) {
 
 }  // namespace
 
-bool should_stream(const Packing& packing, int64_t matrices, int64_t rows) {
+bool should_stream(const WeightLayout& packing, int64_t matrices, int64_t rows) {
   const auto& [format, depth, columns] = packing;
   if (format.as_convolution) {
     return !processor().avx512 && !processor().vnni && depth % simd::kStreamedInt8Depth == 0 &&
@@ -62,8 +62,8 @@ bool should_stream(const Packing& packing, int64_t matrices, int64_t rows) {
          packing.bytes() * matrices >= kLeastStreamedBytes && rows <= kMostStreamedRows;
 }
 
-Tiling choose_tiling(const Planner& planner, const Packed& right, int64_t batches, int64_t rows,
-                     bool stages_rows, bool can_stack) {
+Tiling choose_tiling(const Planner& planner, const RightOperand& right, int64_t batches,
+                     int64_t rows, bool stages_rows, bool can_stack) {
   const auto& [format, depth, columns] = right.packing;
   const int64_t depth_bytes = std::max<int64_t>(depth, 1) * size_of(format.right_type());
   const double flops = 2.0 * rows * depth * columns;

@@ -19,10 +19,10 @@ struct Tiling {
 
 // Whether a product is better off on our streaming kernel than on oneDNN: it has constant
 // weights too large to stay in cache, and too few rows to hide the wait for them.
-bool should_stream(const Packing& packing, int64_t matrices, int64_t rows);
+bool should_stream(const WeightLayout& packing, int64_t matrices, int64_t rows);
 
 // `stages_rows` says that each task first copies its rows, which tasks side by side would repeat.
-Tiling choose_tiling(const Planner& planner, const Packed& right, int64_t batches, int64_t rows,
-                     bool stages_rows, bool can_stack);
+Tiling choose_tiling(const Planner& planner, const RightOperand& right, int64_t batches,
+                     int64_t rows, bool stages_rows, bool can_stack);
 
 }  // namespace ep

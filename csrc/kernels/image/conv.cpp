@@ -39,21 +39,21 @@ void prepare(Program& program, Instruction& instruction) {
 }
 
 // A pointwise convolution's rows are the pixels themselves, if they are evenly spaced.
-std::optional<Rows> pixels_as_rows(Planner& planner, Step& step, const Tensor& image,
-                                   int64_t groups) {
+std::optional<RowSource> pixels_as_rows(Planner& planner, Step& step, const Tensor& image,
+                                        int64_t groups) {
   const int64_t channels = image.shape[1] / groups;
   const Axes pixels = Axes::of(transposed(image, channels_last(image.rank())), 0, image.rank() - 1);
   const int64_t pitch = pixels.size() > 1 ? pixels.strides[0] : channels;
   if (pixels.shape.size() > 1 || pitch < channels) return std::nullopt;
-  return Rows{image.type, planner.read(step, image), pitch, {{groups}, {channels}}};
+  return RowSource{image.type, planner.read(step, image), pitch, {{groups}, {channels}}};
 }
 
 // `padding` is the byte that stands for zero: a quantised image's zero point.
-Rows windows_as_rows(Planner& planner, Step& step, const Window& window, const Tensor& image,
-                     int64_t groups, Ref padding) {
+RowSource windows_as_rows(Planner& planner, Step& step, const Window& window, const Tensor& image,
+                          int64_t groups, Ref padding) {
   const int64_t channels = image.shape[1] / groups, size = size_of(image.type);
   const int64_t taps = window.taps(), depth = taps * channels;
-  Rows rows{image.type};
+  RowSource rows{image.type};
   rows.gather = [=, windows = WindowWalk(planner, step, window, image)](
                     const Task& task, int64_t group, int64_t first, int64_t count, std::byte* out) {
     windows.walk(task, first, count, [&](int64_t pixel, const simd::PixelRun& run) {
@@ -83,11 +83,11 @@ void plan_as_product(Planner& planner, const Instruction& instruction, const Win
                      const Tensor& image, const ConvWeights* weights, Epilogue& epilogue) {
   const Tensor& filters = planner.input(instruction, 1);
   const int64_t groups = instruction.integer("group", 1);
-  const Packed packed = packed_operand(planner, weights ? weights->packed.get() : nullptr,
-                                       as_matrices(filters, groups), filters.rank() - 1, 1,
-                                       arithmetic_of(instruction, filters.type));
+  const RightOperand packed = packed_operand(planner, weights ? weights->packed.get() : nullptr,
+                                             as_matrices(filters, groups), filters.rank() - 1, 1,
+                                             arithmetic_of(instruction, filters.type));
   Step step;
-  std::optional<Rows> rows;
+  std::optional<RowSource> rows;
   if (window.is_pointwise()) rows = pixels_as_rows(planner, step, image, groups);
   if (!rows) {
     Ref padding;
@@ -111,7 +111,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   require(x.shape[1] == checked_multiply(filters.shape[1], groups), "the input has ", x.shape[1],
           " channels, but the weights take ", filters.shape[1] * groups);
   const Dims shape = window.output_shape(x.shape[0], filters.shape[0]);
-  require(product(shape, 2) > 0, "the input is smaller than the window");
+  require(element_count(shape, 2) > 0, "the input is smaller than the window");
 
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), shape[1]});
   if (!epilogue.is_empty()) {

@@ -8,10 +8,10 @@ namespace ep {
 
 // A convolution's constant weights: packed for a product, or [taps, channels] if depthwise.
 struct ConvWeights {
-  std::shared_ptr<PackedConstant> packed;
+  std::shared_ptr<Weight> packed;
   Block depthwise;
   // Winograd's weights for tiles of 2 and of 4, made from `packed` when a plan first wants them.
-  std::shared_ptr<const PackedConstant> winograd[2];
+  std::shared_ptr<const Weight> winograd[2];
 };
 
 // Each filter reads one channel of the image, or a few.

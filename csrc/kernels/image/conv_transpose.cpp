@@ -91,16 +91,16 @@ void add_shares(const Window& window, const float* shares, int64_t groups, int64
 Tensor plan_shares(Planner& planner, const Instruction& instruction, int64_t groups) {
   const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
   const Tensor image = dense(planner, x, channels_last(x.rank()));
-  const Packed packed =
-      packed_operand(planner, static_cast<const PackedConstant*>(instruction.weights.get()),
-                     as_matrices(filters, groups), 1, filters.rank() - 1,
-                     arithmetic_of(instruction, filters.type));
-  const int64_t pixels = x.shape[0] * product(x.shape, 2),
+  const RightOperand packed = packed_operand(
+      planner, static_cast<const Weight*>(instruction.weights.get()), as_matrices(filters, groups),
+      1, filters.rank() - 1, arithmetic_of(instruction, filters.type));
+  const int64_t pixels = x.shape[0] * element_count(x.shape, 2),
                 columns = groups * packed.packing.columns;
   const Tensor shares = planner.allocate(DType::F32, {pixels, columns}, {0, 1});
   Epilogue store(planner, shares, {{0, 1}, columns});
   Step step;
-  const Rows rows{x.type, planner.read(step, image), x.shape[1], {{groups}, {x.shape[1] / groups}}};
+  const RowSource rows{
+      x.type, planner.read(step, image), x.shape[1], {{groups}, {x.shape[1] / groups}}};
   plan_product(planner, std::move(step), {groups, pixels, rows, packed, {{groups}, {1}}, true},
                store);
   return shares;

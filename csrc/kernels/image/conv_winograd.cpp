@@ -25,7 +25,7 @@ constexpr int64_t kMostPoints = 36;
 constexpr int64_t kStagger = 16;
 
 // The side of an output tile, or 0 to convolve directly.
-int choose_tile(const Window& window, const Packing& packing, int64_t images) {
+int choose_tile(const Window& window, const WeightLayout& packing, int64_t images) {
   const auto& [depth, height, width] = window.axes;
   const auto fits = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
@@ -43,7 +43,7 @@ int choose_tile(const Window& window, const Packing& packing, int64_t images) {
   return 0;
 }
 
-const float* taps_of(const PackedConstant& direct, int64_t panel) {
+const float* taps_of(const Weight& direct, int64_t panel) {
   return reinterpret_cast<const float*>(direct.storage.data() +
                                         panel * direct.packing.panel_bytes());
 }
@@ -55,9 +55,9 @@ void transform_row(int m, int y, const float* taps, int64_t count, float* points
 }
 
 // [panel][point][channels][block], so that a task's columns are one stack of matrices.
-std::shared_ptr<const PackedConstant> transform_weights(int m, const PackedConstant& direct) {
+std::shared_ptr<const Weight> transform_weights(int m, const Weight& direct) {
   const int64_t n = m + 2, channels = direct.packing.depth / 9, block = direct.packing.format.block;
-  const Packing panel{direct.packing.format, channels, block};
+  const WeightLayout panel{direct.packing.format, channels, block};
   Block storage(panel.bytes() * n * n * direct.packing.panels());
   const int64_t pitch = panel.bytes() / sizeof(float), count = channels * block;
   for (int64_t p = 0; p < direct.packing.panels(); ++p) {
@@ -67,10 +67,10 @@ std::shared_ptr<const PackedConstant> transform_weights(int m, const PackedConst
     for (int point = 0; point < n * n; ++point)
       std::fill(out + point * pitch + count, out + (point + 1) * pitch, 0.0f);
   }
-  return std::make_shared<PackedConstant>(panel, std::move(storage));
+  return std::make_shared<Weight>(panel, std::move(storage));
 }
 
-std::shared_ptr<const PackedConstant> winograd_weights(int m, ConvWeights& weights) {
+std::shared_ptr<const Weight> winograd_weights(int m, ConvWeights& weights) {
   std::unique_lock lock(cache_mutex());
   auto& held = weights.winograd[m == 4];
   if (held) return held;
@@ -106,13 +106,13 @@ class Winograd {
   WindowAxis height_, width_;
   Ref image_;
   Dims strides_;
-  const PackedConstant& direct_;
-  std::shared_ptr<const PackedConstant> weights_;
+  const Weight& direct_;
+  std::shared_ptr<const Weight> weights_;
   int64_t channels_, across_, down_, tiles_, block_, column_groups_;
   int64_t in_pitch_, out_pitch_;  // from one point's matrix to the next
   Finishing finishing_;
   std::optional<TileSink> sink_;
-  std::shared_ptr<const TileProduct> whole_, last_;
+  std::shared_ptr<const OneDnnTile> whole_, last_;
   int64_t zeros_, inputs_, products_, pixels_, row_of_points_ = 0, scratchpad_ = 0;
 };
 
@@ -145,8 +145,8 @@ Winograd::Winograd(Planner& planner, Step& step, int m, const Window& window, co
   in_pitch_ = round_up(block_ * channels_, 32) + kStagger;
   out_pitch_ = round_up(block_ * panel, 32) + kStagger;
   const auto product = [&](int64_t rows) {
-    return TileProduct::get({direct_.packing.format, rows, channels_, panel, channels_, panel,
-                             points, in_pitch_, out_pitch_});
+    return OneDnnTile::get({direct_.packing.format, rows, channels_, panel, channels_, panel,
+                            points, in_pitch_, out_pitch_});
   };
   if (!keeps) {
     row_of_points_ = step.reserve((m + 2) * (channels_ * panel + kStagger) * sizeof(float));
@@ -162,8 +162,8 @@ Winograd::Winograd(Planner& planner, Step& step, int m, const Window& window, co
   inputs_ = step.reserve(points * in_pitch_ * sizeof(float));
   products_ = step.reserve(points * out_pitch_ * sizeof(float));
   pixels_ = step.reserve(m * m * block_ * panel * sizeof(float));
-  step.kernel = TileProduct::kernel_name(std::string(m == 2 ? "winograd2+" : "winograd4+") +
-                                         (whole_ ? whole_->kernel() : kStreamedKernel));
+  step.kernel = OneDnnTile::kernel_name(std::string(m == 2 ? "winograd2+" : "winograd4+") +
+                                        (whole_ ? whole_->kernel() : kStreamedKernel));
   step.flops =
       2.0 * image.shape[0] * window.pixels() * direct_.packing.depth * direct_.packing.columns;
 }
@@ -176,7 +176,7 @@ const float* Winograd::input_pixel(const Task& task, int64_t image, int64_t y, i
 
 void Winograd::store_tile(const Task& task, int64_t tile, const float* points, int64_t column,
                           int64_t columns, float* const* pixels) const {
-  const simd::Finish finish = finishing_.at(task, column);
+  const simd::BiasClip finish = finishing_.at(task, column);
   if (simd::winograd_output(m_, points, out_pitch_, columns, finish, pixels)) return;
   // The transforms smear an infinity or a NaN over the tile, so convolve it directly.
   const Place place = place_of(tile);

@@ -31,7 +31,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Ref to = planner.write(step, out);
   const bool averages = instruction.word("op") == "average";
   const bool counts_pads = instruction.integer("count_include_pad");
-  const int64_t most_taps = std::min(window.taps(), product(x.shape, 2));
+  const int64_t most_taps = std::min(window.taps(), element_count(x.shape, 2));
   const int64_t weights = step.reserve(averages ? most_taps * sizeof(float) : 0);
   planner.emit_ranges(
       std::move(step), pixels.size(), 0.5 * y.shape[1] * most_taps,

@@ -35,7 +35,7 @@ struct Window {
   static Window sliding(const Instruction& instruction, const Dims& image, const Dims& kernel);
 
   std::span<WindowAxis> used() { return std::span(axes).last(rank); }
-  int64_t taps() const { return product({axes[0].kernel, axes[1].kernel, axes[2].kernel}); }
+  int64_t taps() const { return element_count({axes[0].kernel, axes[1].kernel, axes[2].kernel}); }
   int64_t pixels() const { return axes[0].output * axes[1].output * axes[2].output; }
   Dims output_shape(int64_t batch, int64_t channels) const;
   bool is_pointwise() const;

@@ -95,7 +95,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Order plain = row_major(input.rank());
   if (residual &&
       !(residual->shape == input.shape && is_dense(input, plain) && is_dense(*residual, plain))) {
-    planner.plan_all(instruction.replaced);
+    planner.plan_all(instruction.body);
     return plan_chain(planner, pointers_to(instruction.epilogue));
   }
   const int64_t axis = resolve_axis(instruction.integer("axis"), input.rank());

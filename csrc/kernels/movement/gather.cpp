@@ -57,7 +57,7 @@ void plan_gather(Planner& planner, const Instruction& instruction) {
   Step step;
   const Ref picks = planner.read(step, dense(planner, indices));
   emit_slices(planner, std::move(step), instruction, dense(planner, x), shape,
-              product(x.shape, axis + 1), [=, sizes = x.shape](const Task& task, int64_t i) {
+              element_count(x.shape, axis + 1), [=, sizes = x.shape](const Task& task, int64_t i) {
                 return i / count * sizes[axis] +
                        checked_index(task.data<int64_t>(picks)[i % count], sizes, axis);
               });
@@ -89,13 +89,13 @@ void plan_gather_nd(Planner& planner, const Instruction& instruction) {
               part(x.shape, 0, first) == part(indices.shape, 0, first),
           "the indices do not suit the data");
   const int64_t length = indices.shape.back(), last = first + length;
-  const int64_t per_batch = product(indices.shape, first, indices.rank() - 1);
-  const int64_t slices = product(x.shape, first, last);
+  const int64_t per_batch = element_count(indices.shape, first, indices.rank() - 1);
+  const int64_t slices = element_count(x.shape, first, last);
   Step step;
   const Ref picks = planner.read(step, dense(planner, indices));
   emit_slices(planner, std::move(step), instruction, dense(planner, x),
               joined(part(indices.shape, 0, indices.rank() - 1), part(x.shape, last, x.rank())),
-              product(x.shape, last), [=, sizes = x.shape](const Task& task, int64_t i) {
+              element_count(x.shape, last), [=, sizes = x.shape](const Task& task, int64_t i) {
                 return i / per_batch * slices +
                        slice_number(task.data<int64_t>(picks) + i * length, sizes, first, last);
               });
@@ -123,19 +123,20 @@ void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
   Step step;
   const Ref picks = planner.read(step, dense(planner, indices));
   const Ref from = planner.read(step, dense(planner, updates)), to = planner.write(step, y);
-  const int64_t slice = product(x.shape, length), bytes = slice * size_of(x.type);
-  planner.emit(std::move(step), 1, [=, count = product(tuples), sizes = x.shape](const Task& task) {
-    for (int64_t i = 0; i < count; ++i) {
-      std::byte* target =
-          task.data(to) +
-          slice_number(task.data<int64_t>(picks) + i * length, sizes, 0, length) * bytes;
-      if (combine) {
-        combine({1, slice, target, 0, {target, task.data(from) + i * bytes}});
-      } else {
-        std::memcpy(target, task.data(from) + i * bytes, bytes);
-      }
-    }
-  });
+  const int64_t slice = element_count(x.shape, length), bytes = slice * size_of(x.type);
+  planner.emit(
+      std::move(step), 1, [=, count = element_count(tuples), sizes = x.shape](const Task& task) {
+        for (int64_t i = 0; i < count; ++i) {
+          std::byte* target =
+              task.data(to) +
+              slice_number(task.data<int64_t>(picks) + i * length, sizes, 0, length) * bytes;
+          if (combine) {
+            combine({1, slice, target, 0, {target, task.data(from) + i * bytes}});
+          } else {
+            std::memcpy(target, task.data(from) + i * bytes, bytes);
+          }
+        }
+      });
 }
 
 const Kind kGather("gather", plan_gather);

@@ -38,15 +38,15 @@ Dims resolve_shape(Planner& planner, const Instruction& instruction, const Dims&
     // Beside an empty axis that is carried over, the other axes still say what the size is.
     const auto without_zeros = [](Dims dims) {
       std::erase(dims, 0);
-      return product(dims);
+      return element_count(dims);
     };
-    const bool is_empty = product(shape) == 0;
-    const int64_t total = is_empty ? without_zeros(from) : product(from),
+    const bool is_empty = element_count(shape) == 0;
+    const int64_t total = is_empty ? without_zeros(from) : element_count(from),
                   rest = without_zeros(shape);
     require(total % rest == 0, "cannot reshape ", from, " to ", asked);
     *inferred = total / rest;
   }
-  require(product(shape) == product(from), "cannot reshape ", from, " to ", asked);
+  require(element_count(shape) == element_count(from), "cannot reshape ", from, " to ", asked);
   return shape;
 }
 
@@ -70,7 +70,7 @@ void plan_flatten(Planner& planner, const Instruction& instruction) {
   int64_t axis = instruction.integer("axis");
   if (axis != x.rank()) axis = resolve_axis(axis, x.rank());
   planner.set(instruction.outputs[0],
-              reshape(planner, x, {product(x.shape, 0, axis), product(x.shape, axis)}));
+              reshape(planner, x, {element_count(x.shape, 0, axis), element_count(x.shape, axis)}));
 }
 
 void plan_squeeze(Planner& planner, const Instruction& instruction) {
@@ -120,7 +120,7 @@ void plan_transpose(Planner& planner, const Instruction& instruction) {
 void plan_expand(Planner& planner, const Instruction& instruction) {
   const Tensor& x = planner.input(instruction, 0);
   const Dims shape = list_input(planner, instruction, 1);
-  (void)product(shape);
+  (void)element_count(shape);
   planner.set(instruction.outputs[0], expanded(x, broadcast(x.shape, shape)));
 }
 

@@ -64,15 +64,15 @@ class Attention {
   Attention(Planner& planner, Step& step, const Instruction& instruction, const Sizes& sizes,
             const Ops& score_ops, Epilogue& epilogue);
 
-  int64_t tasks() const { return product(s_.batch) * groups_; }
+  int64_t tasks() const { return element_count(s_.batch) * groups_; }
   void operator()(const Task& task) const;
 
  private:
   // The products for one length of key block.
   struct Block {
     int64_t keys;  // with their padding
-    Packing k, v;
-    std::shared_ptr<const TileProduct> scores, values;
+    WeightLayout k, v;
+    std::shared_ptr<const OneDnnTile> scores, values;
   };
 
   Block block_of(Arithmetic arithmetic, int64_t keys) const;
@@ -101,8 +101,8 @@ Attention::Block Attention::block_of(Arithmetic arithmetic, int64_t keys) const 
               nullptr,
               nullptr};
   if (few_) return block;
-  block.scores = TileProduct::get({block.k.format, height_, s_.depth, keys, s_.depth, keys});
-  block.values = TileProduct::get({block.v.format, height_, keys, s_.width, keys, s_.width});
+  block.scores = OneDnnTile::get({block.k.format, height_, s_.depth, keys, s_.depth, keys});
+  block.values = OneDnnTile::get({block.v.format, height_, keys, s_.width, keys, s_.width});
   return block;
 }
 
@@ -115,7 +115,7 @@ Attention::Attention(Planner& planner, Step& step, const Instruction& instructio
       scale_(instruction.real("scale", 1)),
       zeroes_nan_(instruction.integer("zeroes_nan")) {
   const Arithmetic arithmetic = arithmetic_of(instruction, DType::F32);
-  const int64_t heads = product(s_.batch), padded = round_up(s_.queries, kPadding);
+  const int64_t heads = element_count(s_.batch), padded = round_up(s_.queries, kPadding);
   step.flops = 2.0 * heads * s_.queries * s_.keys * (s_.depth + s_.width);
   few_ = s_.queries <= kFewQueries && arithmetic == Arithmetic::F32 && k_.row_stride == 1 &&
          v_.column_stride == 1;
@@ -262,7 +262,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   Ops score_ops = pointers_to(instruction.inner);
   if (!sizes || (axis != -1 && axis != rank - 1) ||
       !can_fuse(planner, score_ops, scores, score_shape, {row_major(rank), sizes->keys})) {
-    planner.plan_all(instruction.replaced);
+    planner.plan_all(instruction.body);
     return plan_chain(planner, pointers_to(instruction.epilogue));
   }
   score_ops =

@@ -47,8 +47,8 @@ struct RowMath {
 
 class Recurrence {
  public:
-  Recurrence(Planner& planner, Step& step, const Instruction& instruction, const Packed& weights,
-             const std::vector<Tensor>& results);
+  Recurrence(Planner& planner, Step& step, const Instruction& instruction,
+             const RightOperand& weights, const std::vector<Tensor>& results);
 
   int64_t tasks() const { return directions_ * ceil_div(batch_, height_); }
   void operator()(const Task& task) const;
@@ -64,14 +64,14 @@ class Recurrence {
   int64_t steps_, directions_, batch_, hidden_, width_, height_, share_;
   bool lstm_, reverse_, resets_after_;
   RowMath math_;
-  Packed weights_;
+  RightOperand weights_;
   Ref computed_weights_, inputs_[kPerUnit + 1], results_[3];
   RowTiles whole_, last_;
   int64_t gates_, reset_, candidates_, spare_, scratchpad_, scratchpad_bytes_;
 };
 
 Recurrence::Recurrence(Planner& planner, Step& step, const Instruction& instruction,
-                       const Packed& weights, const std::vector<Tensor>& results)
+                       const RightOperand& weights, const std::vector<Tensor>& results)
     : steps_(results[0].shape[0]),
       directions_(results[0].shape[1]),
       batch_(results[0].shape[2]),
@@ -117,7 +117,7 @@ Recurrence::Recurrence(Planner& planner, Step& step, const Instruction& instruct
 
 void Recurrence::multiply(const Task& task, int64_t direction, int64_t rows, const float* left,
                           float* out) const {
-  const Packing& packing = weights_.packing;
+  const WeightLayout& packing = weights_.packing;
   const std::byte* matrix = (weights_.constant ? weights_.constant : task.data(computed_weights_)) +
                             direction * packing.bytes();
   task.pool.parallel(ceil_div(width_, share_), [&](int64_t i, int) {
@@ -251,8 +251,8 @@ void plan(Planner& planner, const Instruction& instruction) {
     planner.set(value, results.back());
   }
   if (batch == 0) return;
-  const Packed weights = packed_operand(
-      planner, static_cast<const PackedConstant*>(instruction.weights.get()),
+  const RightOperand weights = packed_operand(
+      planner, static_cast<const Weight*>(instruction.weights.get()),
       transposed(planner.input(instruction, kWeights), {0, 2, 1}), 1, 1, Arithmetic::F32);
   Step step;
   Recurrence recurrence(planner, step, instruction, weights, results);

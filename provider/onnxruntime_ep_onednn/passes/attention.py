@@ -89,5 +89,5 @@ def _fuse(b: Rewriter, uses: Uses, second: Instruction) -> Value | None:
         zeroes_nan=bool(guard) or None,
         **first.attributes,
     )
-    b.instructions[-1].inner, b.instructions[-1].replaced = inner, plain
+    b.instructions[-1].inner, b.instructions[-1].body = inner, plain
     return result

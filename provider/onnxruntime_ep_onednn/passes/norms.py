@@ -74,6 +74,6 @@ def _fuse_residual(b: Rewriter, uses: Uses, norm: Instruction) -> Value | None:
         return None
     plain = Instruction("norm", norm.inputs, list(norm.outputs), norm.attributes, norm.origins)
     fused = Instruction("norm", list(add.inputs), list(norm.outputs), norm.attributes, norm.origins)
-    fused.epilogue, fused.replaced = norm.epilogue, [add, plain]
+    fused.epilogue, fused.body = norm.epilogue, [add, plain]
     b.instructions.append(fused)
     return fused.outputs[0]

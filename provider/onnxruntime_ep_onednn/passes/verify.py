@@ -51,10 +51,10 @@ def _check(instruction: Instruction, defined: Scope) -> None:
             value.data is None or value.data.dtype == value.type.numpy, "a constant's type is wrong"
         )
     _check_types(instruction)
-    if instruction.replaced:
-        _check_all(instruction.replaced, defined, [])
+    if instruction.body:
+        _check_all(instruction.body, defined, [])
         _require(
-            instruction.replaced[-1].outputs == instruction.outputs,
+            instruction.body[-1].outputs == instruction.outputs,
             "its fallback makes another value",
         )
     if instruction.inner:
