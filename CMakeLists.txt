@@ -11,7 +11,7 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # keeps a rebuild to seconds
 set(CMAKE_INSTALL_RPATH "$ORIGIN")
@@ -22,26 +22,32 @@ find_package(pybind11 CONFIG REQUIRED)
 include(cmake/dependencies.cmake)
 
 add_compile_options(-Wall -Wextra $<$<BOOL:${WARNINGS_AS_ERRORS}>:-Werror>)
-add_link_options(-Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 if(SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
 file(GLOB_RECURSE SOURCES CONFIGURE_DEPENDS csrc/*.cpp)
-list(FILTER SOURCES EXCLUDE REGEX "csrc/plugin/loader.cpp$")
+file(GLOB BINDINGS CONFIGURE_DEPENDS csrc/python/*.cpp)
+list(REMOVE_ITEM SOURCES ${BINDINGS})
 file(GLOB SIMD_SOURCES CONFIGURE_DEPENDS csrc/simd/*.cpp)
 # -ffp-contract=off: a kernel rounds where its source says, so that it rounds as ONNX does.
 set_source_files_properties(${SIMD_SOURCES} PROPERTIES COMPILE_OPTIONS
                             "$<$<NOT:$<BOOL:${SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
 
-pybind11_add_module(_native NO_EXTRAS ${SOURCES})
-target_include_directories(_native PRIVATE csrc)
-target_compile_definitions(_native PRIVATE EP_VERSION="${SKBUILD_PROJECT_VERSION}")
-target_link_libraries(_native PRIVATE onednn onnxruntime_headers highway_headers)
+# All but the bindings. Linking fails on an undefined symbol, and so on any of Python's. It stays
+# loaded, since sessions and threads may outlive its registration.
+add_library(${PACKAGE} SHARED ${SOURCES})
+target_include_directories(${PACKAGE} PUBLIC csrc)
+target_compile_definitions(${PACKAGE} PUBLIC EP_VERSION="${SKBUILD_PROJECT_VERSION}"
+                           PRIVATE EXTENSION_FILE="$<TARGET_FILE_NAME:_native>")
+target_compile_options(${PACKAGE} PRIVATE -fno-semantic-interposition)
+target_link_options(${PACKAGE} PRIVATE LINKER:-Bsymbolic,-z,defs,-z,nodelete
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/plugin.map)
+target_link_libraries(${PACKAGE} PRIVATE onednn onnxruntime_headers highway_headers ${CMAKE_DL_LIBS})
 
-add_library(${PACKAGE} MODULE csrc/plugin/loader.cpp)
-target_compile_definitions(${PACKAGE} PRIVATE EXTENSION_FILE="$<TARGET_FILE_NAME:_native>")
-target_link_libraries(${PACKAGE} PRIVATE onnxruntime_headers ${CMAKE_DL_LIBS})
+pybind11_add_module(_native NO_EXTRAS ${BINDINGS})
+target_link_options(_native PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/extension.map)
+target_link_libraries(_native PRIVATE ${PACKAGE})
 
 install(TARGETS _native ${PACKAGE} LIBRARY DESTINATION ${PACKAGE})

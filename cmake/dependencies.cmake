@@ -26,7 +26,7 @@ locate(highway)
 file(GLOB pybind11_notice ${pybind11_INCLUDE_DIR}/../../pybind11-*.dist-info/licenses/LICENSE)
 install(FILES ${pybind11_notice} DESTINATION ${PACKAGE}/licenses/pybind11)
 
-# The wheel carries oneDNN beside the extension, which finds it by an $ORIGIN rpath.
+# The wheel carries oneDNN beside the plugin, which finds it by an $ORIGIN rpath.
 set(bundled ${PROJECT_BINARY_DIR}/libdnnl_ep_onednn.so)
 set(bundler ${CMAKE_CURRENT_LIST_DIR}/bundle_onednn.py)
 find_library(onednn_library dnnl PATHS ${onednn_prefix} PATH_SUFFIXES lib lib64 NO_DEFAULT_PATH

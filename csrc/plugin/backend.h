@@ -71,7 +71,4 @@ class Backend {
 // Takes the session's configuration entries.
 using OpenBackend = std::unique_ptr<Backend> (*)(const std::map<std::string, std::string>&);
 
-// The process's OrtEpFactory, given the OrtApiBase; null on a processor that we do not support.
-void* plugin_factory(const void* api_base, OpenBackend open);
-
 }  // namespace ep

@@ -1,5 +1,4 @@
 // The OrtEpFactory: offers the CPU as our device, and makes a provider for each session.
-#include "base/processor.h"
 #include "plugin/ort.h"
 
 namespace ep {
@@ -51,9 +50,7 @@ OrtEpFactory make_factory() {
 
 }  // namespace
 
-void* plugin_factory(const void* api_base, OpenBackend open) {
-  if (!processor().supported) return nullptr;
-  Ort::InitApi(static_cast<const OrtApiBase*>(api_base)->GetApi(ORT_API_VERSION));
+OrtEpFactory* plugin_factory(OpenBackend open) {
   open_backend = open;
   static OrtEpFactory factory = make_factory();
   return &factory;

@@ -1,9 +1,9 @@
-// The library that ONNX Runtime loads. It needs no Python symbol, so that a program without Python
-// gets an error that says so, where the extension itself would only fail to link.
+// The entry points that ONNX Runtime calls. The back end that lowers models is in the extension,
+// which is opened only once Python is known to run: without it, that would merely fail to link.
 #include <dlfcn.h>
-#include <onnxruntime_c_api.h>
 
-#include <string>
+#include "base/processor.h"
+#include "plugin/ort.h"
 
 namespace {
 
@@ -20,7 +20,6 @@ std::string extension_path() {
 
 }  // namespace
 
-#pragma GCC visibility push(default)
 extern "C" {
 
 OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base, const OrtLogger*,
@@ -31,12 +30,12 @@ OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base, const OrtLogge
                   "can only be hosted by a Python program: its partitioner is written in Python");
   }
   if (!base->GetApi(ORT_API_VERSION)) return refuse(base, "needs ONNX Runtime 1.25 or later");
+  if (!ep::processor().supported) return refuse(base, "needs a processor with AVX2 and FMA");
   void* extension = dlopen(extension_path().c_str(), RTLD_NOW | RTLD_NODELETE);
   if (!extension) return refuse(base, std::string("cannot load its extension: ") + dlerror());
-  using GetFactory = void* (*)(const void*);
-  const auto get = reinterpret_cast<GetFactory>(dlsym(extension, "GetOneDnnEpFactory"));
-  factories[0] = static_cast<OrtEpFactory*>(get(base));
-  if (!factories[0]) return refuse(base, "needs a processor with AVX2 and FMA");
+  const auto get = reinterpret_cast<ep::OpenBackend (*)()>(dlsym(extension, "GetOneDnnBackend"));
+  Ort::InitApi(base->GetApi(ORT_API_VERSION));
+  factories[0] = ep::plugin_factory(get());
   *count = 1;
   return nullptr;
 }
@@ -44,4 +43,3 @@ OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base, const OrtLogge
 // The factory is static, since ONNX Runtime may release it before the providers that it made.
 OrtStatus* ReleaseEpFactory(OrtEpFactory*) noexcept { return nullptr; }
 }
-#pragma GCC visibility pop

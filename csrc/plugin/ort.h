@@ -34,6 +34,9 @@ struct Session {
 OrtNodeComputeInfo* create_compute_info(std::shared_ptr<Session> session, Partition partition);
 void release_compute_info(OrtNodeComputeInfo* info);
 
+// There is one for the process.
+OrtEpFactory* plugin_factory(OpenBackend open);
+
 OrtEp* create_provider(const OrtSessionOptions* options, OpenBackend open);
 void release_provider(OrtEp* provider);
 

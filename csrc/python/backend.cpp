@@ -92,10 +92,9 @@ class PythonBackend final : public Backend {
 }  // namespace
 }  // namespace ep
 
-// Called by the loader.
-extern "C" [[gnu::visibility("default")]] void* GetOneDnnEpFactory(const void* api_base) {
-  return ep::plugin_factory(api_base,
-                            [](const auto& configuration) -> std::unique_ptr<ep::Backend> {
-                              return std::make_unique<ep::PythonBackend>(configuration);
-                            });
+// Called by plugin/loader.cpp.
+extern "C" [[gnu::visibility("default")]] ep::OpenBackend GetOneDnnBackend() {
+  return [](const auto& configuration) -> std::unique_ptr<ep::Backend> {
+    return std::make_unique<ep::PythonBackend>(configuration);
+  };
 }

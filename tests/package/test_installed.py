@@ -63,14 +63,15 @@ def test_it_carries_its_types_and_licences(pattern):
 @pytest.mark.parametrize(
     ("pattern", "entry_points"),
     [
-        ("_native*.so", {"PyInit__native", "GetOneDnnEpFactory"}),
+        ("_native*.so", {"PyInit__native", "GetOneDnnBackend"}),
         ("libonnxruntime_ep_onednn.so", {"CreateEpFactories", "ReleaseEpFactory"}),
     ],
 )
-def test_it_exports_only_its_entry_points(pattern, entry_points):
+def test_it_exports_only_its_entry_points_and_its_own_namespace(pattern, entry_points):
     (library,) = PACKAGE.glob(pattern)
-    listed = start("nm", "--dynamic", "--defined-only", library, folder=PACKAGE).stdout
-    assert {line.split()[-1] for line in listed.splitlines()} == entry_points
+    listed = start("nm", "--dynamic", "--defined-only", "--demangle", library, folder=PACKAGE)
+    names = {line.split(maxsplit=2)[2] for line in listed.stdout.splitlines()}
+    assert {name for name in names if not name.startswith("ep::")} == entry_points
 
 
 def test_it_loads_its_own_onednn_and_keeps_it_from_other_libraries(tmp_path):

@@ -1,6 +1,7 @@
 """The public functions, as a user's script meets them."""
 
 import importlib.metadata
+import re
 import subprocess
 from pathlib import Path
 
@@ -88,3 +89,9 @@ def test_a_host_that_is_not_python_gets_a_clear_error(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "Python" in done.stdout
     assert "undefined symbol" not in done.stdout
+
+
+def test_the_plugin_library_has_no_python_symbol():
+    listed = subprocess.check_output(["nm", "--dynamic", onnxruntime_ep_onednn.get_library_path()])
+    assert b"dnnl_primitive_execute" in listed
+    assert not re.search(rb"\b_?Py[A-Z_]|pybind", listed)
