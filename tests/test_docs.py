@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from docs import make_operators
+from docs import make_instructions, make_operators
 from onnxruntime_ep_onednn.options import Options
 from tests.support import ROOT, build_model, normal, run_script
 
@@ -32,8 +32,9 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_operator_table_is_current():
-    assert make_operators.PAGE.read_text("utf-8") == make_operators.page()
+@pytest.mark.parametrize("generator", [make_instructions, make_operators])
+def test_a_generated_page_is_current(generator):
+    assert generator.PAGE.read_text("utf-8") == generator.page()
 
 
 def test_every_option_is_documented():

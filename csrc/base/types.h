@@ -22,6 +22,20 @@ enum class DType : int {
   BF16 = 16,
 };
 
+constexpr DType kAllTypes[] = {DType::F32, DType::F16, DType::BF16, DType::F64, DType::U8,
+                               DType::I8,  DType::U16, DType::I16,  DType::U32, DType::I32,
+                               DType::U64, DType::I64, DType::Bool};
+
+constexpr const char* name_of(DType type) {
+  constexpr const char* kNames[] = {"f32", "f16", "bf16", "f64", "u8",  "i8",  "u16",
+                                    "i16", "u32", "i32",  "u64", "i64", "bool"};
+  for (int i = 0; const DType known : kAllTypes) {
+    if (known == type) return kNames[i];
+    ++i;
+  }
+  return "an unknown type";
+}
+
 // In bytes; 0 for a type that we do not hold.
 constexpr int64_t size_of(DType type) {
   using enum DType;

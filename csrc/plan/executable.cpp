@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "plan/placement.h"
+#include "program/verify.h"
 
 namespace ep {
 namespace {
@@ -30,6 +31,7 @@ Executable::Executable(Program program, const PlanSettings& settings, bool measu
       settings_(settings),
       plans_(plan_budget(program_)),
       measurements_(measure ? program_.instructions.size() : 0) {
+  verify(program_);
   program_.load();
 }
 

@@ -101,8 +101,8 @@ void Planner::walk(int position) {
 bool Planner::cut_before(int position) {
   const Instruction& instruction = program_.instructions[position];
   Cut cut;
-  for (size_t i = 0; i < instruction.inputs.size() && i < 32; ++i) {
-    if ((instruction.kind->shape_inputs >> i & 1) && instruction.has_input(i) &&
+  for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+    if (instruction.kind->input(i)->role == Role::Shape && instruction.has_input(i) &&
         !is_known(input(instruction, i))) {
       cut.awaited.push_back(instruction.inputs[i]);
     }

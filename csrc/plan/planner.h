@@ -39,7 +39,7 @@ class Planner {
   void set(int value, Tensor tensor);
   void plan_all(std::span<const Instruction> instructions);
 
-  // Contents that are known while planning, which a kind's `shape_inputs` always are.
+  // Contents that are known while planning, which those of Role::Shape always are.
   bool is_known(const Tensor& tensor) const;
   Dims integers(const Tensor& tensor) const;
   std::vector<float> reals(const Tensor& tensor) const;

@@ -5,22 +5,20 @@
 namespace ep {
 namespace {
 
-std::map<std::string, const Kind*>& kinds() {
-  static auto* known = new std::map<std::string, const Kind*>;
+// Copies that are never destroyed, since a session may outlive static destructors.
+auto& kinds() {
+  static auto* known = new std::map<std::string_view, Kind>;
   return *known;
 }
 
+// Null for a list that was left out.
 template <class T>
 const T* find(const Instruction& instruction, std::string_view name) {
-  const auto found = instruction.attributes.find(name);
-  return found == instruction.attributes.end() ? nullptr : &std::get<T>(found->second);
-}
-
-void visit(Instruction& instruction, const std::function<void(Instruction&)>& visitor) {
-  visitor(instruction);
-  for (auto* nested : {&instruction.epilogue, &instruction.inner, &instruction.body}) {
-    for (Instruction& member : *nested) visit(member, visitor);
-  }
+  const auto given = instruction.attributes.find(name);
+  if (given != instruction.attributes.end()) return &std::get<T>(given->second);
+  const Attribute* declared = instruction.kind->attribute(name);
+  ensure(declared, "instruction ", instruction.kind->name, " declares no attribute ", name);
+  return declared->otherwise ? &std::get<T>(*declared->otherwise) : nullptr;
 }
 
 void keep_dense_copy(Constant& constant) {
@@ -39,30 +37,30 @@ void keep_dense_copy(Constant& constant) {
 
 }  // namespace
 
-Kind::Kind(const char* name, Plan plan, unsigned shape_inputs, Prepare prepare)
-    : name(name), plan(plan), shape_inputs(shape_inputs), prepare(prepare) {
-  kinds()[name] = this;
+Kind::Kind(Signature signature, Plan plan, Prepare prepare)
+    : Signature(std::move(signature)), plan(plan), prepare(prepare) {
+  kinds().emplace(name, *this);
 }
 
-const Kind& Kind::named(const std::string& name) {
+const Kind* Kind::named(std::string_view name) {
   const auto found = kinds().find(name);
-  ensure(found != kinds().end(), "no kind of instruction is called ", name);
-  return *found->second;
+  return found == kinds().end() ? nullptr : &found->second;
 }
 
-int64_t Instruction::integer(std::string_view name, int64_t otherwise) const {
-  const auto* value = find<int64_t>(*this, name);
-  return value ? *value : otherwise;
+std::vector<const Kind*> Kind::all() {
+  std::vector<const Kind*> result;
+  for (const auto& [name, kind] : kinds()) result.push_back(&kind);
+  return result;
 }
 
-float Instruction::real(std::string_view name, float otherwise) const {
-  const auto* value = find<double>(*this, name);
-  return value ? static_cast<float>(*value) : otherwise;
+int64_t Instruction::integer(std::string_view name) const { return *find<int64_t>(*this, name); }
+
+float Instruction::real(std::string_view name) const {
+  return static_cast<float>(*find<double>(*this, name));
 }
 
 std::string_view Instruction::word(std::string_view name) const {
-  const auto* value = find<std::string>(*this, name);
-  return value ? *value : std::string_view();
+  return *find<std::string>(*this, name);
 }
 
 Dims Instruction::integers(std::string_view name, const Dims& otherwise) const {
@@ -74,7 +72,7 @@ void Program::load() {
   std::vector<bool> read_plain(types.size());
   last_use.assign(types.size(), -1);
   for (int index = 0; index < std::ssize(instructions); ++index) {
-    visit(instructions[index], [&](Instruction& instruction) {
+    for_each_member(instructions[index], [&](Instruction& instruction) {
       try {
         if (instruction.kind->prepare) instruction.kind->prepare(*this, instruction);
       } catch (...) {

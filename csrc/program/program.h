@@ -1,67 +1,72 @@
 // The runtime's copy of a Program: instructions over numbered values, generic in shape.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <unordered_map>
-#include <variant>
 #include <vector>
 
 #include "base/memory.h"
-#include "base/tensor.h"
+#include "program/signature.h"
 
 namespace ep {
 
 class Planner;
-struct Instruction;
-struct Program;
 
 constexpr int kAbsent = -1;  // stands for an optional input that was left out
 
 // A kind of instruction. Each file in kernels/ defines its own, which makes it known by name.
-struct Kind {
+struct Kind : Signature {
   // Works out the results' shapes and layouts, and emits the steps that compute them.
   using Plan = void (*)(Planner&, const Instruction&);
   // Packs constant weights, once, when the Program is loaded.
   using Prepare = void (*)(Program&, Instruction&);
 
-  // Bit i of `shape_inputs` is set if planning reads the contents of input i.
-  Kind(const char* name, Plan plan, unsigned shape_inputs = 0, Prepare prepare = nullptr);
-  static const Kind& named(const std::string& name);
+  Kind(Signature signature, Plan plan, Prepare prepare = nullptr);
 
-  const char* name;
+  // Null if there is none of that name.
+  static const Kind* named(std::string_view name);
+  static std::vector<const Kind*> all();
+
   Plan plan;
-  unsigned shape_inputs;
   Prepare prepare;
 };
 
 struct Instruction {
-  using Attribute = std::variant<int64_t, double, std::string, Dims>;
-
   const Kind* kind = nullptr;
   std::vector<int> inputs;
   std::vector<int> outputs;
-  std::map<std::string, Attribute, std::less<>> attributes;
+  std::map<std::string, AttributeValue, std::less<>> attributes;
   std::string node;  // how an error names the ONNX node
 
-  // Elementwise instructions on the first output, of which only the last result is kept.
+  // Elementwise instructions on the first output, of which only the last result is kept. They may
+  // always run apart.
   std::vector<Instruction> epilogue;
-  // Elementwise instructions that the kernel applies part-way: to attention's scores.
-  std::vector<Instruction> inner;
-  // The plain instructions that this one stands for, for shapes that the fusion does not fit.
+  // What a fused instruction means. It runs in the instruction's place where the fusion does not
+  // fit the shapes.
   std::vector<Instruction> body;
 
   // Set by `prepare` when it has packed input 1, which the kernel then never reads.
   std::shared_ptr<void> weights;
 
+  bool is(std::string_view name) const { return kind->name == name; }
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index] != kAbsent; }
-  int64_t integer(std::string_view name, int64_t otherwise = 0) const;
-  float real(std::string_view name, float otherwise = 0) const;
+
+  // An attribute, or its default. One that the signature does not declare is a fault.
+  int64_t integer(std::string_view name) const;
+  float real(std::string_view name) const;
   std::string_view word(std::string_view name) const;
   Dims integers(std::string_view name, const Dims& otherwise = {}) const;
 };
+
+// Calls `visitor` with the instruction, and then with each of its body and of its epilogue.
+template <class Self, class Visitor>
+void for_each_member(Self& instruction, const Visitor& visitor) {
+  visitor(instruction);
+  for (auto& member : instruction.body) visitor(member);
+  for (auto& member : instruction.epilogue) visitor(member);
+}
 
 struct Constant {
   Tensor tensor;                    // its buffer is unused

@@ -1,5 +1,7 @@
 #include "python/convert.h"
 
+#include "program/verify.h"
+
 namespace ep {
 namespace {
 
@@ -25,7 +27,7 @@ class ProgramReader {
     program_.inputs = values(program.attr("inputs"));
     program_.instructions = instructions(program.attr("instructions"));
     for (const Instruction& instruction : program_.instructions) {
-      program_.output_count += instruction.kind == &Kind::named("output");
+      program_.output_count += instruction.is("output");
     }
     return std::move(program_);
   }
@@ -40,7 +42,7 @@ class ProgramReader {
     if (const py::object data = value.attr("data"); !data.is_none()) {
       ensure(py::isinstance<py::array>(data), "a constant must be an array");
       const py::array array(data);
-      ensure(array.itemsize() == size_of(type), "a constant has the wrong type");
+      ensure(array.dtype().equal(numpy_type(type)), "a constant has the wrong type");
       Constant& constant = program_.constants[entry->second];
       constant.tensor = {type, Dims(array.shape(), array.shape() + array.ndim()), {}};
       for (int axis = 0; axis < array.ndim(); ++axis) {
@@ -57,27 +59,32 @@ class ProgramReader {
     return result;
   }
 
-  Instruction::Attribute attribute(const py::handle& value) {
+  static AttributeValue attribute(const py::handle& value) {
     if (py::isinstance<py::int_>(value)) return value.cast<int64_t>();
     if (py::isinstance<py::float_>(value)) return value.cast<double>();
     if (py::isinstance<py::str>(value)) return value.cast<std::string>();
-    if (py::isinstance<py::tuple>(value)) return value.cast<Dims>();
-    return int64_t{number(value)};
+    return value.cast<Dims>();
   }
 
   std::vector<Instruction> instructions(const py::handle& list) {
     std::vector<Instruction> result;
     for (const py::handle source : list) {
       Instruction& instruction = result.emplace_back();
-      instruction.kind = &Kind::named(source.attr("kind").cast<std::string>());
+      instruction.node = source.attr("label").cast<std::string>();
+      const auto kind = source.attr("kind").cast<std::string>();
+      instruction.kind = Kind::named(kind);
+      expect(instruction.kind, instruction.node, ": no kind of instruction is called ", kind);
       instruction.inputs = values(source.attr("inputs"));
       instruction.outputs = values(source.attr("outputs"));
       for (const auto [name, value] : py::dict(source.attr("attributes"))) {
-        instruction.attributes[name.cast<std::string>()] = attribute(value);
+        const auto key = name.cast<std::string>();
+        try {
+          instruction.attributes[key] = attribute(value);
+        } catch (const py::cast_error&) {
+          fail(Cause::Fault, instruction.node, ": attribute '", key, "' is of no known type");
+        }
       }
-      instruction.node = source.attr("label").cast<std::string>();
       instruction.epilogue = instructions(source.attr("epilogue"));
-      instruction.inner = instructions(source.attr("inner"));
       instruction.body = instructions(source.attr("body"));
     }
     return result;

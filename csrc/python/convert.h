@@ -24,4 +24,6 @@ py::object graph_to_python(const GraphInfo& graph);
 // From an `onnxruntime_ep_onednn.program.Program`, whose arrays it borrows until it is loaded.
 Program program_from_python(const py::handle& program);
 
+void bind_signatures(py::module_& module);
+
 }  // namespace ep

@@ -1,6 +1,7 @@
 // The extension module. _native.pyi describes it.
 #include "base/processor.h"
 #include "plan/placement.h"
+#include "program/verify.h"
 #include "python/convert.h"
 
 namespace ep {
@@ -66,6 +67,8 @@ PYBIND11_MODULE(_native, module) {
       .def(py::init(&load), py::arg("program"), py::arg("threads"), py::arg("measure"))
       .def_property_readonly("runs", &Executable::runs)
       .def("measurements", &measurements);
+  bind_signatures(module);
+  module.def("verify", [](const py::handle& program) { verify(program_from_python(program)); });
   module.def("processor", &processor);
   module.def("physical_cores", &physical_cores);
   module.def("evaluate", &evaluate, py::arg("program"), py::arg("most_elements"));

@@ -12,6 +12,30 @@ class Processor:
     bf16: bool
     instruction_set: str
 
+class Operand:
+    name: str
+    types: str
+    optional: bool
+    many: bool
+    role: str
+
+class Attribute:
+    name: str
+    type: str
+    required: bool
+    default: int | float | str | None
+    words: list[str]
+
+class Signature:
+    name: str
+    meaning: str
+    inputs: list[Operand]
+    outputs: list[Operand]
+    attributes: list[Attribute]
+    elementwise: bool
+    fused: bool
+    takes_epilogue: bool
+
 class Executable:
     """A Program with its constants packed or copied."""
 
@@ -20,6 +44,10 @@ class Executable:
     def runs(self) -> int: ...
     def measurements(self) -> list[tuple[str, int, int]]:
         """Each instruction's kernel, and its nanoseconds and flops over all runs."""
+
+def signatures() -> list[Signature]: ...
+def verify(program: object) -> None:
+    """Raises RuntimeError, naming the node and the fault, if a signature is broken."""
 
 def processor() -> Processor: ...
 def physical_cores() -> int: ...

@@ -69,7 +69,7 @@ class Builder:
     def elementwise(self, op: str, type: Type, *operands: Value, **attributes: Any) -> Value:
         ranks = [value.rank for value in operands if value.rank is not None]
         rank = max(ranks) if len(ranks) == len(operands) else None
-        return self.emit("elementwise", *operands, type=type, rank=rank, op=op, **attributes)
+        return self.emit(op, *operands, type=type, rank=rank, **attributes)
 
     def apply(self, op: str, *operands: Operand, **attributes: Any) -> Value:
         """An op on operands of one type, which plain numbers take on."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import _native
 from .graph import Array
 from .text import printable
 
@@ -74,12 +75,15 @@ class Origin(NamedTuple):
     op_type: str
 
 
-Attribute = int | float | str | tuple[int, ...] | Value
+Attribute = int | float | str | tuple[int, ...]
+
+ELEMENTWISE = frozenset(kind.name for kind in _native.signatures() if kind.elementwise)
+WITH_EPILOGUE = frozenset(kind.name for kind in _native.signatures() if kind.takes_epilogue)
 
 
 @dataclass(slots=True, eq=False)
 class Instruction:
-    """csrc/kernels has one file for each kind, which says what its inputs and attributes mean."""
+    """docs/instructions.md says what each kind's inputs and attributes mean."""
 
     kind: str
     inputs: list[Value | None]
@@ -88,15 +92,12 @@ class Instruction:
     origins: tuple[Origin, ...] = ()  # the first is the one that an error names
     # Elementwise instructions on the first output, of which only the last result is kept.
     epilogue: list[Instruction] = field(default_factory=list)
-    # Elementwise instructions inside the kernel: a chain's, or those on attention's scores.
-    inner: list[Instruction] = field(default_factory=list)
-    # The plain instructions that this one stands for, for shapes that the fusion does not fit.
+    # What a fused instruction means, and what runs where the fusion does not fit the shapes.
     body: list[Instruction] = field(default_factory=list)
 
     @property
-    def op(self) -> str:
-        """The op of an elementwise instruction; the kind of any other."""
-        return str(self.attributes["op"]) if self.kind == "elementwise" else self.kind
+    def is_elementwise(self) -> bool:
+        return self.kind in ELEMENTWISE
 
     @property
     def operands(self) -> list[Value]:
@@ -115,12 +116,12 @@ class Instruction:
     def walk(self) -> Iterator[Instruction]:
         """Itself and every instruction inside it."""
         yield self
-        for nested in (*self.body, *self.inner, *self.epilogue):
+        for nested in (*self.body, *self.epilogue):
             yield from nested.walk()
 
     def reads(self) -> list[Value]:
         """The values from outside that it or any instruction inside it reads."""
-        if not (self.epilogue or self.inner or self.body):
+        if not (self.epilogue or self.body):
             return self.operands
         members = list(self.walk())
         made = {value for member in members for value in member.outputs}
@@ -168,22 +169,18 @@ class _Printer:
         return f"[{numbers}]" if value.data.ndim else numbers
 
     def attribute(self, value: Attribute) -> str:
-        if isinstance(value, Value):
-            return self.value(value)
         return f"{value:g}" if isinstance(value, float) else printable(str(value))
 
     def instruction(self, instruction: Instruction) -> str:
         arguments = [self.value(value) for value in instruction.inputs]
         arguments += [
-            f"{name}={self.attribute(value)}"
-            for name, value in instruction.attributes.items()
-            if (name, value) != ("op", instruction.op)
+            f"{name}={self.attribute(value)}" for name, value in instruction.attributes.items()
         ]
-        text = f"{instruction.op}({', '.join(arguments)})"
+        text = f"{instruction.kind}({', '.join(arguments)})"
         if instruction.outputs:
             outputs = ", ".join(f"{self.value(v)}: {v.type!s}" for v in instruction.outputs)
             text = f"{outputs} = {text}"
-        for word, nested in (("with", instruction.inner), ("then", instruction.epilogue)):
+        for word, nested in (("as", instruction.body), ("then", instruction.epilogue)):
             if nested:
                 text += f" {word} {{{'; '.join(map(self.instruction, nested))}}}"
         return text

@@ -22,13 +22,15 @@ def ops(body, mask=None, **settings):
     ],
 )
 def test_the_scale_folds_in_wherever_it_is(scores):
-    assert ops(scores + TAIL) == ["attention"]
+    assert ops(scores + TAIL) == ["attention mul matmul softmax matmul"]
 
 
 def test_masks_are_applied_to_the_scores_in_cache():
-    assert ops("c = MatMul(q, k)  a = Add(m, c)" + TAIL, normal(2, 1, 1, 300)) == ["attention add"]
+    assert ops("c = MatMul(q, k)  a = Add(m, c)" + TAIL, normal(2, 1, 1, 300)) == [
+        "attention matmul add softmax matmul"
+    ]
     assert ops("c = MatMul(q, k)  a = Where(m, c, low)" + TAIL, booleans(20, 300)) == [
-        "attention where"
+        "attention matmul where softmax matmul"
     ]
 
 
@@ -39,12 +41,12 @@ def test_the_nan_guard_gives_zero_for_a_query_with_no_key():
         "c = MatMul(q, k)  a = Add(c, m)  p = Softmax(a)  n = IsNaN(p)  g = Where(n, zero, p) "
         "y = MatMul(g, v)"
     )
-    assert ops(body, mask) == ["attention add"]
+    assert ops(body, mask) == ["attention matmul add softmax is_nan where matmul"]
 
 
 def test_a_mask_that_enlarges_the_scores_runs_the_plain_instructions():
     assert ops("c = MatMul(q, k)  a = Add(c, m)" + TAIL, normal(2, 1, 1, 1, 300)) == [
-        "attention add"
+        "attention matmul add softmax matmul"
     ]
 
 

@@ -43,5 +43,5 @@ def test_rms_norm_through_a_reciprocal():
 def test_a_residual_is_added_inside_the_norm_whether_or_not_it_broadcasts():
     feeds = [{"x": normal(4, 17), "r": normal(rows, 17)} for rows in (4, 1)]
     assert fused("s = Add(x, r)  y = LayerNormalization(s, g)", feeds, {"g": normal(17)}) == [
-        "norm mul"
+        "add_norm add norm mul"
     ]

@@ -39,6 +39,7 @@ def test_attributes_that_differ_keep_instructions_apart():
 
 def test_a_fusion_that_crashes_leaves_the_partition_unfused(monkeypatch):
     monkeypatch.setattr(passes, "VERIFY_EVERY_PASS", False)
-    monkeypatch.setattr(passes, "FUSIONS", (lambda program, settings: 1 / 0,))
+    crashing = passes.Stage("crash", (lambda program, settings: 1 / 0,))
+    monkeypatch.setattr(passes, "STAGES", (*passes.STAGES, crashing))
     with pytest.warns(RuntimeWarning, match="runs unfused.*ZeroDivisionError"):
         assert fused("a = Exp(x)  y = Neg(a)", {"x": normal(9)}) == ["exp", "neg"]

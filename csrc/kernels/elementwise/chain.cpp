@@ -118,16 +118,17 @@ void Chain::add_ops(Planner& planner, Step& step, const Ops& ops, std::vector<in
   for (size_t index = 0; index < ops.size(); ++index) {
     const Instruction& instruction = *ops[index];
     const DType type = planner.type_of(instruction.outputs[0]);
-    Op op{simd::find_op(instruction.word("op"), planner.type_of(instruction.inputs[0]), type),
+    const auto parameter = [&](const char* name) {
+      return instruction.kind->attribute(name) ? instruction.real(name) : 0;
+    };
+    Op op{simd::find_op(instruction.kind->name, planner.type_of(instruction.inputs[0]), type),
           {},
           static_cast<int>(instruction.inputs.size()),
-          instruction.real("alpha"),
-          instruction.real("beta"),
+          parameter("alpha"),
+          parameter("beta"),
           size_of(type),
           -1,
           &instruction};
-    ensure(op.function && op.input_count <= simd::kMaxOperands, "no kernel for ",
-           instruction.word("op"));
     for (int i = 0; i < op.input_count; ++i) {
       op.inputs[i] =
           static_cast<int>(std::ranges::find(values, instruction.inputs[i]) - values.begin());

@@ -77,7 +77,12 @@ void plan(Planner& planner, const Instruction& instruction) {
   });
 }
 
-const Kind kDynamicQuantize("dynamic_quantize", plan);
+const Kind kDynamicQuantize(
+    {.name = "dynamic_quantize",
+     .meaning = "x as u8, with the scale and the zero point that span its range and 0.",
+     .inputs = {{"x", kF32}},
+     .outputs = {{"y", {DType::U8}}, {"scale", kF32}, {"zero", {DType::U8}}}},
+    plan);
 
 }  // namespace
 }  // namespace ep

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "program/verify.h"
+
 namespace ep {
 namespace {
 
@@ -59,20 +61,26 @@ void emit_chain(Planner& planner, Step step, Chain chain, size_t ops) {
                       });
 }
 
-void plan_elementwise(Planner& planner, const Instruction& instruction) {
-  plan_chain(planner, {&instruction});
+void plan_body(Planner& planner, const Instruction& instruction) {
+  plan_chain(planner, pointers_to(instruction.body));
 }
 
-void plan_fused(Planner& planner, const Instruction& instruction) {
-  plan_chain(planner, pointers_to(instruction.inner));
+void check_body(const Program&, const Instruction& instruction) {
+  for (const Instruction& member : instruction.body) {
+    expect(member.kind->form == Form::Elementwise, member.kind->name, " cannot be in a chain");
+  }
 }
 
-const Kind kElementwise("elementwise", plan_elementwise);
-const Kind kChain("chain", plan_fused);
+const Kind kChain({.name = "chain",
+                   .meaning = "Runs a body of elementwise instructions in one pass over memory.",
+                   .outputs = {{"y", kAnyType}},
+                   .form = Form::Fused,
+                   .check = check_body},
+                  plan_body);
 
 }  // namespace
 
-Ops pointers_to(const std::vector<Instruction>& instructions) {
+Ops pointers_to(std::span<const Instruction> instructions) {
   Ops ops;
   for (const Instruction& instruction : instructions) ops.push_back(&instruction);
   return ops;
@@ -137,6 +145,11 @@ void plan_chain(Planner& planner, const Ops& all_ops) {
   Step step;
   Chain chain(planner, step, ops, planner.allocate_result(value, shape, order), {order}, {});
   emit_chain(planner, std::move(step), std::move(chain), ops.size());
+}
+
+void plan_apart(Planner& planner, const Instruction& fused) {
+  planner.plan_all(fused.body);
+  plan_chain(planner, pointers_to(fused.epilogue));
 }
 
 void plan_copy(Planner& planner, const Tensor& from, const Tensor& to) {

@@ -5,7 +5,7 @@
 
 namespace ep {
 
-Ops pointers_to(const std::vector<Instruction>& instructions);
+Ops pointers_to(std::span<const Instruction> instructions);
 
 // The shape of each op's result. `source`, unless absent, is a value that has no tensor.
 std::vector<Dims> result_shapes(Planner& planner, const Ops& ops, int source = kAbsent,
@@ -16,6 +16,9 @@ std::vector<Dims> result_shapes(Planner& planner, const Ops& ops, int source = k
 Ops hoist_small_ops(Planner& planner, const Ops& ops, const std::vector<Dims>& shapes);
 
 void plan_chain(Planner& planner, const Ops& ops);
+
+// Plans the body and then the epilogue, for shapes that a fused instruction's kernel does not fit.
+void plan_apart(Planner& planner, const Instruction& fused);
 
 // `from` is broadcast to the shape of `to`.
 void plan_copy(Planner& planner, const Tensor& from, const Tensor& to);

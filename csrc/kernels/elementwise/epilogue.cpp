@@ -69,7 +69,7 @@ bool Epilogue::leads_alone(std::string_view name) const {
   const auto readings = [&](const Instruction* op) {
     return std::ranges::count(op->inputs, source_.value);
   };
-  return source_.type == DType::F32 && !fused_.empty() && fused_[0]->word("op") == name &&
+  return source_.type == DType::F32 && !fused_.empty() && fused_[0]->is(name) &&
          readings(fused_[0]) == 1 && std::none_of(fused_.begin() + 1, fused_.end(), readings);
 }
 

@@ -65,7 +65,15 @@ void plan(Planner& planner, const Instruction& instruction) {
   epilogue.plan_rest();
 }
 
-const Kind kMatmul("matmul", plan, 0, prepare);
+const Kind kMatmul({.name = "matmul",
+                    .meaning = "NumPy's matmul.",
+                    .inputs = {{"left", kLeftFloats | Types{DType::U8}},
+                               weight({"right", {DType::F32, DType::I8}})},
+                    .outputs = {{"y", kF32 | kI32}},
+                    .attributes = {precision(), flag("matrices_only")},
+                    .takes_epilogue = true,
+                    .check = check_product},
+                   plan, prepare);
 
 }  // namespace
 }  // namespace ep

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/processor.h"
+#include "program/verify.h"
 
 namespace ep {
 namespace {
@@ -78,10 +79,17 @@ void pack_panels(const WeightLayout& packing, const Matrices& source, const std:
 
 }  // namespace
 
+void check_product(const Program& program, const Instruction& instruction) {
+  const bool integers = program.types[instruction.inputs[1]] == DType::I8;
+  expect((program.types[instruction.inputs[0]] == DType::U8) == integers &&
+             (program.types[instruction.outputs[0]] == DType::I32) == integers,
+         "it mixes integers and floats");
+}
+
 Arithmetic arithmetic_of(const Instruction& instruction, DType weights) {
   if (weights == DType::I8) return Arithmetic::Int8;
   const std::string_view precision = instruction.word("precision");
-  if (precision.empty()) return Arithmetic::F32;
+  if (precision == "f32") return Arithmetic::F32;
   return precision == "bf16" && processor().bf16 ? Arithmetic::BF16 : Arithmetic::EmulatedBF16;
 }
 

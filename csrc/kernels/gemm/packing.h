@@ -6,6 +6,11 @@
 
 namespace ep {
 
+inline Attribute precision() { return choice("precision", {"f32", "bf16", "emulated_bf16"}); }
+constexpr Types kLeftFloats{DType::F32, DType::BF16};
+// A Signature's check for matmul and its kin.
+void check_product(const Program& program, const Instruction& instruction);
+
 // What an instruction's `precision` attribute and the type of its weights ask for.
 Arithmetic arithmetic_of(const Instruction& instruction, DType weights);
 

@@ -9,7 +9,7 @@ namespace {
 // Groups so narrow would leave most of a product's registers empty.
 bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
   constexpr int64_t kMostChannels = 4;
-  const int64_t groups = instruction.integer("group", 1), inputs = filters.shape[1];
+  const int64_t groups = instruction.integer("group"), inputs = filters.shape[1];
   return groups > 1 && filters.type == DType::F32 &&
          (inputs == 1 || (inputs > 1 && filters.rank() < 5 &&
                           std::max(inputs, filters.shape[0] / groups) <= kMostChannels));
@@ -24,7 +24,7 @@ Tensor as_matrices(const Tensor& filters, int64_t groups) {
 
 void prepare(Program& program, Instruction& instruction) {
   const auto found = program.constants.find(instruction.inputs[1]);
-  const int64_t groups = instruction.integer("group", 1);
+  const int64_t groups = instruction.integer("group");
   if (found == program.constants.end() || !splits_into(found->second.tensor, groups)) return;
   const Tensor& filters = found->second.tensor;
   const auto weights = std::make_shared<ConvWeights>();
@@ -82,7 +82,7 @@ RowSource windows_as_rows(Planner& planner, Step& step, const Window& window, co
 void plan_as_product(Planner& planner, const Instruction& instruction, const Window& window,
                      const Tensor& image, const ConvWeights* weights, Epilogue& epilogue) {
   const Tensor& filters = planner.input(instruction, 1);
-  const int64_t groups = instruction.integer("group", 1);
+  const int64_t groups = instruction.integer("group");
   const RightOperand packed = packed_operand(planner, weights ? weights->packed.get() : nullptr,
                                              as_matrices(filters, groups), filters.rank() - 1, 1,
                                              arithmetic_of(instruction, filters.type));
@@ -104,7 +104,7 @@ void plan_as_product(Planner& planner, const Instruction& instruction, const Win
 
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
-  const int64_t groups = instruction.integer("group", 1);
+  const int64_t groups = instruction.integer("group");
   require(splits_into(filters, groups), "the weights do not split into ", groups, " groups");
   const Window window =
       Window::sliding(instruction, x.shape, part(filters.shape, 2, filters.rank()));
@@ -127,7 +127,16 @@ void plan(Planner& planner, const Instruction& instruction) {
   epilogue.plan_rest();
 }
 
-const Kind kConv("conv", plan, 0, prepare);
+const Kind kConv({.name = "conv",
+                  .meaning = "As ONNX's Conv, without the bias.",
+                  .inputs = {{"x", kLeftFloats | Types{DType::U8}},
+                             weight({"filters", {DType::F32, DType::I8}}),
+                             optional({"padding", kLikeFirst})},
+                  .outputs = {{"y", kF32 | kI32}},
+                  .attributes = Window::attributes() + Attributes{integer("group", 1), precision()},
+                  .takes_epilogue = true,
+                  .check = check_product},
+                 plan, prepare);
 
 }  // namespace
 

@@ -16,7 +16,7 @@ Tensor as_matrices(const Tensor& filters, int64_t groups) {
 
 void prepare(Program& program, Instruction& instruction) {
   const auto found = program.constants.find(instruction.inputs[1]);
-  const int64_t groups = instruction.integer("group", 1);
+  const int64_t groups = instruction.integer("group");
   if (found == program.constants.end() || !splits_into(found->second.tensor, groups)) return;
   const Tensor& filters = found->second.tensor;
   instruction.weights = pack_constant(program, found->first, as_matrices(filters, groups), 1,
@@ -108,7 +108,7 @@ Tensor plan_shares(Planner& planner, const Instruction& instruction, int64_t gro
 
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
-  const int64_t groups = instruction.integer("group", 1);
+  const int64_t groups = instruction.integer("group");
   require(splits_into(filters, groups), "the weights do not split into ", groups, " groups");
   const Window window =
       transposed_window(instruction, x.shape, part(filters.shape, 2, filters.rank()));
@@ -141,7 +141,15 @@ void plan(Planner& planner, const Instruction& instruction) {
   epilogue.plan_rest();
 }
 
-const Kind kConvTranspose("conv_transpose", plan, 0, prepare);
+const Kind kConvTranspose({.name = "conv_transpose",
+                           .meaning = "As ONNX's ConvTranspose, without the bias.",
+                           .inputs = {{"x", kLeftFloats}, weight({"filters", kF32})},
+                           .outputs = {{"y", kF32}},
+                           .attributes = Window::attributes() +
+                                         Attributes{list("output_padding"), list("output_shape"),
+                                                    integer("group", 1), precision()},
+                           .takes_epilogue = true},
+                          plan, prepare);
 
 }  // namespace
 }  // namespace ep

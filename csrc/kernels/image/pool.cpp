@@ -1,5 +1,6 @@
 // pool: the maximum or the average of each window.
 #include "kernels/image/window.h"
+#include "program/verify.h"
 
 namespace ep {
 namespace {
@@ -15,7 +16,8 @@ int64_t padded_taps(const Window& window, int64_t pixel) {
 
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& x = planner.input(instruction, 0);
-  const Window window = Window::sliding(instruction, x.shape, instruction.integers("kernel_shape"));
+  const Window window = Window::sliding(instruction, x.shape, instruction.integers("kernel_shape"),
+                                        instruction.integer("ceil_mode"));
   require(x.count() > 0 || x.shape[0] == 0, "only the batch may be empty");
   const Tensor& y = planner.allocate_result(
       instruction.outputs[0], window.output_shape(x.shape[0], x.shape[1]), channels_last(x.rank()));
@@ -48,7 +50,20 @@ void plan(Planner& planner, const Instruction& instruction) {
   if (!in_place) plan_copy(planner, out, y);
 }
 
-const Kind kPool("pool", plan);
+void check(const Program& program, const Instruction& instruction) {
+  expect(instruction.word("op") == "max" || program.types[instruction.inputs[0]] == DType::F32,
+         "it can average only f32");
+}
+
+const Kind kPool({.name = "pool",
+                  .meaning = "As ONNX's MaxPool or AveragePool.",
+                  .inputs = {{"x", kF32 | kBytes}},
+                  .outputs = {{"y", kLikeFirst}},
+                  .attributes = Window::attributes() + Attributes{word("op", {"max", "average"}),
+                                                                  flag("ceil_mode"),
+                                                                  flag("count_include_pad")},
+                  .check = check},
+                 plan);
 
 }  // namespace
 }  // namespace ep

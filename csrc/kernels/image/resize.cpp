@@ -1,8 +1,9 @@
-// resize: one axis at a time. Inputs are the data, the scales and the sizes.
+// resize: one axis at a time.
 #include <algorithm>
 #include <cmath>
 
 #include "kernels/lanes/lanes.h"
+#include "program/verify.h"
 
 namespace ep {
 namespace {
@@ -151,7 +152,28 @@ void plan(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], x);
 }
 
-const Kind kResize("resize", plan, 0b110);
+void check(const Program& program, const Instruction& instruction) {
+  expect(
+      instruction.word("mode") == "nearest" || program.types[instruction.inputs[0]] == DType::F32,
+      "it can interpolate only f32");
+}
+
+const Kind kResize(
+    {.name = "resize",
+     .meaning = "As ONNX's Resize. The rounding `simple` is that of the opsets before 11.",
+     .inputs = {{"x", kAnyType},
+                optional(planned({"scales", kF32})),
+                optional(planned({"sizes", kWideIntegers}))},
+     .outputs = {{"y", kLikeFirst}},
+     .attributes = {word("mode", {"nearest", "linear", "cubic"}),
+                    word("coordinates", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                         "align_corners", "asymmetric", "tf_half_pixel_for_nn"}),
+                    word("nearest_mode",
+                         {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"}),
+                    choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}),
+                    real("cubic_coeff_a", -0.75), flag("exclude_outside"), list("axes")},
+     .check = check},
+    plan);
 
 }  // namespace
 }  // namespace ep

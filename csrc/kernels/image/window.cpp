@@ -17,6 +17,11 @@ Dims per_axis(const Instruction& instruction, const char* name, int64_t count, i
 
 }  // namespace
 
+Attributes Window::attributes() {
+  return {list("kernel_shape"), list("strides"), list("dilations"), list("pads"),
+          choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})};
+}
+
 Window Window::read(const Instruction& instruction, const Dims& image, const Dims& kernel) {
   const int64_t rank = std::ssize(kernel);
   require(std::ssize(image) == rank + 2 && 1 <= rank && rank <= 3, "a window of ", kernel,
@@ -35,7 +40,8 @@ Window Window::read(const Instruction& instruction, const Dims& image, const Dim
   return window;
 }
 
-Window Window::sliding(const Instruction& instruction, const Dims& image, const Dims& kernel) {
+Window Window::sliding(const Instruction& instruction, const Dims& image, const Dims& kernel,
+                       bool ceil_mode) {
   Window window = read(instruction, image, kernel);
   const std::string_view auto_pad = instruction.word("auto_pad");
   for (WindowAxis& axis : window.used()) {
@@ -48,7 +54,7 @@ Window Window::sliding(const Instruction& instruction, const Dims& image, const 
     }
     const int64_t slack = checked_add(axis.input, axis.pad_begin + axis.pad_end) - axis.extent();
     axis.output = (slack + axis.stride) / axis.stride;
-    if (instruction.integer("ceil_mode")) {
+    if (ceil_mode) {
       axis.output = ceil_div(slack, axis.stride) + 1;
       // The last window must start inside the image or its leading pad.
       if (axis.output > 0 && axis.start(axis.output - 1) >= axis.input) --axis.output;

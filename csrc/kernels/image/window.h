@@ -29,10 +29,13 @@ struct Window {
   std::array<WindowAxis, 3> axes;  // depth, height, width; those that the image lacks have size 1
   int64_t rank;
 
+  // Those that `read` and `sliding` need.
+  static Attributes attributes();
   // Reads strides, dilations and pads, and leaves the output sizes to the caller.
   static Window read(const Instruction& instruction, const Dims& image, const Dims& kernel);
-  // The same with `auto_pad` and `ceil_mode` applied, and the output sizes set. One may be 0.
-  static Window sliding(const Instruction& instruction, const Dims& image, const Dims& kernel);
+  // The same with `auto_pad` applied, and the output sizes set. One may be 0.
+  static Window sliding(const Instruction& instruction, const Dims& image, const Dims& kernel,
+                        bool ceil_mode = false);
 
   std::span<WindowAxis> used() { return std::span(axes).last(rank); }
   int64_t taps() const { return element_count({axes[0].kernel, axes[1].kernel, axes[2].kernel}); }

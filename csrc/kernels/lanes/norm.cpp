@@ -1,5 +1,4 @@
-// norm: normalises over the axes from `axis` on. The scale and the bias are part of the epilogue.
-// A second input is a residual, which is added first, in the same pass.
+// norm and add_norm. The scale and the bias are part of the epilogue.
 #include "kernels/elementwise/epilogue.h"
 #include "kernels/lanes/lanes.h"
 
@@ -95,8 +94,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Order plain = row_major(input.rank());
   if (residual &&
       !(residual->shape == input.shape && is_dense(input, plain) && is_dense(*residual, plain))) {
-    planner.plan_all(instruction.body);
-    return plan_chain(planner, pointers_to(instruction.epilogue));
+    return plan_apart(planner, instruction);
   }
   const int64_t axis = resolve_axis(instruction.integer("axis"), input.rank());
   const Lanes x = lanes_of(planner, input, axes_from(axis, input.rank()), false);
@@ -110,7 +108,24 @@ void plan(Planner& planner, const Instruction& instruction) {
   epilogue.plan_rest();
 }
 
-const Kind kNorm("norm", plan);
+const Attributes kAttributes{integer("axis"), real("epsilon"), integer("centre")};
+
+const Kind kNorm({.name = "norm",
+                  .meaning = "Scales the axes from `axis` on to a mean square of 1, with `centre` "
+                             "after taking off their mean.",
+                  .inputs = {{"x", kF32}},
+                  .outputs = {{"y", kF32}},
+                  .attributes = kAttributes,
+                  .takes_epilogue = true},
+                 plan);
+const Kind kAddNorm({.name = "add_norm",
+                     .meaning = "The norm of x + residual, in one pass.",
+                     .inputs = {{"x", kF32}, {"residual", kF32}},
+                     .outputs = {{"y", kF32}},
+                     .attributes = kAttributes,
+                     .form = Form::Fused,
+                     .takes_epilogue = true},
+                    plan);
 
 }  // namespace
 }  // namespace ep

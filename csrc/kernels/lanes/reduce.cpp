@@ -1,8 +1,9 @@
-// reduce: sum, mean, product, max or min. The axes are input 1, or else all from `from_axis` on.
+// reduce: sum, mean, product, max or min.
 #include <algorithm>
 #include <limits>
 
 #include "kernels/lanes/lanes.h"
+#include "program/verify.h"
 
 namespace ep {
 namespace {
@@ -124,7 +125,22 @@ void plan(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], y);
 }
 
-const Kind kReduce("reduce", plan, 0b10);
+void check(const Program& program, const Instruction& instruction) {
+  const DType in = program.types[instruction.inputs[0]],
+              out = program.types[instruction.outputs[0]];
+  expect(in == out || (kBytes.contains(in) && out == DType::I32), "nothing takes ", name_of(in),
+         " to ", name_of(out));
+}
+
+const Kind kReduce({.name = "reduce",
+                    .meaning = "Reduces the axes, or without them all from `from_axis` on.",
+                    .inputs = {{"x", kNumbers | kBool}, optional(planned({"axes", kWideIntegers}))},
+                    .outputs = {{"y", kNumbers | kBool}},
+                    .attributes = {word("op", {"sum", "mean", "product", "max", "min"}),
+                                   integer("keepdims"), integer("from_axis", 0),
+                                   flag("noop_with_empty_axes")},
+                    .check = check},
+                   plan);
 
 }  // namespace
 }  // namespace ep

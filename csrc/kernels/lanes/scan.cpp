@@ -66,8 +66,19 @@ void plan_cumsum(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], y);
 }
 
-const Kind kArgExtreme("arg_extreme", plan_arg_extreme);
-const Kind kCumsum("cumsum", plan_cumsum, 0b10);
+const Kind kArgExtreme({.name = "arg_extreme",
+                        .meaning = "As ONNX's ArgMax or ArgMin.",
+                        .inputs = {{"x", kNumbers}},
+                        .outputs = {{"y", kI64}},
+                        .attributes = {word("op", {"max", "min"}), integer("axis"),
+                                       integer("keepdims"), flag("select_last_index")}},
+                       plan_arg_extreme);
+const Kind kCumsum({.name = "cumsum",
+                    .meaning = "As ONNX's CumSum.",
+                    .inputs = {{"x", kF32 | kWideIntegers}, planned({"axis", kWideIntegers})},
+                    .outputs = {{"y", kLikeFirst}},
+                    .attributes = {flag("exclusive"), flag("reverse")}},
+                   plan_cumsum);
 
 }  // namespace
 }  // namespace ep

@@ -1,4 +1,4 @@
-// softmax: along `axis`, or with `to_end` over all the axes from it, as before opset 13.
+// softmax: one contiguous lane at a time.
 #include "kernels/lanes/lanes.h"
 
 namespace ep {
@@ -26,7 +26,14 @@ void plan(Planner& planner, const Instruction& instruction) {
                       });
 }
 
-const Kind kSoftmax("softmax", plan);
+const Kind kSoftmax(
+    {.name = "softmax",
+     .meaning =
+         "Softmax along `axis`, or with `to_end` over all the axes from it, as before opset 13.",
+     .inputs = {{"x", kF32}},
+     .outputs = {{"y", kF32}},
+     .attributes = {integer("axis"), flag("to_end"), flag("logarithm")}},
+    plan);
 
 }  // namespace
 }  // namespace ep

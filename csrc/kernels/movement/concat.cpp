@@ -70,16 +70,29 @@ void plan_tile(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], y);
 }
 
-// Hands a value to the caller: its producer writes straight into the caller's memory if it can.
+// The value's producer writes straight into the caller's memory if it can.
 void plan_output(Planner& planner, const Instruction& instruction) {
   const Tensor& x = planner.input(instruction, 0);
   const int index = static_cast<int>(instruction.integer("index"));
   if (!planner.adopt_as_output(x, index)) plan_copy(planner, x, planner.allocate_output(x, index));
 }
 
-const Kind kConcat("concat", plan_concat);
-const Kind kTile("tile", plan_tile, 0b10);
-const Kind kOutput("output", plan_output);
+const Kind kConcat({.name = "concat",
+                    .meaning = "As ONNX's Concat.",
+                    .inputs = {many({"parts", kLikeFirst})},
+                    .outputs = {{"y", kLikeFirst}},
+                    .attributes = {integer("axis")}},
+                   plan_concat);
+const Kind kTile({.name = "tile",
+                  .meaning = "As ONNX's Tile.",
+                  .inputs = {{"x", kAnyType}, planned({"repeats", kWideIntegers})},
+                  .outputs = {{"y", kLikeFirst}}},
+                 plan_tile);
+const Kind kOutput({.name = "output",
+                    .meaning = "Hands x to the caller.",
+                    .inputs = {{"x", kAnyType}},
+                    .attributes = {integer("index")}},
+                   plan_output);
 
 }  // namespace
 }  // namespace ep

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "kernels/elementwise/elementwise.h"
+#include "program/verify.h"
 
 namespace ep {
 namespace {
@@ -119,7 +120,7 @@ void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
 
   const std::string_view reduction = instruction.word("op");
   const simd::TileOp combine =
-      reduction.empty() ? nullptr : simd::find_op(reduction, x.type, x.type);
+      reduction == "none" ? nullptr : simd::find_op(reduction, x.type, x.type);
   Step step;
   const Ref picks = planner.read(step, dense(planner, indices));
   const Ref from = planner.read(step, dense(planner, updates)), to = planner.write(step, y);
@@ -139,10 +140,39 @@ void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
       });
 }
 
-const Kind kGather("gather", plan_gather);
-const Kind kGatherElements("gather_elements", plan_gather_elements);
-const Kind kGatherNd("gather_nd", plan_gather_nd);
-const Kind kScatterNd("scatter_nd", plan_scatter_nd);
+void check_scatter(const Program& program, const Instruction& instruction) {
+  expect(
+      instruction.word("op") == "none" || kNumbers.contains(program.types[instruction.inputs[0]]),
+      "it can combine only ", text(kNumbers));
+}
+
+const Operand kPicked{"x", kAnyType}, kIndices{"indices", kI64}, kResult{"y", kLikeFirst};
+
+const Kind kGather({.name = "gather",
+                    .meaning = "As ONNX's Gather.",
+                    .inputs = {kPicked, kIndices},
+                    .outputs = {kResult},
+                    .attributes = {integer("axis")}},
+                   plan_gather);
+const Kind kGatherElements({.name = "gather_elements",
+                            .meaning = "As ONNX's GatherElements.",
+                            .inputs = {kPicked, kIndices},
+                            .outputs = {kResult},
+                            .attributes = {integer("axis")}},
+                           plan_gather_elements);
+const Kind kGatherNd({.name = "gather_nd",
+                      .meaning = "As ONNX's GatherND.",
+                      .inputs = {kPicked, kIndices},
+                      .outputs = {kResult},
+                      .attributes = {integer("batch_dims")}},
+                     plan_gather_nd);
+const Kind kScatterNd({.name = "scatter_nd",
+                       .meaning = "As ONNX's ScatterND, with `op` for its reduction.",
+                       .inputs = {kPicked, kIndices, {"updates", kLikeFirst}},
+                       .outputs = {kResult},
+                       .attributes = {choice("op", {"none", "add", "mul", "max", "min"})},
+                       .check = check_scatter},
+                      plan_scatter_nd);
 
 }  // namespace
 }  // namespace ep

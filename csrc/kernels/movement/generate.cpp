@@ -13,7 +13,7 @@ void plan_shape(Planner& planner, const Instruction& instruction) {
     return std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank());
   };
   const int64_t start = bound(instruction.integer("start"));
-  const int64_t end = std::max(start, bound(instruction.integer("end", INT64_MAX)));
+  const int64_t end = std::max(start, bound(instruction.integer("end")));
   planner.set(instruction.outputs[0],
               planner.known(DType::I64, {end - start}, x.shape.data() + start));
 }
@@ -53,8 +53,18 @@ void plan_range(Planner& planner, const Instruction& instruction) {
        : emit_range<int32_t, int64_t>)(planner, instruction, integer(0), integer(1), integer(2));
 }
 
-const Kind kShape("shape", plan_shape);
-const Kind kRange("range", plan_range, 0b111);
+const Kind kShape({.name = "shape",
+                   .meaning = "As ONNX's Shape.",
+                   .inputs = {{"x", kAnyType}},
+                   .outputs = {{"y", kI64}},
+                   .attributes = {integer("start", 0), integer("end", INT64_MAX)}},
+                  plan_shape);
+const Kind kRange({.name = "range",
+                   .meaning = "As ONNX's Range.",
+                   .inputs = {planned({"start", kF32 | kWideIntegers}),
+                              planned({"limit", kLikeFirst}), planned({"delta", kLikeFirst})},
+                   .outputs = {{"y", kLikeFirst}}},
+                  plan_range);
 
 }  // namespace
 }  // namespace ep

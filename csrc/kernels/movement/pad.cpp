@@ -1,4 +1,4 @@
-// pad: inputs are the data, the pads, the constant and the axes. Negative pads crop.
+// pad: copies the data into a larger tensor, and fills its edges.
 #include <algorithm>
 
 #include "kernels/lanes/lanes.h"
@@ -59,7 +59,15 @@ void plan(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], y);
 }
 
-const Kind kPad("pad", plan, 0b1010);
+const Kind kPad({.name = "pad",
+                 .meaning = "As ONNX's Pad. Negative pads crop.",
+                 .inputs = {{"x", kAnyType},
+                            planned({"pads", kWideIntegers}),
+                            {"constant", kLikeFirst},
+                            optional(planned({"axes", kWideIntegers}))},
+                 .outputs = {{"y", kLikeFirst}},
+                 .attributes = {word("mode", {"constant", "reflect", "edge", "wrap"})}},
+                plan);
 
 }  // namespace
 }  // namespace ep

@@ -56,7 +56,6 @@ void plan_reshape(Planner& planner, const Instruction& instruction) {
               reshape(planner, x, resolve_shape(planner, instruction, x.shape)));
 }
 
-// Gives a matmul's left matrix the leading axes that the shape asks of its result, of `columns`.
 void plan_reshape_rows(Planner& planner, const Instruction& instruction) {
   const Tensor& x = planner.input(instruction, 0);
   require(x.rank() == 2, "both operands must be matrices");
@@ -96,7 +95,6 @@ void plan_unsqueeze(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], std::move(x));
 }
 
-// Shapes a list so that it broadcasts along `axis` of input 1, whose rank only the run gives.
 void plan_align(Planner& planner, const Instruction& instruction) {
   const Tensor& list = planner.input(instruction, 0);
   const int64_t rank = planner.input(instruction, 1).rank();
@@ -170,16 +168,71 @@ void plan_split(Planner& planner, const Instruction& instruction) {
   }
 }
 
-const Kind kReshape("reshape", plan_reshape, 0b10);
-const Kind kReshapeRows("reshape_rows", plan_reshape_rows, 0b10);
-const Kind kFlatten("flatten", plan_flatten);
-const Kind kSqueeze("squeeze", plan_squeeze, 0b10);
-const Kind kUnsqueeze("unsqueeze", plan_unsqueeze, 0b10);
-const Kind kAlign("align", plan_align);
-const Kind kTranspose("transpose", plan_transpose);
-const Kind kExpand("expand", plan_expand, 0b10);
-const Kind kSlice("slice", plan_slice, 0b11110);
-const Kind kSplit("split", plan_split, 0b10);
+const Operand kViewed{"x", kAnyType}, kView{"y", kLikeFirst};
+
+Operand sizes(const char* name) { return planned({name, kWideIntegers}); }
+
+const Kind kReshape({.name = "reshape",
+                     .meaning = "As ONNX's Reshape.",
+                     .inputs = {kViewed, sizes("shape")},
+                     .outputs = {kView},
+                     .attributes = {flag("allowzero")}},
+                    plan_reshape);
+const Kind kReshapeRows(
+    {.name = "reshape_rows",
+     .meaning =
+         "Gives a matrix the leading axes that a reshape would give one with `columns` columns.",
+     .inputs = {kViewed, sizes("shape")},
+     .outputs = {kView},
+     .attributes = {integer("columns"), flag("allowzero")}},
+    plan_reshape_rows);
+const Kind kFlatten({.name = "flatten",
+                     .meaning = "As ONNX's Flatten.",
+                     .inputs = {kViewed},
+                     .outputs = {kView},
+                     .attributes = {integer("axis")}},
+                    plan_flatten);
+const Kind kSqueeze({.name = "squeeze",
+                     .meaning = "As ONNX's Squeeze.",
+                     .inputs = {kViewed, optional(sizes("axes"))},
+                     .outputs = {kView}},
+                    plan_squeeze);
+const Kind kUnsqueeze({.name = "unsqueeze",
+                       .meaning = "As ONNX's Unsqueeze.",
+                       .inputs = {kViewed, sizes("axes")},
+                       .outputs = {kView}},
+                      plan_unsqueeze);
+const Kind kAlign(
+    {.name = "align",
+     .meaning = "Shapes a list, or one number, so that it broadcasts along an axis of `like`.",
+     .inputs = {kViewed, {"like", kAnyType}},
+     .outputs = {kView},
+     .attributes = {integer("axis")}},
+    plan_align);
+const Kind kTranspose({.name = "transpose",
+                       .meaning = "As ONNX's Transpose.",
+                       .inputs = {kViewed},
+                       .outputs = {kView},
+                       .attributes = {list("perm")}},
+                      plan_transpose);
+const Kind kExpand({.name = "expand",
+                    .meaning = "As ONNX's Expand.",
+                    .inputs = {kViewed, sizes("shape")},
+                    .outputs = {kView}},
+                   plan_expand);
+const Kind kSlice({.name = "slice",
+                   .meaning = "As ONNX's Slice.",
+                   .inputs = {kViewed, sizes("starts"), sizes("ends"), optional(sizes("axes")),
+                              optional(sizes("steps"))},
+                   .outputs = {kView}},
+                  plan_slice);
+const Kind kSplit(
+    {.name = "split",
+     .meaning = "As ONNX's Split. With `uneven` and no sizes, the last part may be shorter.",
+     .inputs = {kViewed, optional(sizes("sizes"))},
+     .outputs = {many({"parts", kLikeFirst})},
+     .attributes = {integer("axis"), flag("uneven")}},
+    plan_split);
 
 }  // namespace
 }  // namespace ep

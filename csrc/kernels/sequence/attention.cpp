@@ -1,9 +1,11 @@
-// attention: softmax(inner(scale * Q x K)) x V, a block of queries and keys at a time, so that the
+// attention: softmax(ops(scale * Q x K)) x V, a block of queries and keys at a time, so that the
 // scores never leave the cache.
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/tiling.h"
+#include "program/verify.h"
 
 namespace ep {
 namespace {
@@ -59,6 +61,15 @@ struct Sizes {
   int64_t queries, keys, depth, width;  // `depth` is that of Q and K, and `width` that of V
 };
 
+// The part of the body from its first product up to its softmax.
+std::span<const Instruction> scoring_of(const Instruction& attention) {
+  const auto first = [&](const char* name) {
+    return std::ranges::find_if(attention.body,
+                                [&](const Instruction& one) { return one.is(name); });
+  };
+  return {first("matmul"), std::max(first("matmul"), first("softmax"))};
+}
+
 class Attention {
  public:
   Attention(Planner& planner, Step& step, const Instruction& instruction, const Sizes& sizes,
@@ -112,7 +123,7 @@ Attention::Attention(Planner& planner, Step& step, const Instruction& instructio
       q_(heads_of(planner, step, planner.input(instruction, 0), s_.batch)),
       k_(heads_of(planner, step, planner.input(instruction, 1), s_.batch)),
       v_(heads_of(planner, step, planner.input(instruction, 2), s_.batch)),
-      scale_(instruction.real("scale", 1)),
+      scale_(instruction.real("scale")),
       zeroes_nan_(instruction.integer("zeroes_nan")) {
   const Arithmetic arithmetic = arithmetic_of(instruction, DType::F32);
   const int64_t heads = element_count(s_.batch), padded = round_up(s_.queries, kPadding);
@@ -148,7 +159,7 @@ Attention::Attention(Planner& planner, Step& step, const Instruction& instructio
   sink_ = epilogue.bind(step, 0, false);
   if (!score_ops.empty()) {
     const Dims shape = joined(s_.batch, {s_.queries, s_.keys});
-    const Chain::Source source{static_cast<int>(instruction.integer("scores")), DType::F32};
+    const Chain::Source source{scoring_of(instruction)[0].outputs[0], DType::F32};
     score_chain_.emplace(planner, step, score_ops, Tensor{DType::F32, shape, Dims(shape.size(), 0)},
                          Chain::Layout{row_major(std::ssize(shape)), s_.keys}, source);
   }
@@ -257,13 +268,12 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& q = planner.input(instruction, 0);
   const auto sizes = sizes_of(q, planner.input(instruction, 1), planner.input(instruction, 2));
   const int64_t rank = q.rank(), axis = instruction.integer("axis");
-  const int scores = static_cast<int>(instruction.integer("scores"));
+  const int scores = scoring_of(instruction)[0].outputs[0];
   const Dims score_shape = sizes ? joined(sizes->batch, {sizes->queries, sizes->keys}) : Dims();
-  Ops score_ops = pointers_to(instruction.inner);
+  Ops score_ops = pointers_to(scoring_of(instruction).subspan(1));
   if (!sizes || (axis != -1 && axis != rank - 1) ||
       !can_fuse(planner, score_ops, scores, score_shape, {row_major(rank), sizes->keys})) {
-    planner.plan_all(instruction.body);
-    return plan_chain(planner, pointers_to(instruction.epilogue));
+    return plan_apart(planner, instruction);
   }
   score_ops =
       hoist_small_ops(planner, score_ops, result_shapes(planner, score_ops, scores, score_shape));
@@ -281,7 +291,29 @@ void plan(Planner& planner, const Instruction& instruction) {
   epilogue.plan_rest();
 }
 
-const Kind kAttention("attention", plan);
+void check(const Program& program, const Instruction& instruction) {
+  const auto scoring = scoring_of(instruction);
+  expect(
+      !scoring.empty() && program.types[scoring.front().outputs[0]] == DType::F32 &&
+          program.types[scoring.back().outputs[0]] == DType::F32 &&
+          std::ranges::all_of(
+              scoring.subspan(1),
+              [](const Instruction& one) { return one.kind->form == Form::Elementwise; }),
+      "its body must lead from a matmul of floats through elementwise instructions to a softmax");
+}
+
+const Kind kAttention(
+    {.name = "attention",
+     .meaning =
+         "softmax(scale * q x k) x v, with the body's elementwise instructions on the scores. "
+         "With `zeroes_nan`, weights that are NaN count as 0.",
+     .inputs = {{"q", kF32}, {"k", kF32}, {"v", kF32}},
+     .outputs = {{"y", kF32}},
+     .attributes = {real("scale"), integer("axis"), flag("zeroes_nan"), precision()},
+     .form = Form::Fused,
+     .takes_epilogue = true,
+     .check = check},
+    plan);
 
 }  // namespace
 }  // namespace ep

@@ -4,6 +4,7 @@
 
 #include "kernels/gemm/gemm.h"
 #include "kernels/gemm/tiling.h"
+#include "program/verify.h"
 
 namespace ep {
 namespace {
@@ -261,7 +262,29 @@ void plan(Planner& planner, const Instruction& instruction) {
   planner.emit_small_or_shared(std::move(step), tasks, cost, std::move(recurrence));
 }
 
-const Kind kRecurrent("recurrent", plan, 0, prepare);
+void check(const Program&, const Instruction& instruction) {
+  const bool lstm = instruction.word("cell") == "lstm";
+  expect(instruction.outputs.size() == (lstm ? 3 : 2),
+         "an LSTM gives its cells, and a GRU does not");
+  const int64_t directions = instruction.integer("directions");
+  expect(directions == 1 || directions == 2, "attribute 'directions' must be 1 or 2");
+}
+
+const Kind kRecurrent(
+    {.name = "recurrent",
+     .meaning =
+         "The steps of an LSTM or a GRU, given the input's share of the gates, with its bias.",
+     .inputs = {{"gates", kF32},
+                weight({"weights", kF32}),
+                optional({"lengths", kI32}),
+                optional({"hidden", kF32}),
+                optional({"cells", kF32}),
+                optional({"per_unit", kF32})},
+     .outputs = {{"y", kF32}, {"hidden", kF32}, optional({"cells", kF32})},
+     .attributes = {word("cell", {"lstm", "gru"}), integer("hidden"), integer("directions"),
+                    flag("reverse"), flag("linear_before_reset")},
+     .check = check},
+    plan, prepare);
 
 }  // namespace
 }  // namespace ep

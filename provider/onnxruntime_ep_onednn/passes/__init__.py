@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+from .. import _native
 from ..program import Program
-from .activations import fuse_activations
+from .activations import fuse_activations, fuse_clipped_adds
 from .attention import fuse_attention
 from .chains import fuse_chains
 from .norms import fuse_norms, fuse_residuals
@@ -15,7 +17,6 @@ from .rewrite import Settings
 from .siblings import merge_siblings
 from .simplify import simplify
 from .unflatten import unflatten_products
-from .verify import verify
 
 __all__ = ["Settings", "optimise"]
 
@@ -24,26 +25,39 @@ VERIFY_EVERY_PASS = False
 
 Pass = Callable[[Program, Settings], Program]
 
-PLAIN: tuple[Pass, ...] = (simplify, mark_precision)
-FUSIONS: tuple[Pass, ...] = (
-    keep_tensors_quantized,
-    multiply_integers,
-    requantize,
-    unflatten_products,
-    fuse_activations,
-    fuse_norms,
-    fuse_attention,
-    merge_siblings,
-    narrow_activations,
-    fuse_chains,
-    fuse_residuals,
+
+class Stage(NamedTuple):
+    name: str
+    passes: tuple[Pass, ...]
+    fuses: bool = True  # and so is skipped if `enable_fusion` is off
+
+
+# Until the last stage no instruction has an epilogue, so a rule sees every elementwise op.
+STAGES = (
+    Stage("simplify", (simplify, mark_precision), fuses=False),
+    # Dequantise, a float op and quantise become arithmetic on 8-bit tensors.
+    Stage("integers", (keep_tensors_quantized, multiply_integers, requantize)),
+    # What exporters spell out becomes one plain instruction.
+    Stage("recognise", (unflatten_products, fuse_activations, fuse_norms, fuse_clipped_adds)),
+    # Instructions that share an operand or a cache become one.
+    Stage("combine", (fuse_attention, merge_siblings, narrow_activations)),
+    # Elementwise instructions join a kernel's epilogue, a chain, or the norm after them.
+    Stage("attach", (fuse_chains, fuse_residuals)),
 )
 
 
 def optimise(program: Program, settings: Settings) -> Program:
-    for one in PLAIN + FUSIONS if settings.fusion else PLAIN:
-        program = one(program, settings)
-        if VERIFY_EVERY_PASS:
-            verify(program, after=one.__name__)
+    for stage in STAGES:
+        for one in stage.passes if settings.fusion or not stage.fuses else ():
+            program = one(program, settings)
+            if VERIFY_EVERY_PASS:
+                verify(program, after=one.__name__)
     verify(program, after="the last pass")
     return program
+
+
+def verify(program: Program, after: str) -> None:
+    try:
+        _native.verify(program)
+    except RuntimeError as fault:
+        raise RuntimeError(f"after {after}, {fault}") from None

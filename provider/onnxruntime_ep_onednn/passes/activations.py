@@ -16,12 +16,16 @@ def fuse_activations(program: Program, settings: Settings) -> Program:
     return rewrite(program, settings, _fuse)
 
 
+def fuse_clipped_adds(program: Program, settings: Settings) -> Program:
+    return rewrite(program, settings, _add_and_clip)
+
+
 def _close(number: float | None, wanted: float) -> bool:
     return number is not None and math.isclose(number, wanted, rel_tol=TOLERANCE)
 
 
 def _is_product(instruction: Instruction) -> bool:
-    return instruction.op == "mul" or scaling(instruction) is not None
+    return instruction.kind == "mul" or scaling(instruction) is not None
 
 
 class _Match:
@@ -119,3 +123,22 @@ def _fuse(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
             b.absorb(*outer.passed, *match.passed)
             return b.elementwise(found[0], Type.F32, x, **found[1])
     return None
+
+
+def _add_and_clip(b: Rewriter, uses: Uses, clip: Instruction) -> Value | None:
+    """A residual and its Relu as one op. An add of a constant may be a bias, and stays apart."""
+    add = uses.made_once(clip.inputs[0], "add") if clip.kind == "clip" else None
+    if (
+        add is None
+        or "keeps_shape" in add.attributes
+        or any(v.data is not None for v in add.operands)
+    ):
+        return None
+    b.absorb(add)
+    return b.elementwise(
+        "add_clip",
+        Type.F32,
+        *add.operands,
+        alpha=clip.attributes["alpha"],
+        beta=clip.attributes["beta"],
+    )

@@ -34,7 +34,7 @@ def _path_from_product(uses: Uses, scores: Value, room: int) -> list[Instruction
             continue
         if producer.kind == "matmul" and producer.operands[1].data is None:
             return [producer, *after]
-        if producer.kind == "elementwise" and len(after) < room:
+        if producer.is_elementwise and len(after) < room:
             pending += [
                 (operand, [producer, *after]) for operand in dict.fromkeys(producer.operands)
             ]
@@ -67,27 +67,33 @@ def _fuse(b: Rewriter, uses: Uses, second: Instruction) -> Value | None:
     ):
         return None
 
-    # Every constant factor, on Q, on K or on the scores, is applied once, to Q.
-    scale, operands, scores = 1.0, [], first.outputs[0]
-    for operand in first.operands:
-        scaler = uses.made_once(operand, "mul", "div")
-        if scaler and (scaled := scaling(scaler)) and first.operands.count(operand) == 1:
-            operand, scale = scaled[0], scale * scaled[1]
-            plain.insert(0, scaler)
-        operands.append(operand)
-    while inner and (scaled := scaling(inner[0])) and scaled[0] is scores:
-        scale, scores = scale * scaled[1], inner.pop(0).outputs[0]
-
+    scale, (q, k), scores = _gather_scale(b, uses, first, inner)
     b.absorb(first)
-    result = b.emit(
+    scaled = b.scale(q, scale)
+    b.emit_many("matmul", [scaled, k], [scores], **first.attributes)
+    attributes = {"scale": scale, "axis": axis, "zeroes_nan": bool(guard) or None}
+    return b.fuse(
         "attention",
-        *operands,
-        values,
-        scale=scale,
-        axis=axis,
-        scores=scores if inner else None,
-        zeroes_nan=bool(guard) or None,
+        [q, k, values],
+        [*inner, softmax, *guard, second],
+        **attributes,
         **first.attributes,
     )
-    b.instructions[-1].inner, b.instructions[-1].body = inner, plain
-    return result
+
+
+def _gather_scale(
+    b: Rewriter, uses: Uses, product: Instruction, score_ops: list[Instruction]
+) -> tuple[float, list[Value], Value]:
+    """Every constant factor on Q, on K or on the scores, as one; Q and K without it; and the scores
+    with it. The ops that scaled the scores are taken out of `score_ops`."""
+    scale, operands, scores = 1.0, [], product.outputs[0]
+    for operand in product.operands:
+        scaler = uses.made_once(operand, "mul", "div")
+        if scaler and (scaled := scaling(scaler)) and product.operands.count(operand) == 1:
+            operand, scale = scaled[0], scale * scaled[1]
+            b.absorb(scaler)
+        operands.append(operand)
+    while score_ops and (scaled := scaling(score_ops[0])) and scaled[0] is scores:
+        b.absorb(score_ops[0])
+        scale, scores = scale * scaled[1], score_ops.pop(0).outputs[0]
+    return scale, operands, scores

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..program import Instruction, Program, Type, Value, origins_of
-from .rewrite import Rewriter, Settings, Uses, rewrite
-from .verify import WITH_EPILOGUE
+from ..program import WITH_EPILOGUE, Instruction, Program, Value, origins_of
+from .rewrite import Settings, Uses
 
 # With four operands each, so many ops still fit the kernel's table of 128 slots.
 LONGEST_CHAIN = 24
@@ -19,48 +18,65 @@ class Group:
 
 
 def fuse_chains(program: Program, settings: Settings) -> Program:
-    program = rewrite(program, settings, _add_and_clip)
-    uses = Uses(program)
-    groups: dict[Instruction, Group] = {}
+    grouping = Grouping(Uses(program))
     for instruction in reversed(program.instructions):
-        if instruction.kind != "elementwise" and instruction.kind not in WITH_EPILOGUE:
-            continue
-        reading = {
-            groups.get(r) if r.kind == "elementwise" else None
-            for r in uses.readers[instruction.outputs[0]]
-        }
-        group = reading.pop() if len(reading) == 1 else None
-        if instruction.kind != "elementwise":
-            if group and not group.anchor:
-                group.anchor, groups[instruction] = instruction, group
-            elif group and (own := _split_off(group, uses, instruction)):
-                groups.update(dict.fromkeys([instruction, *own.ops], own))
-        elif group and len(group.ops) < LONGEST_CHAIN:
-            group.ops.append(instruction)
-            groups[instruction] = group
-        else:
-            groups[instruction] = Group([instruction])
+        if instruction.is_elementwise:
+            grouping.add_op(instruction)
+        elif instruction.kind in WITH_EPILOGUE:
+            grouping.add_kernel(instruction)
 
     result = []
     for instruction in program.instructions:
-        if (own := groups.get(instruction)) is None:
+        if (group := grouping.groups.get(instruction)) is None:
             result.append(instruction)
-        elif instruction is own.ops[0]:
-            result.append(_fused(own))
+        elif instruction is group.ops[0]:  # by then, all that the group reads has been made
+            result.append(_fused(group))
     return Program(program.inputs, result)
 
 
-def _split_off(group: Group, uses: Uses, anchor: Instruction) -> Group | None:
-    """Where two kernels meet, give the earlier the ops that it shares with constants alone."""
-    ops: list[Instruction] = []
-    value = anchor.outputs[0]
-    while (op := uses.only_reader(value)) and op is not group.ops[0]:
-        if not all(other is value or other.data is not None for other in op.operands):
-            break
-        ops.append(op)
-        value = op.outputs[0]
-    group.ops = [op for op in group.ops if op not in ops]
-    return Group(ops[::-1], anchor) if ops else None
+class Grouping:
+    """Takes a Program's instructions from the last to the first, so readers come before makers."""
+
+    def __init__(self, uses: Uses) -> None:
+        self.uses = uses
+        self.groups: dict[Instruction, Group] = {}
+
+    def add_op(self, op: Instruction) -> None:
+        group = self._sole_reading_group(op)
+        if group is None or len(group.ops) == LONGEST_CHAIN:
+            group = Group([])
+        group.ops.append(op)
+        self.groups[op] = group
+
+    def add_kernel(self, kernel: Instruction) -> None:
+        group = self._sole_reading_group(kernel)
+        if group and group.anchor:
+            group = self._split_off(group, kernel)
+        if group:
+            group.anchor = kernel
+            self.groups[kernel] = group
+
+    def _sole_reading_group(self, instruction: Instruction) -> Group | None:
+        """The group whose ops, and nothing else, read the instruction's result."""
+        readers = self.uses.readers[instruction.outputs[0]]
+        reading = {self.groups[one] if one.is_elementwise else None for one in readers}
+        return reading.pop() if len(reading) == 1 else None
+
+    def _split_off(self, group: Group, kernel: Instruction) -> Group | None:
+        """Where two kernels meet, the ops that the earlier shares with constants alone."""
+        ops: list[Instruction] = []
+        value = kernel.outputs[0]
+        while (op := self.uses.only_reader(value)) and op is not group.ops[0]:
+            if not all(other is value or other.data is not None for other in op.operands):
+                break
+            ops.append(op)
+            value = op.outputs[0]
+        if not ops:
+            return None
+        group.ops = [op for op in group.ops if op not in ops]
+        own = Group(ops[::-1])
+        self.groups.update(dict.fromkeys(ops, own))
+        return own
 
 
 def _fused(group: Group) -> Instruction:
@@ -70,7 +86,7 @@ def _fused(group: Group) -> Instruction:
         return group.anchor
     if len(ops) == 1:
         return ops[0]
-    return Instruction("chain", [], list(ops[-1].outputs), {}, origins_of(ops), inner=ops)
+    return Instruction("chain", [], list(ops[-1].outputs), {}, origins_of(ops), body=ops)
 
 
 def _following_first(ops: list[Instruction], source: Value) -> list[Instruction]:
@@ -83,22 +99,3 @@ def _following_first(ops: list[Instruction], source: Value) -> list[Instruction]
             source = op.outputs[0]
             unmade.remove(source)
     return front + [op for op in ops if op not in front]
-
-
-def _add_and_clip(b: Rewriter, uses: Uses, clip: Instruction) -> Value | None:
-    """A residual and its Relu as one op. An add of a constant may be a bias, and stays apart."""
-    add = uses.made_once(clip.inputs[0], "add") if clip.op == "clip" else None
-    if (
-        add is None
-        or "keeps_shape" in add.attributes
-        or any(v.data is not None for v in add.operands)
-    ):
-        return None
-    b.absorb(add)
-    return b.elementwise(
-        "add_clip",
-        Type.F32,
-        *add.operands,
-        alpha=clip.attributes["alpha"],
-        beta=clip.attributes["beta"],
-    )

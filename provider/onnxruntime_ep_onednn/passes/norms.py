@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from ..program import Instruction, Program, Type, Value, scalar_for
 from .rewrite import Rewriter, Settings, Uses, either_way, rewrite
 
@@ -30,10 +32,10 @@ def _first_axis(mean: Instruction | None) -> int | None:
 
 def _divisions(uses: Uses, last: Instruction) -> list[tuple[Value, Value, list[Instruction]]]:
     """The ways to read an instruction as numerator / denominator, with what else that takes."""
-    if last.op == "div":
+    if last.kind == "div":
         return [(last.operands[0], last.operands[1], [])]
     found = []
-    for numerator, factor in either_way(last) if last.op == "mul" else ():
+    for numerator, factor in either_way(last) if last.kind == "mul" else ():
         inverse = uses.made_once(factor, "div")
         if inverse and scalar_for(inverse.operands[0], inverse.operands[1]) == 1:
             found.append((numerator, inverse.operands[1], [inverse]))
@@ -72,8 +74,7 @@ def _fuse_residual(b: Rewriter, uses: Uses, norm: Instruction) -> Value | None:
     add = uses.made_once(norm.inputs[0], "add") if norm.kind == "norm" else None
     if add is None or any(add.outputs[0] in op.inputs for op in norm.epilogue):
         return None
-    plain = Instruction("norm", norm.inputs, list(norm.outputs), norm.attributes, norm.origins)
-    fused = Instruction("norm", list(add.inputs), list(norm.outputs), norm.attributes, norm.origins)
-    fused.epilogue, fused.body = norm.epilogue, [add, plain]
-    b.instructions.append(fused)
-    return fused.outputs[0]
+    plain = dataclasses.replace(norm, epilogue=[])
+    result = b.fuse("add_norm", add.operands, [add, plain], **norm.attributes)
+    b.instructions[0].epilogue = norm.epilogue
+    return result

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from ..builder import Builder
-from ..program import Instruction, Program, Type, Value
+from ..program import WITH_EPILOGUE, Instruction, Program, Type, Value
 from .rewrite import Settings, Uses
-from .verify import WITH_EPILOGUE
 
 PRODUCTS = frozenset({"conv", "conv_transpose", "matmul"})
 VIEWS = frozenset({"flatten", "reshape", "reshape_rows", "squeeze", "transpose", "unsqueeze"})
@@ -60,7 +59,7 @@ def narrow_activations(program: Program, settings: Settings) -> Program:
             continue
         if instruction.kind in VIEWS:
             value.type = instruction.operands[0].type
-        elif instruction.kind in WITH_EPILOGUE or instruction.kind == "elementwise":
+        elif instruction.kind in WITH_EPILOGUE or instruction.is_elementwise:
             b.origins = instruction.origins
             rounded = b.cast(value, Type.BF16)
             for reader in uses.readers[value]:

@@ -52,7 +52,7 @@ def _per_tensor(instruction: Instruction | None) -> tuple[float, int] | None:
 
 def _unsigned(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     """An int8 tensor between a quantize and a dequantize becomes uint8, which products take."""
-    first = uses.made_by(last.inputs[0], "quantize") if last.op == "dequantize" else None
+    first = uses.made_by(last.inputs[0], "quantize") if last.kind == "dequantize" else None
     if first is None or first.outputs[0].type is not Type.I8:
         return None
     own, b.origins = b.origins, first.origins
@@ -65,7 +65,7 @@ def _unsigned(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
 
 def _move_bytes(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     """quantize(move(dequantize(x))) becomes move(quantize(dequantize(x)))."""
-    move = uses.made_once(last.inputs[0], *MOVES) if last.op == "quantize" else None
+    move = uses.made_once(last.inputs[0], *MOVES) if last.kind == "quantize" else None
     if move is None or not _per_tensor(last) or move.attributes.get("op") == "average":
         return None
     moved = len(move.inputs) if move.kind == "concat" else 1
@@ -80,7 +80,7 @@ def _move_bytes(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
 
 
 def _cancel(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
-    first = uses.made_by(last.inputs[0], "dequantize") if last.op == "quantize" else None
+    first = uses.made_by(last.inputs[0], "dequantize") if last.kind == "quantize" else None
     if first is None or first.operands[0].type is not last.outputs[0].type:
         return None
     return (
@@ -153,7 +153,7 @@ def _float_filters(b: Rewriter, uses: Uses, conv: Instruction) -> Value | None:
 def _scaled_sums(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     """cast(sums - offset) * scale, as dynamic quantisation writes it, is a dequantize."""
     for floats, scale in (
-        either_way(last) if last.op == "mul" and "keeps_shape" not in last.attributes else ()
+        either_way(last) if last.kind == "mul" and "keeps_shape" not in last.attributes else ()
     ):
         cast = uses.made_once(floats, "cast")
         difference = cast and uses.made_once(cast.operands[0], "sub")
@@ -166,7 +166,7 @@ def _scaled_sums(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
 
 def _requantize(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     """Scaling the sums, adding the bias and quantising take one multiply-add."""
-    if last.op != "quantize" or not _per_tensor(last):
+    if last.kind != "quantize" or not _per_tensor(last):
         return None
     floats, step, zero = last.operands
     add = uses.made_once(floats, "add")
@@ -188,7 +188,7 @@ def _requantize(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
 
 def _add_quantized(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     """A residual add of two uint8 tensors into a third."""
-    add = uses.made_once(last.inputs[0], "add") if last.op == "quantize" else None
+    add = uses.made_once(last.inputs[0], "add") if last.kind == "quantize" else None
     sides = [side for v in add.operands if (side := uses.made_by(v, "dequantize"))] if add else []
     scalings = [found for one in (*sides, last) if (found := _per_tensor(one))] if add else []
     if not add or len(scalings) < 3 or "keeps_shape" in add.attributes:

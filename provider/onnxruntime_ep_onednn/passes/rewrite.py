@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..builder import Builder, Target
 from ..program import Instruction, Program, Value, origins_of, scalar_for
@@ -28,14 +29,14 @@ class Uses:
             for value in instruction.results:
                 self.producers[value] = instruction
 
-    def made_by(self, value: Value | None, *ops: str) -> Instruction | None:
-        """The instruction that makes the value, if it is one of these ops."""
+    def made_by(self, value: Value | None, *kinds: str) -> Instruction | None:
+        """The instruction that makes the value, if it is of one of these kinds."""
         producer = self.producers.get(value) if value else None
-        return producer if producer and producer.op in ops else None
+        return producer if producer and producer.kind in kinds else None
 
-    def made_once(self, value: Value | None, *ops: str) -> Instruction | None:
+    def made_once(self, value: Value | None, *kinds: str) -> Instruction | None:
         """The same, if also only one instruction reads the value."""
-        return self.made_by(value, *ops) if value and len(self.readers[value]) == 1 else None
+        return self.made_by(value, *kinds) if value and len(self.readers[value]) == 1 else None
 
     def only_reader(self, value: Value) -> Instruction | None:
         readers = self.readers[value]
@@ -56,12 +57,12 @@ def either_way(instruction: Instruction) -> list[tuple[Value, Value]]:
 
 def scaling(instruction: Instruction | None) -> tuple[Value, float] | None:
     """The value and the factor, if the instruction multiplies or divides by one finite number."""
-    if instruction is None or instruction.op not in ("mul", "div"):
+    if instruction is None or instruction.kind not in ("mul", "div"):
         return None
-    for x, other in either_way(instruction)[: 2 if instruction.op == "mul" else 1]:
+    for x, other in either_way(instruction)[: 2 if instruction.kind == "mul" else 1]:
         number = scalar_for(other, x)
         if number and x.data is None and 1e-30 < abs(number) < 1e30:
-            return x, number if instruction.op == "mul" else 1 / number
+            return x, number if instruction.kind == "mul" else 1 / number
     return None
 
 
@@ -71,6 +72,15 @@ class Rewriter(Builder):
     def absorb(self, *instructions: Instruction) -> None:
         """Stand for the nodes of these too. The first is the one that errors name."""
         self.origins = tuple(dict.fromkeys((*origins_of(instructions), *self.origins)))
+
+    def fuse(
+        self, kind: str, inputs: Sequence[Value], rest: Sequence[Instruction], **attributes: Any
+    ) -> Value:
+        """A fused instruction, whose body is all that has been emitted and then `rest`."""
+        body, self.instructions = [*self.instructions, *rest], []
+        (result,) = self.emit_many(kind, inputs, list(body[-1].outputs), **attributes)
+        self.instructions[0].body = body
+        return result
 
 
 # Returns the value that replaces the instruction's first result, or None to leave it.

@@ -38,7 +38,7 @@ def _projection(uses: Uses, product: Instruction) -> Projection | None:
         return None
     found = Projection([product], right.data, np.zeros(right.data.shape[1], np.float32))
     add = uses.only_reader(product.outputs[0])
-    for _, bias in either_way(add) if add and add.op == "add" else ():
+    for _, bias in either_way(add) if add and add.kind == "add" else ():
         if add and bias.data is not None and bias.data.shape == found.bias.shape:
             found.instructions.append(add)
             found.bias = bias.data

@@ -1,0 +1,123 @@
+// The signatures of the elementwise instructions, whose loops are in simd/. Operands broadcast.
+#include "kernels/elementwise/elementwise.h"
+#include "program/verify.h"
+
+namespace ep {
+namespace {
+
+void plan(Planner& planner, const Instruction& instruction) { plan_chain(planner, {&instruction}); }
+
+void check_loop_exists(const Program& program, const Instruction& instruction) {
+  const DType in = program.types[instruction.inputs[0]],
+              out = program.types[instruction.outputs[0]];
+  expect(simd::find_op(instruction.kind->name, in, out), "nothing takes ", name_of(in), " to ",
+         name_of(out));
+}
+
+void check_where(const Program& program, const Instruction& instruction) {
+  for (const int value : {instruction.inputs[1], instruction.inputs[2]}) {
+    expect(program.types[value] == program.types[instruction.outputs[0]],
+           "'a', 'b' and 'y' must have one type");
+  }
+}
+
+Signature unary(const char* name, const char* meaning, Types types = kF32, Attributes own = {}) {
+  return {name, meaning, {{"x", types}}, {{"y", kLikeFirst}}, std::move(own)};
+}
+
+Signature binary(const char* name, const char* meaning, Types types = kNumbers,
+                 Attributes own = {}) {
+  return {name, meaning, {{"a", types}, {"b", kLikeFirst}}, {{"y", kLikeFirst}}, std::move(own)};
+}
+
+Signature comparison(const char* name, const char* meaning, Types types = kNumbers) {
+  return {name, meaning, {{"a", types}, {"b", kLikeFirst}}, {{"y", kBool}}};
+}
+
+std::vector<Signature> signatures() {
+  const Attributes alpha{real("alpha")}, alpha_beta{real("alpha"), real("beta")};
+  const Operand scale{"scale", kF32}, zero{"zero", kI32};
+  constexpr Types kU8{DType::U8};
+  return {
+      unary("abs", "The magnitude of x.", kNumbers),
+      unary("neg", "-x", kNumbers),
+      unary("sign", "-1, 0 or 1.", kNumbers),
+      unary("not", "Logical not.", kBool),
+      unary("floor", "Rounds down."),
+      unary("ceil", "Rounds up."),
+      unary("round", "Rounds to the nearest, and a tie to the even."),
+      unary("clip", "x held between alpha and beta.", kF32, alpha_beta),
+      unary("sqrt", "The square root."),
+      unary("exp", "e to the power of x."),
+      unary("log", "The natural logarithm."),
+      unary("sin", "The sine."),
+      unary("cos", "The cosine."),
+      unary("tan", "The tangent."),
+      unary("atan", "The inverse tangent."),
+      unary("erf", "The error function."),
+      unary("tanh", "The hyperbolic tangent."),
+      unary("sigmoid", "1 / (1 + exp(-x))"),
+      unary("softplus", "log(1 + exp(x))"),
+      unary("swish", "x * sigmoid(alpha * x)", kF32, alpha),
+      unary("gelu", "GELU, by erf."),
+      unary("gelu_tanh", "GELU, by tanh."),
+      unary("elu", "alpha * (exp(x) - 1) below 0, else x.", kF32, alpha),
+      unary("leaky_relu", "alpha * x below 0, else x.", kF32, alpha),
+      unary("hard_sigmoid", "alpha * x + beta, held between 0 and 1.", kF32, alpha_beta),
+      unary("hard_swish", "x * hard_sigmoid(x)", kF32, alpha_beta),
+      binary("add", "a + b. Integers wrap."),
+      binary("add_clip", "a + b, held between alpha and beta.", kF32, alpha_beta),
+      binary("sub", "a - b"),
+      binary("mul", "a * b"),
+      binary("div", "a / b. Integers round towards 0, and raise for a divisor of 0."),
+      binary("mod", "The remainder, with the sign of b.", kIntegers),
+      binary("fmod", "The remainder, with the sign of a."),
+      binary("pow", "a to the power of b."),
+      binary("max", "The larger, or NaN."),
+      binary("min", "The smaller, or NaN."),
+      binary("prelu", "a * b where a is below 0, else a.", kF32),
+      binary("and", "Logical and.", kBool),
+      binary("or", "Logical or.", kBool),
+      binary("xor", "Logical exclusive or.", kBool),
+      comparison("equal", "a == b", kNumbers | kBool),
+      comparison("less", "a < b"),
+      comparison("less_equal", "a <= b"),
+      {"is_nan", "Whether x is NaN.", {{"x", kF32}}, {{"y", kBool}}},
+      {.name = "where",
+       .meaning = "a where the condition holds, else b.",
+       .inputs = {{"condition", kBool}, {"a", kAnyType}, {"b", kAnyType}},
+       .outputs = {{"y", kAnyType}},
+       .check = check_where},
+      {"cast",
+       "x in another type. f16, bf16 and f64 pair with f32 alone, and u16, i16 and u32 with i64.",
+       {{"x", kAnyType}},
+       {{"y", kAnyType}}},
+      {"quantize",
+       "round(x / scale) + zero, saturated.",
+       {{"x", kF32}, scale, zero},
+       {{"y", kBytes}}},
+      {"dequantize", "(x - zero) * scale", {{"x", kBytes | kI32}, scale, zero}, {{"y", kF32}}},
+      {"requantize",
+       "round((x - zero) * scale + shift), saturated.",
+       {{"x", kI32}, scale, zero, {"shift", kF32}},
+       {{"y", kBytes}}},
+      {"add_quantized",
+       "round(a * alpha + b * beta + shift), saturated.",
+       {{"a", kU8}, {"b", kU8}, {"shift", kF32}},
+       {{"y", kU8}},
+       alpha_beta},
+  };
+}
+
+[[maybe_unused]] const bool kAreKnown = [] {
+  for (Signature signature : signatures()) {
+    signature.form = Form::Elementwise;
+    if (signature.inputs.size() > 1) signature.attributes.push_back(flag("keeps_shape"));
+    if (!signature.check) signature.check = check_loop_exists;
+    const Kind known(std::move(signature), plan);
+  }
+  return true;
+}();
+
+}  // namespace
+}  // namespace ep
