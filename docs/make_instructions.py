@@ -17,7 +17,7 @@ for [adding an op](adding-an-op.md).
 
 - `x?` may be left out, and `x...` is one or more.
 - Planning reads the contents of a *shape* input. A constant *weight* is packed when the Program is
-  loaded.
+  loaded. Of a *table*, only the rows that are picked are read.
 - An attribute is required unless it has a default or a `?`.
 """
 

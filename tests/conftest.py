@@ -32,3 +32,14 @@ def _no_options_from_the_environment(monkeypatch):
 def _data_of_its_own(request):
     """A test draws the same random data whichever tests ran before it."""
     support.reseed(zlib.crc32(request.node.nodeid.encode()))
+
+
+@pytest.fixture
+def alone(tmp_path):
+    """Calls a function of a test file in a fresh process, and returns the number that it gives."""
+
+    def call(function, *arguments):
+        code = f"import {function.__module__} as own; print(own.{function.__name__}(*{arguments}))"
+        return float(support.run_script(code, tmp_path).stdout)
+
+    return call

@@ -4,8 +4,12 @@ A `body` is the list of nodes, such as "a = Conv(x, w)  y = Relu(a)". `inputs` i
 list of feeds that go through one session in turn.
 """
 
+import ctypes
+import gc
 import json
 import os
+import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -16,6 +20,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime as ort
+import pytest
 
 import onnxruntime_ep_onednn
 
@@ -23,6 +28,10 @@ CPU = "CPUExecutionProvider"
 OPSET = 21
 ROOT = Path(__file__).parent.parent
 TOLERANCE = 1e-4
+
+measures_memory = pytest.mark.skipif(
+    "asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer holds on to freed memory"
+)
 
 _random = np.random.RandomState(0)
 
@@ -70,10 +79,10 @@ def f32(*values):
 
 
 def enable_self_checks():
-    """Put guard bytes round every buffer, and verify the Program after every pass."""
+    """Guard every buffer, refuse reference kernels, and verify the Program after every pass."""
     from onnxruntime_ep_onednn import _native, passes
 
-    _native.set_guard_bytes(True)
+    _native.enable_self_checks()
     passes.VERIFY_EVERY_PASS = True
 
 
@@ -263,6 +272,30 @@ def instructions(model, feeds=(), options=None, **settings):
     """The instructions of all partitions as the report gives them: kind, text, nodes and so on."""
     found = report(model, feeds, options, **settings)["partitions"]
     return [instruction for partition in found for instruction in partition["instructions"]]
+
+
+def assert_runs_on(
+    kernel, oracle, body, inputs, weights=None, *, options=None, tolerance=TOLERANCE, **settings
+):
+    """Check each feed's results against `oracle(**feed)`, and the kernel that gave them.
+
+    `kernel` is a regular expression for every kernel that the report names.
+    """
+    model = build_model(body, inputs, weights)
+    for feed in _feeds(inputs):
+        with tempfile.TemporaryDirectory() as folder:
+            session = open_claimed(model, {**(options or {}), "report_dir": folder}, **settings)
+            assert_close(run(session, feed), [np.asarray(oracle(**feed))], tolerance)
+            del session
+            (partition,) = read_report(folder)["partitions"]
+        ran = {one["kernel"] for one in partition["instructions"]} - {""}
+        assert ran and all(re.fullmatch(kernel, name) for name in ran), ran
+
+
+def resident_mb():
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
 
 
 def run_script(code, folder, **variables):

@@ -1,12 +1,11 @@
-// The bounded cache that holds plans and primitives, and the one lock of the provider.
+// The one lock of the provider, and a table of what sessions share.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
-#include <list>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <string_view>
-#include <unordered_map>
 #include <vector>
 
 namespace ep {
@@ -17,49 +16,38 @@ std::mutex& cache_mutex();
 
 using CacheKey = std::vector<int64_t>;
 
-// Drops the least recently used entries once their costs pass the budget. An entry that is in use
-// lives on through its shared_ptr.
+// Finds values for as long as somebody else keeps them alive.
 template <class Value>
-class Cache {
+class WeakTable {
  public:
-  explicit Cache(int64_t budget) : budget_(budget) {}
-
-  std::shared_ptr<const Value> find(const CacheKey& key) {
+  // Those whose keys start with `key`.
+  std::vector<std::shared_ptr<const Value>> find_all(const CacheKey& key) const {
+    std::vector<std::shared_ptr<const Value>> found;
     const std::lock_guard lock(cache_mutex());
-    const auto found = index_.find(bytes_of(key));
-    if (found == index_.end()) return nullptr;
-    entries_.splice(entries_.begin(), entries_, found->second);
-    return found->second->value;
+    for (auto entry = entries_.lower_bound(key);
+         entry != entries_.end() && std::ranges::mismatch(key, entry->first).in1 == key.end();
+         ++entry) {
+      if (auto value = entry->second.lock()) found.push_back(std::move(value));
+    }
+    return found;
   }
 
-  void insert(const CacheKey& key, std::shared_ptr<const Value> value, int64_t cost) {
-    std::list<Entry> evicted;  // destroyed after the lock is released
+  std::shared_ptr<const Value> find(const CacheKey& key) const {
+    const auto found = find_all(key);
+    return found.empty() ? nullptr : found.front();
+  }
+
+  void insert(const CacheKey& key, const std::shared_ptr<const Value>& value) {
     const std::lock_guard lock(cache_mutex());
-    if (index_.contains(bytes_of(key))) return;
-    entries_.push_front({key, std::move(value), cost});
-    index_.emplace(bytes_of(entries_.front().key), entries_.begin());
-    for (spent_ += cost; spent_ > budget_ && entries_.size() > 1;) {
-      spent_ -= entries_.back().cost;
-      index_.erase(bytes_of(entries_.back().key));
-      evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
-    }
+    entries_.emplace(key, value);
+    if (entries_.size() < next_sweep_) return;
+    std::erase_if(entries_, [](const auto& entry) { return entry.second.expired(); });
+    next_sweep_ = 2 * entries_.size() + 64;
   }
 
  private:
-  struct Entry {
-    CacheKey key;
-    std::shared_ptr<const Value> value;
-    int64_t cost;
-  };
-
-  static std::string_view bytes_of(const CacheKey& key) {
-    return {reinterpret_cast<const char*>(key.data()), key.size() * sizeof(int64_t)};
-  }
-
-  const int64_t budget_;
-  int64_t spent_ = 0;
-  std::list<Entry> entries_;
-  std::unordered_map<std::string_view, typename std::list<Entry>::iterator> index_;
+  std::multimap<CacheKey, std::weak_ptr<const Value>> entries_;
+  size_t next_sweep_ = 0;
 };
 
 }  // namespace ep

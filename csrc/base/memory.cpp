@@ -1,10 +1,13 @@
 #include "base/memory.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include "base/error.h"
@@ -68,6 +71,24 @@ Block::Block(int64_t bytes) {
   }
   bytes_ = bytes;
 }
+
+Mapping::Mapping(const std::filesystem::path& path, int64_t offset, int64_t bytes)
+    : lead_(offset % kPage), length_(checked_add(lead_, bytes)) {
+  const auto size = static_cast<int64_t>(std::filesystem::file_size(path));
+  require(offset >= 0 && bytes > 0 && bytes <= size - offset, path.string(), " ends too soon");
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  require(file >= 0, "cannot open ", path.string(), ": ", std::strerror(errno));
+  void* start = mmap(nullptr, length_, PROT_READ, MAP_PRIVATE, file, offset - lead_);
+  const int cause = errno;
+  close(file);
+  if (start == MAP_FAILED) {
+    fail(cause == ENOMEM ? Cause::OutOfMemory : Cause::InvalidInput, "cannot map ", path.string(),
+         ": ", std::strerror(cause));
+  }
+  start_ = static_cast<std::byte*>(start);
+}
+
+Mapping::~Mapping() { munmap(start_, length_); }
 
 Block::~Block() {
   if (bytes_ < kMapFrom) {

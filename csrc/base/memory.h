@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <utility>
 
 namespace ep {
@@ -30,6 +31,24 @@ class Block {
  private:
   std::byte* data_ = nullptr;
   int64_t bytes_ = 0;
+};
+
+// Part of a file, mapped read-only. Only the pages that are read take memory.
+class Mapping {
+ public:
+  // Less is better copied, since a process may have only so many mappings.
+  static constexpr int64_t kLeastBytes = 256 << 10;
+
+  // Throws if the file cannot be read or ends too soon.
+  Mapping(const std::filesystem::path& path, int64_t offset, int64_t bytes);
+  Mapping(const Mapping&) = delete;
+  ~Mapping();
+
+  const std::byte* data() const { return start_ + lead_; }
+
+ private:
+  std::byte* start_;
+  int64_t lead_, length_;
 };
 
 }  // namespace ep

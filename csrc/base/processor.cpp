@@ -2,6 +2,7 @@
 
 #include <oneapi/dnnl/dnnl.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -29,6 +30,9 @@ Processor detect() {
       .avx512 = avx512,
       .vnni = has(avx512 ? dnnl_cpu_isa_avx512_core_vnni : dnnl_cpu_isa_avx2_vnni),
       .bf16 = has(dnnl_cpu_isa_avx512_core_bf16),
+      .amx = has(dnnl_cpu_isa_avx512_core_amx),
+      .l1_bytes = std::max(0L, sysconf(_SC_LEVEL1_DCACHE_SIZE)),
+      .l2_bytes = std::max(0L, sysconf(_SC_LEVEL2_CACHE_SIZE)),
       .instruction_set = best != std::end(names) ? best->second : "older than avx2",
   };
 }

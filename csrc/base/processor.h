@@ -1,6 +1,7 @@
 // What the processor offers, as oneDNN sees it, so that ONEDNN_MAX_CPU_ISA limits our kernels too.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 namespace ep {
@@ -10,6 +11,8 @@ struct Processor {
   bool avx512;
   bool vnni;
   bool bf16;
+  bool amx;
+  int64_t l1_bytes, l2_bytes;  // of one core's data caches; 0 if the system does not say
   std::string instruction_set;
 };
 

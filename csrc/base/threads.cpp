@@ -5,6 +5,9 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <system_error>
+#include <thread>
+#include <vector>
 
 #include "base/types.h"
 
@@ -57,6 +60,18 @@ void ThreadPool::share(int64_t tasks, const void* context,
       host, [](void* data, size_t i) { static_cast<Job*>(data)->work(static_cast<int>(i)); },
       workers, &job);
   if (job.error) std::rethrow_exception(job.error);
+}
+
+ThreadPool temporary_threads(int count) {
+  const auto dispatch = [](const void*, void (*body)(void*, size_t), size_t workers, void* data) {
+    std::vector<std::jthread> started;
+    try {
+      for (size_t worker = 1; worker < workers; ++worker) started.emplace_back(body, data, worker);
+    } catch (const std::system_error&) {  // the workers that did start take the others' tasks
+    }
+    body(data, 0);
+  };
+  return {dispatch, nullptr, count};
 }
 
 DenormalScope::DenormalScope(bool flush) {

@@ -35,6 +35,9 @@ struct ThreadPool {
   void share(int64_t tasks, const void* context, void (*body)(const void*, int64_t, int)) const;
 };
 
+// For loading, when the host lends no threads: each loop starts its own, and joins them.
+ThreadPool temporary_threads(int count);
+
 // Treats denormal numbers as zero on this thread while it lives, if asked to.
 class DenormalScope {
  public:

@@ -5,17 +5,14 @@
 #include <cstring>
 
 #include "plan/placement.h"
-#include "program/verify.h"
 
 namespace ep {
 namespace {
 
-// A plan is charged roughly its size in bytes. The budget grows with the Program, so that it holds
-// a few hundred plans of any model, and all the plans of one run however often it is cut.
-constexpr int64_t kStepBytes = 1024;
+// The budget for plans grows with the Program, so that it holds about a hundred of any model.
 constexpr int64_t kBudgetPerInstruction = 128 << 10;
-constexpr int64_t kLeastBudget = 1 << 20;
-constexpr int64_t kMostBudget = 128 << 20;
+constexpr int64_t kLeastBudget = 4 << 20;
+constexpr int64_t kMostBudget = 64 << 20;
 // No op takes a shape, a list of axes or a list of sizes anywhere near this long.
 constexpr int64_t kMostAwaitedElements = 1 << 20;
 
@@ -31,17 +28,23 @@ Executable::Executable(Program program, const PlanSettings& settings, bool measu
       settings_(settings),
       plans_(plan_budget(program_)),
       measurements_(measure ? program_.instructions.size() : 0) {
-  verify(program_);
-  program_.load();
+  program_.last_use.assign(program_.types.size(), -1);
+  for (int index = 0; index < std::ssize(program_.instructions); ++index) {
+    for_each_member(program_.instructions[index], [&](const Instruction& member) {
+      for (const int value : member.inputs) {
+        if (value != kAbsent) program_.last_use[value] = index;
+      }
+    });
+  }
 }
 
 void Executable::run(Arguments& arguments, Workspace& workspace, ThreadPool pool) {
-  pool.threads = settings_.threads;
+  pool.threads = settings_.parallelism.threads;
   const DenormalScope denormals(pool.flush_denormals);
   std::shared_ptr<const Plan> plan = first_plan(arguments, workspace);
-  while (plan->cut) {
+  for (int cuts = 1; plan->cut; ++cuts) {
     run_steps(*plan, workspace, pool);
-    plan = next_plan(*plan, workspace);
+    plan = next_plan(*plan, workspace, cuts);
   }
   bind_outputs(*plan, arguments, workspace);
   run_steps(*plan, workspace, pool);
@@ -70,10 +73,13 @@ std::shared_ptr<const Plan> Executable::first_plan(Arguments& arguments, Workspa
     const auto shape = arguments.input(index).shape;
     shapes.emplace_back(shape.begin(), shape.end());
   }
-  return remember(key, Planner::start(program_, settings_, shapes));
+  const auto plan = Planner::start(program_, settings_, shapes);
+  plans_.insert(key, plan, 1);
+  return plan;
 }
 
-std::shared_ptr<const Plan> Executable::next_plan(const Plan& previous, Workspace& workspace) {
+std::shared_ptr<const Plan> Executable::next_plan(const Plan& previous, Workspace& workspace,
+                                                  int cuts) {
   CacheKey& key = workspace.key;
   key.assign(1, previous.serial);
   const ThreadPool serial;
@@ -92,17 +98,8 @@ std::shared_ptr<const Plan> Executable::next_plan(const Plan& previous, Workspac
     }
   }
   if (auto plan = plans_.find(key)) return plan;
-  return remember(key, Planner::resume(program_, settings_, previous, key.data() + 1));
-}
-
-std::shared_ptr<const Plan> Executable::remember(const CacheKey& key,
-                                                 std::shared_ptr<const Plan> plan) {
-  int64_t cost = (std::ssize(plan->steps) + 1) * kStepBytes + std::ssize(key) * sizeof(int64_t);
-  for (const Buffer& buffer : plan->buffers) {
-    cost += sizeof(Buffer) + (buffer.storage ? buffer.bytes : 0);
-  }
-  if (plan->cut) cost += std::ssize(plan->cut->values) * 2 * sizeof(Tensor);
-  plans_.insert(key, plan, cost);
+  const auto plan = Planner::resume(program_, settings_, previous, key.data() + 1);
+  plans_.insert(key, plan, cuts + 1);
   return plan;
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <span>
 
+#include "plan/plan_cache.h"
 #include "plan/planner.h"
 #include "plan/workspace.h"
 
@@ -32,25 +33,26 @@ class Executable {
     std::atomic<const char*> kernel = "";
   };
 
+  // The Program has been verified, and its constants are packed: see kernels/load.h.
   Executable(Program program, const PlanSettings& settings, bool measure);
 
   void run(Arguments& arguments, Workspace& workspace, ThreadPool pool);
 
   const Program& program() const { return program_; }
+  int64_t plan_bytes() const { return plans_.bytes(); }
   int64_t runs() const { return runs_; }
   // One for each instruction, summed over all runs; empty unless measuring.
   const std::vector<Measurement>& measurements() const { return measurements_; }
 
  private:
   std::shared_ptr<const Plan> first_plan(Arguments& arguments, Workspace& workspace);
-  std::shared_ptr<const Plan> next_plan(const Plan& previous, Workspace& workspace);
-  std::shared_ptr<const Plan> remember(const CacheKey& key, std::shared_ptr<const Plan> plan);
+  std::shared_ptr<const Plan> next_plan(const Plan& previous, Workspace& workspace, int cuts);
   void bind_outputs(const Plan& plan, Arguments& arguments, Workspace& workspace) const;
   void run_steps(const Plan& plan, Workspace& workspace, const ThreadPool& pool);
 
   Program program_;
   const PlanSettings settings_;
-  Cache<Plan> plans_;
+  PlanCache plans_;
   std::vector<Measurement> measurements_;
   std::atomic<int64_t> runs_ = 0;
 };

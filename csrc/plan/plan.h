@@ -55,6 +55,13 @@ struct Task {
   }
 };
 
+// Something that a step keeps alive, and that other plans may share: a primitive or a derived
+// weight.
+struct Held {
+  std::shared_ptr<const void> object;
+  int64_t bytes;
+};
+
 struct Step {
   std::vector<int> reads;  // a buffer appears once for each view of it
   std::vector<int> writes;
@@ -62,7 +69,9 @@ struct Step {
   std::vector<int> overwritable;
 
   int64_t tasks = 0;
+  // It owns nothing that grows with a shape, but for what is in `held`. Tables are buffers.
   std::function<void(const Task&)> body;
+  std::vector<Held> held;
   int64_t scratch_bytes = 0;  // for each worker
   int scratch_buffer = -1;
 

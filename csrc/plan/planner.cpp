@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "plan/placement.h"
 
 namespace ep {
 namespace {
 
-// A trip to the thread pool takes about as long as this many simple operations on one element.
-constexpr double kTaskCost = 24000;
+// An instruction whose inputs are all known runs while planning if it needs no more than this. That
+// covers shape arithmetic, and leaves large masks out of the cached plans.
+constexpr int64_t kKnownBytes = 8 << 10;
 // More tasks than threads, so that threads that run at different speeds finish together.
 constexpr int64_t kTasksPerThread = 4;
 // Below this, copying a part of a concat is cheaper than planning twice.
@@ -27,11 +29,8 @@ T load(const std::byte* data, int64_t offset) {
 
 }  // namespace
 
-Planner::Planner(const Program& program, const PlanSettings& settings, Homes homes)
-    : program_(program),
-      settings_(settings),
-      plan_(std::make_shared<Plan>()),
-      homes_(std::move(homes)) {
+Planner::Planner(const Program& program, const PlanSettings& settings)
+    : program_(program), settings_(settings), plan_(std::make_shared<Plan>()) {
   static std::atomic<int64_t> serials = 0;
   plan_->serial = ++serials;
   add_buffer({0, kFixedBase});
@@ -77,16 +76,27 @@ std::shared_ptr<Plan> Planner::resume(const Program& program, const PlanSettings
 
 std::shared_ptr<Plan> Planner::make(const Program& program, const PlanSettings& settings,
                                     int position, const std::function<void(Planner&)>& seed) {
-  const auto attempt = [&](Homes homes) {
-    Planner planner(program, settings, std::move(homes));
+  const auto attempt = [&](const Homes& homes) {
+    Planner planner(program, settings);
     seed(planner);
+    planner.reserve_homes(homes);
     planner.walk(position);
     return std::pair(std::move(planner.plan_), std::move(planner.wishes_));
   };
   auto [plan, wishes] = attempt({});
-  if (!wishes.empty()) plan = attempt(std::move(wishes)).first;
+  if (!wishes.empty()) plan = attempt(wishes).first;
   place_buffers(*plan);
   return plan;
+}
+
+// From the last concat to the first, so that one that is part of another has its place already.
+void Planner::reserve_homes(const Homes& homes) {
+  for (const auto& [value, home] : homes | std::views::reverse) {
+    if (!places_.contains(home.whole)) {
+      places_[home.whole] = allocate(type_of(home.whole), home.whole_shape, home.whole_order);
+    }
+    places_[value] = sliced(places_[home.whole], home.axis, home.start, home.length);
+  }
 }
 
 void Planner::walk(int position) {
@@ -147,7 +157,7 @@ void Planner::run_now_if_known(size_t first_step, size_t first_buffer) {
       if (!is_new(buffer) && buffers[buffer].base != kFixedBase) return;
     }
     for (const int buffer : step.writes) {
-      if (!is_new(buffer) || buffers[buffer].bytes > settings_.known_bytes) return;
+      if (!is_new(buffer) || buffers[buffer].bytes > kKnownBytes) return;
     }
   }
   for (size_t i = first_buffer; i < buffers.size(); ++i) {
@@ -192,15 +202,15 @@ const std::byte* Planner::contents(const Tensor& tensor) const {
 }
 
 Dims Planner::integers(const Tensor& tensor) const {
-  ensure(tensor.type == DType::I64 || tensor.type == DType::I32, "expected integers");
+  ensure(kIntegers.contains(tensor.type), "expected integers");
   const std::byte* data = contents(tensor);
-  require_memory(tensor.bytes());
+  require_memory(checked_multiply(tensor.count(), sizeof(int64_t)));
   Dims result(tensor.count());
-  for (int64_t i = 0; i < std::ssize(result); ++i) {
-    const int64_t offset = offset_of(i, tensor.shape, tensor.strides);
-    result[i] =
-        tensor.type == DType::I64 ? load<int64_t>(data, offset) : load<int32_t>(data, offset);
-  }
+  with_arithmetic_type(tensor.type, [&]<class T>(T) {
+    for (int64_t i = 0; i < std::ssize(result); ++i) {
+      result[i] = static_cast<int64_t>(load<T>(data, offset_of(i, tensor.shape, tensor.strides)));
+    }
+  });
   return result;
 }
 
@@ -240,23 +250,8 @@ Tensor Planner::allocate(DType type, const Dims& shape, const Order& order) {
 }
 
 const Tensor& Planner::allocate_result(int value, const Dims& shape, const Order& order) {
-  // Concats nest, so find the outermost that has no tensor yet, then work back in.
-  std::vector<int> path{value};
-  for (auto home = homes_.find(value); home != homes_.end() && !has(path.back());
-       home = homes_.find(path.back())) {
-    path.push_back(home->second.whole);
-  }
-  for (size_t i = path.size(); i-- > 0;) {
-    if (has(path[i])) continue;
-    const Home* inner = i > 0 ? &homes_.at(path[i - 1]) : nullptr;
-    const Dims& own_shape = inner ? inner->whole_shape : shape;
-    if (i + 1 == path.size()) {
-      set(path[i], allocate(type_of(path[i]), own_shape, inner ? inner->whole_order : order));
-    } else {
-      const Home& home = homes_.at(path[i]);
-      set(path[i], sliced(get(home.whole), home.axis, home.start, own_shape[home.axis]));
-    }
-  }
+  const auto place = places_.find(value);
+  set(value, place != places_.end() ? place->second : allocate(type_of(value), shape, order));
   movable_.insert(value);
   return get(value);
 }
@@ -264,9 +259,9 @@ const Tensor& Planner::allocate_result(int value, const Dims& shape, const Order
 void Planner::ask_in_place(int value, int whole, int64_t axis, int64_t start) {
   const Tensor &piece = get(value), &target = get(whole);
   const Order order = memory_order(target);
-  if (movable_.contains(value) && piece.bytes() >= kInPlaceBytes && !is_known(piece) &&
-      is_dense(piece, order) && piece.shape[order.back()] > 1) {
-    wishes_.try_emplace(value, Home{whole, target.shape, order, axis, start});
+  if (piece.bytes() >= kInPlaceBytes && !is_known(piece) && is_dense(piece, order) &&
+      piece.shape[order.back()] > 1 && movable_.erase(value)) {
+    wishes_.emplace_back(value, Home{whole, target.shape, order, axis, start, piece.shape[axis]});
   }
 }
 
@@ -337,10 +332,10 @@ void Planner::emit(Step step, int64_t tasks, std::function<void(const Task&)> bo
   plan_->steps.push_back(std::move(step));
 }
 
-int64_t Planner::tasks_for(double cost) const {
-  const double most = threads() == 1 ? 1.0 : static_cast<double>(threads() * kTasksPerThread);
-  const auto tasks = static_cast<int64_t>(std::clamp(cost / kTaskCost, 1.0, most));
-  return tasks > threads() ? tasks / threads() * threads() : tasks;
+int64_t Parallelism::tasks_for(double cost) const {
+  const double most = threads == 1 ? 1.0 : static_cast<double>(threads * kTasksPerThread);
+  const auto tasks = static_cast<int64_t>(std::clamp(cost / task_cost, 1.0, most));
+  return tasks > threads ? tasks / threads * threads : tasks;
 }
 
 }  // namespace ep

@@ -10,11 +10,20 @@
 
 namespace ep {
 
-struct PlanSettings {
+// The threads that a step may use.
+struct Parallelism {
   int threads = 1;
-  // An instruction whose inputs are all known runs while planning if it needs no more than this.
-  // That covers shape arithmetic, and leaves large masks out of the cached plans.
-  int64_t known_bytes = 8 << 10;
+  // A trip to the thread pool takes about as long as this many simple operations on one element.
+  double task_cost = 1;
+
+  // How many tasks work of `cost`, in such operations, is worth splitting into.
+  int64_t tasks_for(double cost) const;
+};
+
+struct PlanSettings {
+  Parallelism parallelism;
+  std::shared_ptr<const Tuning> tuning;
+  bool winograd = true;
 };
 
 class Planner {
@@ -27,7 +36,9 @@ class Planner {
   static std::shared_ptr<Plan> resume(const Program& program, const PlanSettings& settings,
                                       const Plan& previous, const int64_t* contents);
 
-  int threads() const { return settings_.threads; }
+  const PlanSettings& settings() const { return settings_; }
+  const Tuning& tuning() const { return *settings_.tuning; }
+  int threads() const { return settings_.parallelism.threads; }
   DType type_of(int value) const { return program_.types[value]; }
 
   // Values. References stay valid.
@@ -41,6 +52,9 @@ class Planner {
 
   // Contents that are known while planning, which those of Role::Shape always are.
   bool is_known(const Tensor& tensor) const;
+  bool is_aligned(const Tensor& tensor) const {
+    return plan_->buffers[tensor.buffer].offset % size_of(tensor.type) == 0;
+  }
   Dims integers(const Tensor& tensor) const;
   std::vector<float> reals(const Tensor& tensor) const;
   Tensor known(DType type, const Dims& shape, const void* contents);
@@ -69,8 +83,7 @@ class Planner {
   Ref write(Step& step, const Tensor& tensor) const;
   void emit(Step step, int64_t tasks, std::function<void(const Task&)> body);
 
-  // How many tasks work of `cost`, in simple operations on one element, is worth splitting into.
-  int64_t tasks_for(double cost) const;
+  int64_t tasks_for(double cost) const { return settings_.parallelism.tasks_for(cost); }
 
   // Like emit, but work whose whole `cost` is small stays on the calling thread.
   template <class Body>
@@ -91,17 +104,20 @@ class Planner {
   }
 
  private:
+  // A value's place in a concat.
   struct Home {
     int whole;
     Dims whole_shape;
     Order whole_order;
-    int64_t axis, start;
+    int64_t axis, start, length;
   };
-  using Homes = std::unordered_map<int, Home>;
+  // In the order of their concats, so a nested concat's own place comes after those of its parts.
+  using Homes = std::vector<std::pair<int, Home>>;
 
-  Planner(const Program& program, const PlanSettings& settings, Homes homes);
+  Planner(const Program& program, const PlanSettings& settings);
   static std::shared_ptr<Plan> make(const Program& program, const PlanSettings& settings,
                                     int position, const std::function<void(Planner&)>& seed);
+  void reserve_homes(const Homes& homes);
   void walk(int position);
   bool cut_before(int position);
   void plan_one(const Instruction& instruction);
@@ -116,7 +132,7 @@ class Planner {
   std::unordered_map<int, Tensor> values_;
   std::unordered_map<int, Tensor> sources_;  // by buffer
   std::unordered_set<int> movable_;          // results that accept any home
-  const Homes homes_;
+  std::unordered_map<int, Tensor> places_;   // set aside for results that are yet to be planned
   Homes wishes_;
   const Instruction* instruction_ = nullptr;
   int position_ = 0;

@@ -15,6 +15,7 @@ struct BorrowedTensor {
   DType type;
   Dims shape;
   const void* data;
+  std::shared_ptr<const Mapping> mapping = {};  // if it is external data, which then may stay
 };
 
 struct GraphInfo {
@@ -31,7 +32,8 @@ struct GraphInfo {
     int type = 0;  // as ONNX numbers them; 0 if it is not a tensor
     std::optional<Dims> shape;
     std::optional<BorrowedTensor> constant;
-    bool is_shared = false;  // the session options replace the constant
+    bool is_shared = false;      // the session options replace the constant
+    bool is_unreadable = false;  // a constant whose contents we cannot get
   };
 
   std::string path;   // empty for the main graph

@@ -4,6 +4,8 @@
 namespace ep {
 namespace {
 
+namespace fs = std::filesystem;
+
 std::optional<BorrowedTensor> borrow(Ort::ConstValue value) {
   const auto info = value.GetTensorTypeAndShapeInfo();
   const auto type = static_cast<DType>(info.GetElementType());
@@ -52,7 +54,47 @@ GraphInfo::Attribute read_attribute(Ort::ConstOpAttr attribute, std::vector<Ort:
   return {};
 }
 
-GraphInfo::Value read_value(Ort::ConstValueInfo info) {
+// Our own mapping of a constant's external data, which outlives ONNX Runtime's. None unless the
+// file is inside the model's folder, or inside that of the file that the model is a link to.
+std::optional<BorrowedTensor> map_external(Ort::ConstValueInfo info, const GraphInfo::Value& value,
+                                           const fs::path& model) {
+  Ort::ExternalInitializerInfo external(nullptr);
+  if (!info.GetExternalInitializerInfo(external).IsOK() || !external || !value.shape ||
+      model.empty())
+    return std::nullopt;
+  const fs::path name = external.GetFilePath();
+  const fs::path folder = fs::weakly_canonical(fs::absolute(model).parent_path()),
+                 file = fs::canonical(folder / name);
+  const auto is_inside = [&](const fs::path& root) {
+    return std::ranges::mismatch(root, file).in1 == root.end();
+  };
+  if (name.is_absolute() ||
+      !(is_inside(folder) || is_inside(fs::weakly_canonical(model).parent_path())))
+    return std::nullopt;
+  const auto type = static_cast<DType>(value.type);
+  const int64_t bytes = checked_multiply(element_count(*value.shape), size_of(type));
+  if (bytes != static_cast<int64_t>(external.GetByteSize())) return std::nullopt;
+  const auto mapping = std::make_shared<const Mapping>(file, external.GetFileOffset(), bytes);
+  return BorrowedTensor{type, *value.shape, mapping->data(), mapping};
+}
+
+// ONNX Runtime cannot give a body the external data of a graph outside it. What neither of us can
+// read stays with the CPU provider, which says what is wrong if anything is.
+void read_constant(Ort::ConstValueInfo info, GraphInfo::Value& value, const fs::path& model) {
+  Ort::ConstValue contents{nullptr};
+  if (info.GetInitializer(contents).IsOK() && contents) value.constant = borrow(contents);
+  try {
+    if (!value.constant || element_count(value.constant->shape) * size_of(value.constant->type) >=
+                               Mapping::kLeastBytes) {
+      if (auto mapped = map_external(info, value, model)) value.constant = std::move(mapped);
+    }
+  } catch (...) {
+    if (current_error().cause == Cause::OutOfMemory) throw;
+  }
+  value.is_unreadable = !value.constant;
+}
+
+GraphInfo::Value read_value(Ort::ConstValueInfo info, const fs::path& model) {
   GraphInfo::Value value;
   const OrtTypeInfo* type_info = nullptr;
   const Ort::Status untyped(Ort::GetApi().GetValueInfoTypeInfo(info, &type_info));
@@ -62,9 +104,7 @@ GraphInfo::Value read_value(Ort::ConstValueInfo info) {
   value.type = tensor.GetElementType();
   if (tensor.HasShape()) value.shape = tensor.GetShape();
   if (info.IsConstantInitializer() && size_of(static_cast<DType>(value.type)) > 0) {
-    Ort::ConstValue contents{nullptr};
-    Ort::ThrowOnError(info.GetInitializer(contents).release());
-    if (contents) value.constant = borrow(contents);
+    read_constant(info, value, model);
   }
   return value;
 }
@@ -114,7 +154,7 @@ GraphInfo read_graph(Ort::ConstGraph graph, std::vector<Ort::Value>& keep) {
       for (const Ort::ConstValueInfo& value : *values) {
         if (!value) continue;
         const auto [entry, is_new] = info.values.try_emplace(value.GetName());
-        if (is_new) entry->second = read_value(value);
+        if (is_new) entry->second = read_value(value, info.model_path);
       }
     }
   }

@@ -1,7 +1,5 @@
 #include "program/program.h"
 
-#include <cstring>
-
 namespace ep {
 namespace {
 
@@ -19,20 +17,6 @@ const T* find(const Instruction& instruction, std::string_view name) {
   const Attribute* declared = instruction.kind->attribute(name);
   ensure(declared, "instruction ", instruction.kind->name, " declares no attribute ", name);
   return declared->otherwise ? &std::get<T>(*declared->otherwise) : nullptr;
-}
-
-void keep_dense_copy(Constant& constant) {
-  Tensor& tensor = constant.tensor;
-  const Order order = row_major(tensor.rank());
-  const int64_t size = size_of(tensor.type), count = tensor.count();
-  constant.storage = Block(tensor.bytes());
-  const int64_t run = is_dense(tensor, order) ? count : 1;
-  for (int64_t i = 0; i < count; i += run) {
-    std::memcpy(constant.storage.data() + i * size,
-                constant.data + offset_of(i, tensor.shape, tensor.strides) * size, run * size);
-  }
-  tensor.strides = dense_strides(tensor.shape, order);
-  constant.data = constant.storage.data();
 }
 
 }  // namespace
@@ -66,32 +50,6 @@ std::string_view Instruction::word(std::string_view name) const {
 Dims Instruction::integers(std::string_view name, const Dims& otherwise) const {
   const auto* value = find<Dims>(*this, name);
   return value ? *value : otherwise;
-}
-
-void Program::load() {
-  std::vector<bool> read_plain(types.size());
-  last_use.assign(types.size(), -1);
-  for (int index = 0; index < std::ssize(instructions); ++index) {
-    for_each_member(instructions[index], [&](Instruction& instruction) {
-      try {
-        if (instruction.kind->prepare) instruction.kind->prepare(*this, instruction);
-      } catch (...) {
-        blame(instruction.node);
-      }
-      for (size_t i = 0; i < instruction.inputs.size(); ++i) {
-        if (!instruction.has_input(i)) continue;
-        last_use.at(instruction.inputs[i]) = index;
-        if (i != 1 || !instruction.weights) read_plain[instruction.inputs[i]] = true;
-      }
-    });
-  }
-  for (auto& [value, constant] : constants) {
-    if (read_plain[value]) {
-      keep_dense_copy(constant);
-    } else {
-      constant.data = nullptr;
-    }
-  }
 }
 
 }  // namespace ep

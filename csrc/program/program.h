@@ -7,12 +7,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/memory.h"
 #include "program/signature.h"
+#include "program/weights.h"
 
 namespace ep {
 
 class Planner;
+struct Tuning;
 
 constexpr int kAbsent = -1;  // stands for an optional input that was left out
 
@@ -20,8 +21,9 @@ constexpr int kAbsent = -1;  // stands for an optional input that was left out
 struct Kind : Signature {
   // Works out the results' shapes and layouts, and emits the steps that compute them.
   using Plan = void (*)(Planner&, const Instruction&);
-  // Packs constant weights, once, when the Program is loaded.
-  using Prepare = void (*)(Program&, Instruction&);
+  // How to pack the input of Role::Weight, if it is a constant. None if its shape is invalid, which
+  // planning then reports.
+  using Prepare = std::optional<WeightView> (*)(const Instruction&, const Tensor&, const Tuning&);
 
   Kind(Signature signature, Plan plan, Prepare prepare = nullptr);
 
@@ -47,8 +49,9 @@ struct Instruction {
   // fit the shapes.
   std::vector<Instruction> body;
 
-  // Set by `prepare` when it has packed input 1, which the kernel then never reads.
-  std::shared_ptr<void> weights;
+  // The constant of Role::Weight or Role::Table, packed. The kernel then reads only its shape.
+  std::shared_ptr<const Weight> weight;
+  bool picks_columns = false;  // the rows of the table are the columns of `weight`
 
   bool is(std::string_view name) const { return kind->name == name; }
   bool has_input(size_t index) const { return index < inputs.size() && inputs[index] != kAbsent; }
@@ -69,9 +72,12 @@ void for_each_member(Self& instruction, const Visitor& visitor) {
 }
 
 struct Constant {
-  Tensor tensor;                    // its buffer is unused
-  const std::byte* data = nullptr;  // null once only packed copies are needed
-  Block storage;
+  Tensor tensor;  // its buffer is unused
+  // Borrowed until the Program is loaded. Then it is `plain`'s, or null if only packed forms are
+  // read.
+  const std::byte* data = nullptr;
+  std::shared_ptr<const Mapping> mapping;  // of the file that `data` is in, if any
+  std::shared_ptr<const Weight> plain;
 };
 
 struct Program {
@@ -80,14 +86,8 @@ struct Program {
   std::vector<Instruction> instructions;
   std::unordered_map<int, Constant> constants;
   int output_count = 0;
-
-  // Packed weights by constant and layout, so that layers that share a weight share its copy.
-  std::map<Dims, std::shared_ptr<void>> packed;
-  // For each value, the index of the last instruction that reads it.
+  // For each value, the index of the last instruction that reads it. Set when it is loaded.
   std::vector<int> last_use;
-
-  // Packs or copies every constant, after which the memory that they came in may go.
-  void load();
 };
 
 }  // namespace ep

@@ -49,6 +49,7 @@ enum class Role {
   Data,
   Shape,   // planning reads its contents, and so waits for the run if they are not known
   Weight,  // a constant is packed when the Program is loaded
+  Table,   // only the rows that are picked are read, so a constant may stay on disk or be packed
 };
 
 struct Operand {
@@ -61,6 +62,7 @@ struct Operand {
 inline Operand optional(Operand operand) { return operand.count = Count::Optional, operand; }
 inline Operand many(Operand operand) { return operand.count = Count::Many, operand; }
 inline Operand weight(Operand operand) { return operand.role = Role::Weight, operand; }
+inline Operand table(Operand operand) { return operand.role = Role::Table, operand; }
 inline Operand planned(Operand operand) { return operand.role = Role::Shape, operand; }
 
 using AttributeValue = std::variant<int64_t, double, std::string, Dims>;

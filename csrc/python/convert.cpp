@@ -21,6 +21,21 @@ struct AttributeToPython {
   py::object operator()(const auto& numbers) const { return py::cast(numbers); }
 };
 
+using SharedMapping = std::shared_ptr<const Mapping>;
+constexpr const char* kMappingCapsule = "onednn mapping";
+
+py::object owner_of(const BorrowedTensor& tensor) {
+  if (!tensor.mapping) return py::none();
+  return py::capsule(new SharedMapping(tensor.mapping), kMappingCapsule,
+                     [](void* held) { delete static_cast<SharedMapping*>(held); });
+}
+
+SharedMapping mapping_under(py::object array) {
+  while (array && py::isinstance<py::array>(array)) array = py::array(array).base();
+  if (!array || !PyCapsule_IsValid(array.ptr(), kMappingCapsule)) return nullptr;
+  return *py::capsule(array).get_pointer<SharedMapping>();
+}
+
 class ProgramReader {
  public:
   Program read(const py::handle& program) {
@@ -49,6 +64,7 @@ class ProgramReader {
         constant.tensor.strides.push_back(array.strides(axis) / size_of(type));
       }
       constant.data = static_cast<const std::byte*>(array.data());
+      constant.mapping = mapping_under(array);
     }
     return entry->second;
   }
@@ -103,7 +119,7 @@ py::dtype numpy_type(DType type) {
 
 py::array view_of(const BorrowedTensor& tensor) {
   // An array with an owner does not copy its data.
-  py::array view(numpy_type(tensor.type), tensor.shape, tensor.data, py::none());
+  py::array view(numpy_type(tensor.type), tensor.shape, tensor.data, owner_of(tensor));
   view.attr("setflags")(false);
   return view;
 }
@@ -131,7 +147,7 @@ py::object graph_to_python(const GraphInfo& graph) {
   for (const auto& [name, value] : graph.values) {
     tensors[decoded(name)] = make_tensor(
         value.type, value.shape, value.constant ? py::object(view_of(*value.constant)) : py::none(),
-        value.is_shared);
+        value.is_shared, value.is_unreadable);
   }
   for (const auto& [domain, version] : graph.opsets) opsets[decoded(domain)] = version;
   return module.attr("Graph")(nodes, tensors, decoded(graph.inputs), decoded(graph.outputs),

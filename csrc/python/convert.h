@@ -25,5 +25,8 @@ py::object graph_to_python(const GraphInfo& graph);
 Program program_from_python(const py::handle& program);
 
 void bind_signatures(py::module_& module);
+void bind_testing(py::module_& module);
+// The kernel that a test has asked for, or nothing.
+const std::string& forced_kernel();
 
 }  // namespace ep

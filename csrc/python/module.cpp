@@ -1,6 +1,6 @@
 // The extension module. _native.pyi describes it.
 #include "base/processor.h"
-#include "plan/placement.h"
+#include "kernels/load.h"
 #include "program/verify.h"
 #include "python/convert.h"
 
@@ -25,21 +25,25 @@ class NewArrays final : public Arguments {
 
 std::optional<std::vector<py::array>> evaluate(const py::handle& program,
                                                int64_t most_elements) try {
-  Executable executable(program_from_python(program), {}, false);
+  const auto executable = load({program_from_python(program)}, {}).front();
   NewArrays results(most_elements);
   Workspace workspace;
-  executable.run(results, workspace, {});
+  executable->run(results, workspace, {});
   return std::move(results.arrays);
 } catch (const Error& error) {
   if (error.cause == Cause::Fault) throw;
   return std::nullopt;
 }
 
-std::shared_ptr<Executable> load(const py::handle& source, int threads, bool measure) {
-  Program program = program_from_python(source);
+std::vector<std::shared_ptr<Executable>> load_all(const py::list& sources, int threads,
+                                                  bool winograd, bool measure) {
+  std::vector<Program> programs;
+  for (const py::handle source : sources) programs.push_back(program_from_python(source));
+  LoadOptions options{
+      .threads = std::clamp(threads, 1, kMaxThreads), .winograd = winograd, .measure = measure};
+  options.tuning.forced_kernel = forced_kernel();
   const py::gil_scoped_release other_threads_may_run;
-  return std::make_shared<Executable>(std::move(program),
-                                      PlanSettings{std::clamp(threads, 1, kMaxThreads)}, measure);
+  return load(std::move(programs), options);
 }
 
 py::list measurements(const Executable& executable) {
@@ -62,9 +66,11 @@ PYBIND11_MODULE(_native, module) {
       .def_readonly("supported", &Processor::supported)
       .def_readonly("vnni", &Processor::vnni)
       .def_readonly("bf16", &Processor::bf16)
+      .def_readonly("amx", &Processor::amx)
+      .def_readonly("l2_bytes", &Processor::l2_bytes)
       .def_readonly("instruction_set", &Processor::instruction_set);
   py::class_<Executable, std::shared_ptr<Executable>>(module, "Executable", py::module_local())
-      .def(py::init(&load), py::arg("program"), py::arg("threads"), py::arg("measure"))
+      .def_property_readonly("plan_bytes", &Executable::plan_bytes)
       .def_property_readonly("runs", &Executable::runs)
       .def("measurements", &measurements);
   bind_signatures(module);
@@ -72,5 +78,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("processor", &processor);
   module.def("physical_cores", &physical_cores);
   module.def("evaluate", &evaluate, py::arg("program"), py::arg("most_elements"));
-  module.def("set_guard_bytes", [](bool on) { use_guard_bytes = on; }, py::arg("on"));
+  module.def("load", &load_all, py::arg("programs"), py::kw_only(), py::arg("threads"),
+             py::arg("winograd"), py::arg("measure"));
+  bind_testing(module);
 }

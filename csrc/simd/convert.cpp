@@ -42,6 +42,11 @@ void widen_bf16(const Tile& tile) {
   map_scalars<uint32_t, uint16_t>(tile, [](uint32_t x) EP_LAMBDA { return x << 16; });
 }
 
+// Adds 128 to a byte, which takes int8 to uint8 and back in order.
+void flip_sign(const Tile& tile) {
+  map_scalars<uint8_t, uint8_t>(tile, [](uint8_t x) EP_LAMBDA { return x ^ 0x80; });
+}
+
 using Half = hwy::float16_t;
 using Halves = hn::Rebind<Half, D>;
 using HalfBits = hn::Rebind<uint16_t, D>;
@@ -94,15 +99,6 @@ TileOp find_cast(DType in, DType out) {
   return nullptr;
 }
 
-template <class T, class Lanes>
-HWY_INLINE VI load_widened(Lanes lanes, const T* from) {
-  if constexpr (sizeof(T) == 4) {
-    return lanes.load(DI(), from);
-  } else {
-    return hn::PromoteTo(DI(), lanes.load(hn::Rebind<T, D>(), from));
-  }
-}
-
 // Rounds to nearest even. Past the range of any byte it stops, and NaN counts as very negative.
 HWY_INLINE VI rounded(V x) {
   const V shifter = all(0x1.8p23f);
@@ -152,19 +148,6 @@ void quantize(const Tile& tile) {
   for_rows<T, float, float, int32_t>(tile, row);
 }
 
-// round((x - offset) * scale + shift)
-template <class T>
-void requantize(const Tile& tile) {
-  const auto row = [](int64_t count, T* out, const int32_t* x, const float* scale,
-                      const int32_t* offset, const float* shift) EP_LAMBDA {
-    store_bytes(out, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-      const V centred = hn::ConvertTo(D(), lanes.load(DI(), x + i) - lanes.load(DI(), offset + i));
-      return rounded(hn::MulAdd(centred, lanes.load(scale + i), lanes.load(shift + i)));
-    });
-  };
-  for_rows<T, int32_t, float, int32_t, float>(tile, row);
-}
-
 // round(a * alpha + b * beta + shift)
 void add_quantized(const Tile& tile) {
   const V alpha = all(tile.alpha), beta = all(tile.beta);
@@ -184,7 +167,7 @@ TileOp find(std::string_view name, DType in, DType out) {
   if (name == "cast") return find_cast(in, out);
   if (name == "round_to_bf16") return round_to_bf16;
   if (name == "quantize") return out == U8 ? quantize<uint8_t> : quantize<int8_t>;
-  if (name == "requantize") return out == U8 ? requantize<uint8_t> : requantize<int8_t>;
+  if (name == "flip_sign") return flip_sign;
   if (name == "add_quantized") return add_quantized;
   if (name == "dequantize") {
     return in == U8 ? dequantize<uint8_t> : in == I8 ? dequantize<int8_t> : dequantize<int32_t>;

@@ -65,6 +65,15 @@ HWY_INLINE void for_vectors(int64_t begin, int64_t end, Body body) {
   if (i < end) body(i, Partial{static_cast<size_t>(end - i)});
 }
 
+template <class T, class Lanes>
+HWY_INLINE VI load_widened(Lanes lanes, const T* from) {
+  if constexpr (sizeof(T) == 4) {
+    return lanes.load(DI(), from);
+  } else {
+    return hn::PromoteTo(DI(), lanes.load(hn::Rebind<T, D>(), from));
+  }
+}
+
 // x86's min and max return their second operand if either is NaN.
 HWY_INLINE V clamp(V x, V low, V high) { return hn::Min(high, hn::Max(low, x)); }
 HWY_INLINE V max_or_nan(V a, V b) { return hn::IfThenElse(hn::IsNaN(a), a, hn::Max(a, b)); }

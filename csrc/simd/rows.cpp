@@ -107,14 +107,6 @@ void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t 
   });
 }
 
-uint32_t largest_magnitude(const int32_t* x, int64_t count) {
-  uint32_t most = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    most = std::max(most, x[i] < 0 ? -static_cast<uint32_t>(x[i]) : static_cast<uint32_t>(x[i]));
-  }
-  return most;
-}
-
 // Ignores NaN, which a softmax meets again in its sum.
 HWY_INLINE float largest(const float* x, int64_t count) {
   V a = all(-kInfinity), b = a;
@@ -156,16 +148,16 @@ void softmax(const float* x, float* y, int64_t count, bool logarithm) {
 }
 
 // Two loops, so that one row's exponentials need not wait for its maximum.
-void softmax_block(float* scores, int64_t rows, int64_t count, RunningSoftmax* states,
-                   float* keeps) {
+void softmax_block(float* scores, int64_t pitch, int64_t rows, int64_t count,
+                   RunningSoftmax* states, float* keeps) {
   for (int64_t r = 0; r < rows; ++r) {
     const float before = states[r].max;
-    states[r].max = std::max(before, largest(scores + r * count, count));
+    states[r].max = std::max(before, largest(scores + r * pitch, count));
     keeps[r] = before == -kInfinity ? 0 : hn::GetLane(exp_of_negative(all(before - states[r].max)));
   }
   // A weight below 1e-30 counts for nothing, and would make denormals in the product that follows.
   const auto weight = [](V score) EP_LAMBDA { return exp_of_negative(score, -69.0f); };
-  for (int64_t r = 0; r < rows; ++r, scores += count) {
+  for (int64_t r = 0; r < rows; ++r, scores += pitch) {
     const float shift = states[r].max == -kInfinity ? 0 : states[r].max;  // so far, all are masked
     states[r].sum =
         states[r].sum * keeps[r] + store_exponentials(scores, scores, count, shift, weight);
@@ -175,24 +167,6 @@ void softmax_block(float* scores, int64_t rows, int64_t count, RunningSoftmax* s
 void accumulate(float* y, const float* x, int64_t count, float keep, float scale) {
   for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
     lanes.store(hn::MulAdd(lanes.load(y + i), all(keep), lanes.load(x + i)) * all(scale), y + i);
-  });
-}
-
-void dot_rows(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t depth,
-              float* out) {
-  for (int64_t r = 0; r < count; ++r) {
-    V sum = zero();
-    for_vectors(0, depth, [&](int64_t i, auto lanes) EP_LAMBDA {
-      sum = hn::MulAdd(lanes.load(x + i), lanes.load(rows + r * pitch + i), sum);
-    });
-    out[r] = hn::ReduceSum(D(), sum);
-  }
-}
-
-void weigh_rows(const float* weights, const float* rows, int64_t pitch, int64_t count,
-                int64_t columns, float* out) {
-  Sum::columns(count, columns, out, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
-    return lanes.load(rows + row * pitch + i) * all(weights[row]);
   });
 }
 
@@ -245,31 +219,17 @@ void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t 
   EP_DISPATCH(reduce_columns)(reduction, x, pitch, rows, columns, out);
 }
 
-uint32_t largest_magnitude(const int32_t* x, int64_t count) {
-  return EP_DISPATCH(largest_magnitude)(x, count);
-}
-
 void softmax(const float* x, float* y, int64_t count, bool logarithm) {
   EP_DISPATCH(softmax)(x, y, count, logarithm);
 }
 
-void softmax_block(float* scores, int64_t rows, int64_t count, RunningSoftmax* states,
-                   float* keeps) {
-  EP_DISPATCH(softmax_block)(scores, rows, count, states, keeps);
+void softmax_block(float* scores, int64_t pitch, int64_t rows, int64_t count,
+                   RunningSoftmax* states, float* keeps) {
+  EP_DISPATCH(softmax_block)(scores, pitch, rows, count, states, keeps);
 }
 
 void accumulate(float* y, const float* x, int64_t count, float keep, float scale) {
   EP_DISPATCH(accumulate)(y, x, count, keep, scale);
-}
-
-void dot_rows(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t depth,
-              float* out) {
-  EP_DISPATCH(dot_rows)(x, rows, pitch, count, depth, out);
-}
-
-void weigh_rows(const float* weights, const float* rows, int64_t pitch, int64_t count,
-                int64_t columns, float* out) {
-  EP_DISPATCH(weigh_rows)(weights, rows, pitch, count, columns, out);
 }
 
 Moments row_moments(const float* x, int64_t count, bool centre, float epsilon) {

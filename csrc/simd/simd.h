@@ -52,8 +52,6 @@ float reduce_row(Reduction reduction, const float* x, int64_t count);
 void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t rows,
                     int64_t columns, float* out);
 
-uint32_t largest_magnitude(const int32_t* x, int64_t count);
-
 void softmax(const float* x, float* y, int64_t count, bool logarithm);
 
 // The state of one row of a softmax that sees its scores a block at a time.
@@ -63,16 +61,10 @@ struct RunningSoftmax {
 };
 // Turns rows of scores into exp(score - max). `keeps` gets the factors that bring each row's
 // earlier blocks in line.
-void softmax_block(float* scores, int64_t rows, int64_t count, RunningSoftmax* states,
-                   float* keeps);
+void softmax_block(float* scores, int64_t pitch, int64_t rows, int64_t count,
+                   RunningSoftmax* states, float* keeps);
 // y = (y * keep + x) * scale
 void accumulate(float* y, const float* x, int64_t count, float keep, float scale);
-// out[i] = x . rows[i]
-void dot_rows(const float* x, const float* rows, int64_t pitch, int64_t count, int64_t depth,
-              float* out);
-// out = the sum of weights[i] * rows[i]
-void weigh_rows(const float* weights, const float* rows, int64_t pitch, int64_t count,
-                int64_t columns, float* out);
 
 // Normalisation is (x - mean) * scale. Without `centre` the mean is 0, as in RMSNormalization.
 struct Moments {
@@ -85,36 +77,13 @@ void column_moments(const float* x, int64_t pitch, int64_t rows, int64_t columns
 void normalise_columns(const float* x, int64_t pitch, int64_t rows, int64_t columns,
                        const float* means, const float* scales, float* y);
 
-// Products
-
-// What a kernel applies to its sums before it stores them.
+// What a kernel applies to its sums before it stores them: clamp(sum + bias + addend).
 struct BiasClip {
-  const float* bias = nullptr;
+  const float* bias = nullptr;  // for each column
   float low = -kInfinity, high = kInfinity;
+  const float* addend = nullptr;  // for each element; it may be the output
+  int64_t addend_pitch = 0;
 };
-
-// out = left x right, where `right` is in panels of [depth][streamed_panel()]. While it works on
-// one panel it fetches the next, which oneDNN's kernels do not. Pitches count elements.
-template <class Left, class Right, class Out>
-struct Streamed {
-  int64_t rows, depth, columns;
-  const Left* left;
-  int64_t left_pitch;
-  const Right* right;
-  int64_t panel_pitch;
-  Out* out;
-  int64_t out_pitch;
-  const Right* next = nullptr;  // what follows the last panel, if not the memory after it
-};
-using StreamedProduct = Streamed<float, float, float>;
-int64_t streamed_panel();
-void stream_product(const StreamedProduct& product, const BiasClip& finish);
-
-// The same on AVX2, with panels of [depth / 4][8][4], for depths and columns that are multiples of
-// these.
-constexpr int64_t kStreamedInt8Depth = 16, kStreamedInt8Columns = 32;
-using StreamedInt8Product = Streamed<uint8_t, int8_t, int32_t>;
-void stream_product(const StreamedInt8Product& product);
 
 // Windows over channels-last images
 
@@ -132,14 +101,24 @@ struct PixelRun {
 // `weights` is [taps of the kernel, weight_pitch].
 void depthwise(const PixelRun& run, const float* weights, int64_t weight_pitch,
                const BiasClip& finish);
+// The same for 8-bit numbers, into exact sums of (x - zero) * (weight - its zero).
+struct DepthwiseBytes {
+  DType type;  // of the image
+  int32_t zero;
+  const int8_t* weights;
+  const int32_t* weight_zeros;  // for each channel
+};
+void depthwise(const PixelRun& run, const DepthwiseBytes& bytes);
 void max_pool(const PixelRun& run, DType type);
 // out = the sum of weights[tap] * source[tap]
 void weigh_taps(const PixelRun& run, const float* weights);
 
 // Winograd's F(m x m, 3 x 3) for one tile, with m = 2 or 4. The tile has m + 2 pixels a side on the
 // way in, and each of its points is a row of channels, `point_pitch` apart.
-void winograd_input(int m, const float* const* pixels, int64_t channels, float* points,
-                    int64_t point_pitch);
+// Returns false if the window of one of its first `rows` by `columns` results is so faint beside
+// the rest of the tile that the tile's rounding would show in it.
+bool winograd_input(int m, const float* const* pixels, int64_t channels, int rows, int columns,
+                    float* points, int64_t point_pitch);
 // Row `y` of the points of `count` filters. Taps are `count` floats apart, and points
 // `point_pitch`.
 void winograd_filters(int m, int y, const float* taps, int64_t count, float* points,

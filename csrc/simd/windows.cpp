@@ -68,6 +68,44 @@ void depthwise(const PixelRun& given, const float* weights, int64_t weight_pitch
   if (pixel < run.pixels) depthwise_pixels<1, 4>(run, weights, weight_pitch, finish, pixel);
 }
 
+template <class T, int pixels, class Lanes>
+HWY_INLINE void depthwise_bytes_block(const PixelRun& run, const DepthwiseBytes& bytes,
+                                      int64_t pixel, int64_t channel, Lanes lanes) {
+  const hn::Repartition<int16_t, D> halves;
+  const VI weight_zero = lanes.load(DI(), bytes.weight_zeros + channel);
+  VI sums[pixels], weight_sum = hn::Zero(DI());
+  for (VI& sum : sums) sum = hn::Zero(DI());
+  const T* source = static_cast<const T*>(run.source) + pixel * run.source_step + channel;
+  for (int64_t tap = 0; tap < run.taps; ++tap) {
+    const VI weight =
+        load_widened(lanes, bytes.weights + run.tap_indices[tap] * run.channels + channel) -
+        weight_zero;
+    weight_sum = weight_sum + weight;
+    // With the upper half of each lane cleared, a sum of two products is just one.
+    const auto lower = hn::BitCast(halves, weight & hn::Set(DI(), 0xFFFF));
+    for (int p = 0; p < pixels; ++p) {
+      const VI x = load_widened(lanes, source + run.tap_offsets[tap] + p * run.source_step);
+      sums[p] = sums[p] + hn::WidenMulPairwiseAdd(DI(), hn::BitCast(halves, x), lower);
+    }
+  }
+  const VI offset = weight_sum * hn::Set(DI(), bytes.zero);
+  int32_t* out = static_cast<int32_t*>(run.out) + pixel * run.out_step + channel;
+  for (int p = 0; p < pixels; ++p) lanes.store(DI(), sums[p] - offset, out + p * run.out_step);
+}
+
+template <class T>
+void depthwise_bytes(const PixelRun& given, const DepthwiseBytes& given_bytes) {
+  const PixelRun run = given;
+  const DepthwiseBytes bytes = given_bytes;
+  for_vectors(0, run.channels, [&](int64_t channel, auto lanes) EP_LAMBDA {
+    int64_t pixel = 0;
+    for (; pixel + 6 <= run.pixels; pixel += 6)
+      depthwise_bytes_block<T, 6>(run, bytes, pixel, channel, lanes);
+    for (; pixel < run.pixels; ++pixel)
+      depthwise_bytes_block<T, 1>(run, bytes, pixel, channel, lanes);
+  });
+}
+
 // Calls body(source, out, lanes) for each vector of channels of each pixel.
 template <class T, class Body>
 HWY_INLINE void for_channels(const PixelRun& run, Body body) {
@@ -122,6 +160,11 @@ namespace ep::simd {
 void depthwise(const PixelRun& run, const float* weights, int64_t weight_pitch,
                const BiasClip& finish) {
   EP_DISPATCH(depthwise)(run, weights, weight_pitch, finish);
+}
+
+void depthwise(const PixelRun& run, const DepthwiseBytes& bytes) {
+  if (bytes.type == DType::U8) return EP_DISPATCH(depthwise_bytes<uint8_t>)(run, bytes);
+  EP_DISPATCH(depthwise_bytes<int8_t>)(run, bytes);
 }
 
 void max_pool(const PixelRun& run, DType type) {

@@ -74,13 +74,59 @@ void filters(int row, const float* taps, int64_t count, float* points, int64_t p
   });
 }
 
+// A tile's rounding is about 1e-6 of its magnitude. With a window's sum of squares at least this
+// share of the tile's, that is within about 2e-5 of the window's own.
+constexpr float kLeastShare = 1.0f / 256;
+
+HWY_INLINE float energy(const float* pixel, int64_t channels) {
+  V sum = zero();
+  for_vectors(0, channels, [&](int64_t c, auto lanes) EP_LAMBDA {
+    const V x = lanes.load(pixel + c);
+    sum = hn::MulAdd(x, x, sum);
+  });
+  return hn::ReduceSum(D(), sum);
+}
+
 template <int m>
-void input(const float* const* pixels, int64_t channels, float* points, int64_t point_pitch) {
+bool is_even(const float* const* pixels, int64_t channels, int rows, int columns, float total) {
   constexpr int n = m + 2;
+  if (!(total < kInfinity)) return false;
+  const float least = total * kLeastShare;
+  // Each window has one of the four pixels in the tile's middle, and they mostly settle it.
+  const int top = m / 2, bottom = top + (rows == m), left = m / 2, right = left + (columns == m);
+  const auto is_clear = [&](int y, int x)
+                            EP_LAMBDA { return energy(pixels[y * n + x], channels) >= least; };
+  if (is_clear(top, left) & is_clear(top, right) & is_clear(bottom, left) &
+          is_clear(bottom, right) &&
+      std::max(rows, columns) == m)
+    return true;
+
+  float energies[n * n];
+  for (int i = 0; i < n * n; ++i) energies[i] = energy(pixels[i], channels);
+  // A window's weight for its largest pixel may be 0, so that one does not count.
+  *std::max_element(energies, energies + n * n) = 0;
+  for (int y = 0; y < rows; ++y) {
+    for (int x = 0; x < columns; ++x) {
+      float window = 0;
+      for (int tap = 0; tap < 9; ++tap) window += energies[(y + tap / 3) * n + x + tap % 3];
+      if (window < least) return false;
+    }
+  }
+  return true;
+}
+
+template <int m>
+bool input(const float* const* pixels, int64_t channels, int rows, int columns, float* points,
+           int64_t point_pitch) {
+  constexpr int n = m + 2;
+  V squares[2] = {zero(), zero()};
   for_vectors(0, channels, [&](int64_t c, auto lanes) EP_LAMBDA {
     V half[n][n], line[n], result[n];
     for (int x = 0; x < n; ++x) {
-      for (int y = 0; y < n; ++y) line[y] = lanes.load(pixels[y * n + x] + c);
+      for (int y = 0; y < n; ++y) {
+        line[y] = lanes.load(pixels[y * n + x] + c);
+        squares[y % 2] = hn::MulAdd(line[y], line[y], squares[y % 2]);
+      }
       to_points<m>(line, result);
       for (int y = 0; y < n; ++y) half[y][x] = result[y];
     }
@@ -90,6 +136,7 @@ void input(const float* const* pixels, int64_t channels, float* points, int64_t 
       for (int x = 0; x < n; ++x, point += point_pitch) lanes.store(result[x], point);
     }
   });
+  return is_even<m>(pixels, channels, rows, columns, hn::ReduceSum(D(), squares[0] + squares[1]));
 }
 
 template <int m>
@@ -129,9 +176,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ep::simd {
 
-void winograd_input(int m, const float* const* pixels, int64_t channels, float* points,
-                    int64_t point_pitch) {
-  (m == 2 ? EP_DISPATCH(input<2>) : EP_DISPATCH(input<4>))(pixels, channels, points, point_pitch);
+bool winograd_input(int m, const float* const* pixels, int64_t channels, int rows, int columns,
+                    float* points, int64_t point_pitch) {
+  return (m == 2 ? EP_DISPATCH(input<2>) : EP_DISPATCH(input<4>))(pixels, channels, rows, columns,
+                                                                  points, point_pitch);
 }
 
 void winograd_filters(int m, int y, const float* taps, int64_t count, float* points,

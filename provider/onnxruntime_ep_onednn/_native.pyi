@@ -10,6 +10,8 @@ class Processor:
     supported: bool
     vnni: bool
     bf16: bool
+    amx: bool
+    l2_bytes: int
     instruction_set: str
 
 class Operand:
@@ -39,7 +41,8 @@ class Signature:
 class Executable:
     """A Program with its constants packed or copied."""
 
-    def __init__(self, program: object, threads: int, measure: bool) -> None: ...
+    @property
+    def plan_bytes(self) -> int: ...
     @property
     def runs(self) -> int: ...
     def measurements(self) -> list[tuple[str, int, int]]:
@@ -54,5 +57,27 @@ def physical_cores() -> int: ...
 def evaluate(program: object, most_elements: int) -> list[npt.NDArray[Any]] | None:
     """The outputs of a Program with no inputs; None if it is invalid or an output is too large."""
 
-def set_guard_bytes(on: bool) -> None:
-    """For tests: put checked guard bytes round each buffer of later plans."""
+def load(programs: list[Any], *, threads: int, winograd: bool, measure: bool) -> list[Executable]:
+    """Verifies the Programs of one graph, and packs their weights."""
+
+# For tests.
+
+def enable_self_checks() -> None:
+    """Put checked guard bytes round each buffer, and refuse oneDNN's reference kernels."""
+
+def force_kernel(name: str) -> None:
+    """In Programs loaded from now on, that kernel runs every product that it accepts."""
+
+def imagined_processor(
+    *, avx512: bool = ..., vnni: bool = ..., bf16: bool = ..., amx: bool = ..., l2_bytes: int = ...
+) -> Processor: ...
+def describe_product(
+    processor: Processor,
+    *,
+    threads: int,
+    type: int,
+    batches: int,
+    rows: int,
+    depth: int,
+    columns: int,
+) -> dict[str, Any]: ...

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
 from . import _native, host, ops, passes
-from .builder import Target, Unsupported
+from .builder import Unsupported
 from .debug.log import print_log, warn
 from .debug.report import Report
 from .graph import Array, Graph, Node
 from .options import read_options
 from .partition import partition, schedule
+from .program import Program
 
 NO_HEAVY_OP = "its group has no convolution, matrix product, attention or recurrent op (claim=auto)"
 
@@ -27,12 +27,12 @@ class Backend:
         pool = getattr(session, "intra_op_num_threads", 0) or _native.physical_cores()
         self._threads = min(pool, options.num_of_threads or pool)
 
-        processor = _native.processor()
-        exact = configuration.get("session.x64quantprecision") == "1"
-        self._target = Target(saturates=not processor.vnni, exact=exact)
-        self._precision = options.precision
-        if self._precision == "bf16" and not processor.bf16:
-            self._precision = "f32"
+        self._is_exact = configuration.get("session.x64quantprecision") == "1"
+        self._cpu_fuses_groups = (
+            host.has_extended_optimisations(session)
+            and configuration.get("session.disable_quant_qdq") != "1"
+        )
+        if options.precision == "bf16" and not _native.processor().bf16:
             warn("this processor has no bf16 instructions, so precision=bf16 runs in f32")
 
         self._excluded_ops = {name.lower() for name in options.exclude_ops}
@@ -81,9 +81,19 @@ class Backend:
 
     def compile(self, graphs: Sequence[Graph]) -> list[tuple[str, _native.Executable]]:
         """The partitions of the graph that was offered last."""
-        compiled = [self._compile(graph) for graph in graphs]
+        names = [f"{self._name}_{self._partitions + i}" for i in range(len(graphs))]
+        self._partitions += len(graphs)
+        programs = list(map(self._program_of, names, graphs))
+        executables = _native.load(
+            programs,
+            threads=self._threads,
+            winograd=self.options.winograd,
+            measure=bool(self.options.report_dir),
+        )
+        for parts in zip(names, graphs, programs, executables, strict=True):
+            self._report.add_partition(*parts)
         self._finish()
-        return compiled
+        return list(zip(names, executables, strict=True))
 
     def save_inputs(self, partition_name: str, inputs: Sequence[Array]) -> str:
         assert self._dumps
@@ -99,12 +109,16 @@ class Backend:
             raise Unsupported(
                 "it reads an initializer from SessionOptions, which no plugin can see"
             )
+        if any(graph.tensors[name].is_unreadable for name in node.inputs if name):
+            raise Unsupported("it reads an initializer that ONNX Runtime does not give to plugins")
         if node.op_type.lower() in self._excluded_ops:
             raise Unsupported("exclude_ops names its op type")
         if node.name in self._excluded_nodes:
             raise Unsupported("exclude_nodes names it")
         try:
-            return ops.is_heavy(ops.lower_node(graph, node, self._target))
+            program = ops.lower_node(graph, node)
+            _native.verify(program)
+            return ops.is_heavy(program.instructions)
         except Unsupported:
             raise
         except Exception as error:
@@ -112,27 +126,23 @@ class Backend:
             warn(f"node '{node.name}' ({node.op_type}) is left to the CPU provider: {reason}")
             raise Unsupported(reason) from None
 
-    def _compile(self, graph: Graph) -> tuple[str, _native.Executable]:
-        name = f"{self._name}_{self._partitions}"
-        self._partitions += 1
+    def _program_of(self, name: str, graph: Graph) -> Program:
         graph.path = self._offered
         graph.nodes = [graph.nodes[at] for at in _in_order(graph.nodes)]
         if self._dumps:
             self._dumps.save_model(name, graph)
-        settings = passes.Settings(
-            self._target, self.options.enable_fusion, self._precision, self.options.f32_nodes
-        )
-        try:
-            program = passes.optimise(ops.lower(graph, self._target), settings)
-        except Exception as error:
-            if passes.VERIFY_EVERY_PASS or not settings.fusion:
-                raise
-            warn(f"{name} runs unfused, since a pass failed with {error!r}")
-            plain = dataclasses.replace(settings, fusion=False)
-            program = passes.optimise(ops.lower(graph, self._target), plain)
-        executable = _native.Executable(program, self._threads, bool(self.options.report_dir))
-        self._report.add_partition(name, graph, program, executable)
-        return name, executable
+        saturating = () if self._is_exact else ops.saturating_nodes(graph, self._cpu_fuses_groups)
+        options = self.options
+        for fusion in (True, False) if options.enable_fusion else (False,):
+            settings = passes.Settings(fusion, options.precision, options.f32_nodes)
+            try:
+                return passes.optimise(ops.lower(graph, saturating), settings)
+            except Exception as error:
+                if passes.VERIFY_EVERY_PASS or isinstance(error, MemoryError):
+                    raise
+                outcome = "unfused" if fusion else "as it was lowered"
+                warn(f"{name} runs {outcome}, since a pass failed with {error!r}")
+        return ops.lower(graph, saturating)  # each node's lowering was verified when it was claimed
 
     def _note_names(self, node: Node) -> None:
         self._unmatched["exclude_ops"].pop(node.op_type.lower(), None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from .program import Attribute, Instruction, Origin, Type, Value, constant
@@ -22,17 +21,8 @@ class Unsupported(Exception):
     """Why a node is left to the CPU provider."""
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
-    """What the processor and the session ask of int8 products."""
-
-    saturates: bool = False  # without VNNI, each pair of products is summed in 16 bits
-    exact: bool = False  # session.x64quantprecision
-
-
 class Builder:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self) -> None:
         self.instructions: list[Instruction] = []
         self.origins: tuple[Origin, ...] = ()
 
@@ -196,11 +186,30 @@ class Builder:
         """0, 1, ... up to a size."""
         return self.emit("range", constant(0, Type.I64), count, constant(1, Type.I64), rank=1)
 
-    def matmul(self, left: Value, right: Value, **attributes: Any) -> Value:
+    def product(
+        self,
+        kind: str,
+        left: Value,
+        right: Value,
+        *,
+        left_zero: Value | None = None,
+        right_zero: Value | None = None,
+        left_scale: Value | None = None,
+        right_scale: Value | None = None,
+        **attributes: Any,
+    ) -> Value:
+        """A matmul or a convolution. 8-bit operands give int32, or f32 if they have scales."""
+        optional = [left_zero, right_zero, left_scale, right_scale]
+        while optional and optional[-1] is None:
+            optional.pop()
+        type = Type.F32 if right.type is Type.F32 or right_scale else Type.I32
+        return self.emit(kind, left, right, *optional, type=type, **attributes)
+
+    def matmul(self, left: Value, right: Value, **keywords: Any) -> Value:
         ranks = left.rank or 0, right.rank or 0
-        type = Type.F32 if right.type is Type.F32 else Type.I32
-        rank = max(ranks) if min(ranks) > 1 else None
-        return self.emit("matmul", left, right, type=type, rank=rank, **attributes)
+        return self.product(
+            "matmul", left, right, rank=max(ranks) if min(ranks) > 1 else None, **keywords
+        )
 
     def reduce(
         self, op: str, x: Value, axes: Integers | None = None, keepdims: int = 1, **attributes: Any

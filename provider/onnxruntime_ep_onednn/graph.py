@@ -18,6 +18,7 @@ class Tensor:
     # A constant's contents. They are ONNX Runtime's, and go when the call that brought them ends.
     data: Array | None = field(default=None, repr=False)
     is_shared: bool = False  # `SessionOptions.add_initializer` has replaced those contents
+    is_unreadable: bool = False  # a constant whose contents could not be had
 
 
 @dataclass(slots=True, eq=False)

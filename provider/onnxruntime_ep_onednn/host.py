@@ -13,8 +13,8 @@ CPU = "CPUExecutionProvider"
 def session_options() -> Any:
     """The SessionOptions of the session being created, or None.
 
-    A plugin is shown neither the size of the thread pool nor the arena setting, but the frame that
-    creates the session is on the stack. Both are hints: no result depends on them.
+    A plugin is shown neither the size of the pool, the arena setting nor the level of
+    optimisation, but the frame that creates the session is on the stack.
     """
     frame = inspect.currentframe()
     while frame and frame.f_code.co_name != "_create_inference_session":
@@ -48,3 +48,9 @@ def _forbids_fallback() -> bool:
         with suppress(RuntimeError):  # the entry is not set
             return bool(options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1")
     return False
+
+
+def has_extended_optimisations(options: Any) -> bool:
+    """Whether the CPU provider would fuse nodes under these SessionOptions, as it does by default."""
+    basic = 1  # ORT_ENABLE_BASIC
+    return options is None or int(options.graph_optimization_level) > basic

@@ -24,6 +24,7 @@ class Options:
     exclude_ops: tuple[str, ...] = ()
     exclude_nodes: tuple[str, ...] = ()
     enable_fusion: bool = True
+    winograd: bool = True
     num_of_threads: int = 0
     use_arena: bool = True
     debug_log: bool = False
@@ -74,6 +75,7 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "exclude_ops": _names,
     "exclude_nodes": _names,
     "enable_fusion": _switch,
+    "winograd": _switch,
     "num_of_threads": _count,
     "use_arena": _switch,
     "debug_log": _switch,

@@ -1,31 +1,84 @@
-"""oneDNN falls back to a reference kernel without a word, and that is hundreds of times slower."""
+"""Which kernel takes a product, and how it is cut, on processors that this machine need not be."""
 
-import numpy as np
 import pytest
 
-from tests.support import build_model, instructions, run_script, sample
+from onnxruntime_ep_onednn import _native
+from onnxruntime_ep_onednn.program import Type
+from tests.support import assert_runs_on, normal, run_script
+
+AVX2 = _native.imagined_processor(l2_bytes=512 << 10)
+AVX512 = _native.imagined_processor(avx512=True, l2_bytes=1 << 20)
+AMX = _native.imagined_processor(avx512=True, vnni=True, bf16=True, amx=True)
+PROCESSORS = pytest.mark.parametrize(
+    "processor", [AVX2, AVX512, AMX], ids=["avx2", "avx512", "amx"]
+)
 
 
-@pytest.mark.parametrize("rows", [1, 9, 300])
+def describe(processor, rows, depth, columns, threads=1, type=Type.F32, batches=1):
+    return _native.describe_product(
+        processor,
+        threads=threads,
+        type=type,
+        batches=batches,
+        rows=rows,
+        depth=depth,
+        columns=columns,
+    )
+
+
 @pytest.mark.parametrize(
-    ("op", "left", "right", "precision"),
+    ("rows", "depth", "columns", "kernel"),
     [
-        ("MatMul", np.float32, np.float32, "f32"),
-        pytest.param(
-            "MatMul", np.float32, np.float32, "bf16", marks=pytest.mark.filterwarnings("ignore")
-        ),
-        ("MatMulInteger", np.uint8, np.int8, "f32"),
+        (3136, 256, 256, "brg.*"),
+        (1, 512, 512, "streamed"),
+        (9, 3, 5, "streamed"),
+        (900, 300, 1, "dots"),
     ],
 )
-def test_no_product_runs_on_a_reference_kernel(op, left, right, precision, rows):
-    sizes = [(depth, columns) for depth in (1, 3, 70) for columns in (1, 17, 40, 130)]
-    feed = {f"x{i}": sample(left, rows, depth) for i, (depth, _) in enumerate(sizes)}
-    weights = {f"w{i}": sample(right, *size) for i, size in enumerate(sizes)}
-    body = " ".join(f"y{i} = {op}(x{i}, w{i})" for i in range(len(sizes)))
-    found = instructions(build_model(body, feed, weights), feed, {"precision": precision})
-    kernels = [one["kernel"] for one in found if one["kind"] == "matmul"]
-    assert len(kernels) == len(sizes)
-    assert all(kernel.startswith(("brg", "jit")) for kernel in kernels), kernels
+def test_the_kernel_that_suits_a_product_runs_it(rows, depth, columns, kernel):
+    w = normal(depth, columns)
+    assert_runs_on(
+        kernel, lambda x: x @ w, "y = MatMul(x, w)", {"x": normal(rows, depth)}, {"w": w}
+    )
+
+
+def test_amx_takes_bf16_products_that_are_too_small_for_other_primitives():
+    assert describe(AMX, 32, 256, 256, type=Type.BF16)["kernel"] == "onednn"
+    assert describe(AMX, 32, 256, 256)["kernel"] == "streamed"
+
+
+def test_amx_gets_rows_of_bf16_that_are_padded_to_32():
+    assert describe(AMX, 33, 33, 16, type=Type.BF16)["left_pitch"] == 64 * 2
+
+
+@PROCESSORS
+@pytest.mark.parametrize(
+    "sizes", [(3136, 64, 256), (196, 1024, 256), (128, 768, 3072), (1, 1024, 32000)]
+)
+def test_a_heavy_product_has_tasks_for_64_threads(processor, sizes):
+    assert describe(processor, *sizes, threads=64)["tasks"] >= 56
+
+
+@PROCESSORS
+@pytest.mark.parametrize("threads", [1, 2, 7, 64])
+@pytest.mark.parametrize(
+    "sizes", [(1, 1, 1), (5, 0, 9), (100_000, 27, 32), (49, 4608, 512), (2000, 500, 5001)]
+)
+def test_tiles_hold_whole_panels_and_fit_the_cache(processor, threads, sizes):
+    rows, _, columns = sizes
+    tile = describe(processor, *sizes, threads=threads)
+    assert 0 < tile["rows"] <= rows
+    assert tile["columns"] == columns or tile["columns"] % tile["block"] == 0
+    assert tile["rows"] * tile["columns"] * 4 <= 512 << 10
+
+
+@PROCESSORS
+def test_tiny_matrices_are_stacked(processor):
+    assert describe(processor, 3, 3, 3, batches=2000)["stack"] > 100
+
+
+def test_the_caches_are_detected():
+    assert _native.processor().l2_bytes >= 128 << 10
 
 
 def test_register_refuses_a_processor_without_avx2(tmp_path):

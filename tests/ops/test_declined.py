@@ -31,11 +31,6 @@ CASES = {
     ),
     "a diagonal": ({"Einsum"}, 'y = Einsum<equation="...ii->...i">(a)', {}),
     "an integer to a float power": ({"Pow"}, "i = Cast<to=7>(a)  y = Pow(i, a)", {}),
-    "an integer product with a vector": (
-        {"MatMulInteger"},
-        "i = Cast<to=2>(a)  y = MatMulInteger(i, w)",
-        {"w": integers(np.uint8, 4)},
-    ),
     "antialiased Resize": (
         {"Resize"},
         'y = Resize<mode="linear", antialias=1>(a, "", s)',

@@ -133,6 +133,29 @@ def test_extreme_values_are_exact_where_the_cpu_provider_is(activations, kind, c
     )
 
 
+@pytest.mark.parametrize(("left", "right"), [((9,), (9, 5)), ((3, 9), (9,)), ((9,), (2, 9, 5))])
+def test_matmul_integer_takes_vectors(left, right):
+    feed = {"a": integers(np.uint8, *left), "b": integers(np.uint8, *right), "z": np.uint8(9)}
+    assert_matches_cpu("y = MatMulInteger(a, b, z, z)", feed)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (1, 3), (2, 1), (2, 3)], ids=str)
+def test_qgemms_addend_broadcasts_against_a_scale_for_each_column(shape):
+    weights = {
+        "xs": np.float32(0.1),
+        "xz": np.uint8(3),
+        "w": integers(np.int8, 4, 3, low=-64, high=64),
+    }
+    weights |= {
+        "ws": positive(3),
+        "wz": np.zeros(3, np.int8),
+        "c": integers(np.int32, *shape, low=-999, high=999),
+    }
+    assert_matches_cpu(
+        "y = com.microsoft.QGemm(x, xs, xz, w, ws, wz, c)", {"x": integers(np.uint8, 2, 4)}, weights
+    )
+
+
 def test_matmul_integer_broadcasts_its_batches():
     assert_matches_numpy(
         lambda a, b: centred(a, 0) @ centred(b, 0),

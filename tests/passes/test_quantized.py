@@ -26,7 +26,7 @@ def test_a_qdq_layer_stays_8_bit_from_its_input_to_its_output(dtype):
         "bs": scales * np.float32(STEP),
     }
     found = fused(body, {"x": normal(1, 5, 6, 6)}, weights, tolerance=STEP)
-    assert found == ["quantize", "conv requantize", "pool", "dequantize"]
+    assert found == ["quantize", "conv add quantize", "pool", "dequantize"]
 
 
 def test_dynamic_quantisation_scales_and_adds_its_bias_in_the_products_epilogue():
@@ -36,4 +36,4 @@ def test_dynamic_quantisation_scales_and_adds_its_bias_in_the_products_epilogue(
     weights = {"w": integers(np.int8, 20, 9, low=-64, high=64), "ws": normal(9), "b": normal(9)}
     quantisation, product = fused(body, {"x": normal(3, 20)}, weights)
     assert quantisation == "dynamic_quantize"
-    assert product.startswith("matmul") and product.endswith("dequantize add")
+    assert product == "matmul add"

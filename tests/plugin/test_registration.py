@@ -61,7 +61,12 @@ check(ort.InferenceSession("model.onnx", settings))
 
 
 def test_onednn_does_the_work_on_its_fast_kernels(script):
-    lines = script(ORDINARY_USE, ONEDNN_VERBOSE="1").stdout.splitlines()
+    code = """if True:
+        from tests.support import build_model, normal, open_claimed
+        feed = {"x": normal(1000, 256)}
+        open_claimed(build_model("y = MatMul(x, w)", feed, {"w": normal(256, 256)})).run(None, feed)
+    """
+    lines = script(code, ONEDNN_VERBOSE="1").stdout.splitlines()
     executed = [line for line in lines if ",exec," in line and ",reorder," not in line]
     assert len(executed) >= 2
     assert not [line for line in executed if ",ref" in line]

@@ -1,9 +1,6 @@
 """The provider in a process that lives long. What measures the process runs in a fresh one."""
 
-import ctypes
-import gc
 import multiprocessing
-import os
 import resource
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -17,9 +14,11 @@ from tests.support import (
     assert_matches_numpy,
     build_model,
     i64,
+    measures_memory,
     normal,
     open_claimed,
     open_cpu_session,
+    resident_mb,
     run,
     run_script,
 )
@@ -37,9 +36,6 @@ HUNGRY = build_model(
     {"x": normal(1, 64), "s": i64(1, 1)},
     {"w": normal(64, 64)},
 )
-measures_memory = pytest.mark.skipif(
-    "asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer holds on to freed memory"
-)
 
 
 def image(height, width):
@@ -48,23 +44,6 @@ def image(height, width):
 
 def rows(count):
     return {"x": normal(1, 64), "s": i64(count, 64)}
-
-
-def resident_mb():
-    gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
-
-
-@pytest.fixture
-def alone(tmp_path):
-    """Calls a function of this file in a fresh process, and returns the number that it gives."""
-
-    def call(function, *arguments):
-        code = f"import {__name__} as server; print(server.{function.__name__}(*{arguments}))"
-        return float(run_script(code, tmp_path).stdout)
-
-    return call
 
 
 @pytest.mark.parametrize("use_arena", [0, 1])

@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 
 from onnxruntime_ep_onednn import _native, passes
-from onnxruntime_ep_onednn.builder import Builder, Target
+from onnxruntime_ep_onednn.builder import Builder
 from onnxruntime_ep_onednn.passes import Settings, optimise
 from onnxruntime_ep_onednn.program import Instruction, Origin, Program, Type, Value, constant
 
 
 def load(program):
-    return _native.Executable(program, threads=1, measure=False)
+    return _native.load([program], threads=1, winograd=True, measure=False)
 
 
 def layer():
-    b, x = Builder(Target()), Value(Type.F32, 2)
+    b, x = Builder(), Value(Type.F32, 2)
     b.origins = (Origin("dense\x1b", "Gemm"),)
     product = b.matmul(x, constant(np.ones((3, 8), np.float32)))
     b.emit_many("output", [b.clip(b.add(product, 0.5), 0, 6)], [], index=0)
@@ -53,7 +53,10 @@ DAMAGES = {
     "input 'right' is missing": with_input(0, 1, None),
     "output 'y' is missing": setting(0, outputs=[]),
     "output 'y' is i32, but must be f32": setting(1, outputs=[Value(Type.I32)]),
-    "mixes integers and floats": setting(0, outputs=[Value(Type.I32)]),
+    "its result must be f32": setting(0, outputs=[Value(Type.I32)]),
+    "mixes integers and floats": setting(
+        0, inputs=[constant([[1]], Type.U8), constant([[1]], Type.F32)]
+    ),
     "no attribute 'alhpa'": setting(2, attributes={"alhpa": 0.0, "beta": 6.0}),
     "attribute 'alpha' is missing": setting(2, attributes={"beta": 6.0}),
     "attribute 'alpha' must be a real number": setting(2, attributes={"alpha": 0, "beta": 6.0}),

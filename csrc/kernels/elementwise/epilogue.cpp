@@ -1,6 +1,7 @@
 #include "kernels/elementwise/epilogue.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace ep {
 namespace {
@@ -11,6 +12,15 @@ bool columns_are_one_axis(const Dims& shape, const Chain::Layout& layout) {
   }
   return true;
 }
+
+// If the tensor is a matrix whose last axes hold `columns` contiguous elements: its rows' pitch.
+std::optional<int64_t> row_pitch(const Tensor& tensor, int64_t columns) {
+  const auto matrix = reshaped(tensor, {tensor.count() / columns, columns});
+  if (!matrix || (columns > 1 && matrix->strides[1] != 1)) return std::nullopt;
+  return matrix->shape[0] > 1 ? matrix->strides[0] : 0;
+}
+
+bool has_room(const Instruction& clip) { return clip.real("alpha") < clip.real("beta"); }
 
 }  // namespace
 
@@ -73,32 +83,71 @@ bool Epilogue::leads_alone(std::string_view name) const {
          readings(fused_[0]) == 1 && std::none_of(fused_.begin() + 1, fused_.end(), readings);
 }
 
-Finishing Epilogue::take_finishing(Step& step) {
-  const auto take = [&] {
-    source_.value = fused_[0]->outputs[0];
-    fused_.erase(fused_.begin());
-  };
-  Finishing finishing;
-  if (leads_alone("add")) {
-    const std::vector<int>& inputs = fused_[0]->inputs;
-    const Tensor bias = expanded(planner_.get(inputs[inputs[0] == source_.value]), out_.shape);
-    bool is_bias = true;
-    int64_t columns = 1;
-    for (auto axis = layout_.order.rbegin(); axis != layout_.order.rend(); ++axis) {
-      if (bias.shape[*axis] == 1) continue;
-      is_bias &= bias.strides[*axis] == (columns < layout_.columns ? columns : 0);
-      columns *= bias.shape[*axis];
-    }
-    if (is_bias) {
-      finishing.bias = planner_.read(step, bias);
-      take();
-    }
-  }
-  if (leads_alone("clip") && fused_[0]->real("alpha") < fused_[0]->real("beta")) {
-    finishing.low = fused_[0]->real("alpha");
-    finishing.high = fused_[0]->real("beta");
-    take();
-  }
+// The operand of the first op that is not the kernel's result, with its axes in the layout's order.
+Tensor Epilogue::other_operand() const {
+  const std::vector<int>& inputs = fused_[0]->inputs;
+  return transposed(expanded(planner_.get(inputs[inputs[0] == source_.value]), out_.shape),
+                    layout_.order);
+}
+
+void Epilogue::take_first() {
+  const int value = fused_[0]->outputs[0];
+  source_ = {value, planner_.type_of(value)};
+  fused_.erase(fused_.begin());
+}
+
+void Epilogue::take_bias(Step& step, Finishing& finishing) {
+  if (!leads_alone("add")) return;
+  const Tensor bias = other_operand();
+  if (row_pitch(bias, layout_.columns) != 0) return;
+  finishing.bias = planner_.read(step, bias);
+  take_first();
+}
+
+void Epilogue::take_addend(Step& step, Finishing& finishing) {
+  const bool clips = leads_alone("add_clip") && has_room(*fused_[0]);
+  if (!clips && !leads_alone("add")) return;
+  Tensor addend = other_operand();
+  const auto pitch = row_pitch(addend, layout_.columns);
+  if (!pitch) return;
+  finishing.addend = planner_.read(step, addend);
+  finishing.addend_pitch = *pitch;
+  const int buffer = std::exchange(addend.buffer, out_.buffer);
+  if (out_.type == DType::F32 && same_view(addend, transposed(out_, layout_.order)))
+    step.overwritable.push_back(buffer);
+  if (clips) finishing.low = fused_[0]->real("alpha"), finishing.high = fused_[0]->real("beta");
+  take_first();
+}
+
+void Epilogue::take_clip(Finishing& finishing) {
+  const bool is_clipped = finishing.low != -simd::kInfinity || finishing.high != simd::kInfinity;
+  if (is_clipped || !leads_alone("clip") || !has_room(*fused_[0])) return;
+  finishing.low = fused_[0]->real("alpha"), finishing.high = fused_[0]->real("beta");
+  take_first();
+}
+
+void Epilogue::take_quantize(Finishing& finishing) {
+  if (finishing.addend || !leads_alone("quantize") || fused_[0]->inputs[0] != source_.value) return;
+  const Tensor &scale = planner_.get(fused_[0]->inputs[1]),
+               &zero = planner_.get(fused_[0]->inputs[2]);
+  if (scale.count() != 1 || zero.count() != 1 || !planner_.is_known(scale) ||
+      !planner_.is_known(zero))
+    return;
+  const float step = planner_.reals(scale)[0];
+  const int64_t point = planner_.integers(zero)[0];
+  const int64_t least = planner_.type_of(fused_[0]->outputs[0]) == DType::I8 ? -128 : 0;
+  if (!(step > 0 && std::isnormal(step)) || point < least || point > least + 255) return;
+  finishing.step = step, finishing.zero = static_cast<int32_t>(point);
+  take_first();
+}
+
+Finishing Epilogue::take_finishing(Step& step, Fuses fuses) {
+  Finishing finishing{source_.type};
+  if (fuses >= Fuses::BiasClip) take_bias(step, finishing);
+  if (fuses >= Fuses::Addend) take_addend(step, finishing);
+  if (fuses >= Fuses::BiasClip) take_clip(finishing);
+  if (fuses >= Fuses::Quantize) take_quantize(finishing);
+  finishing.type = source_.type;
   return finishing;
 }
 

@@ -2,16 +2,30 @@
 #pragma once
 
 #include "kernels/elementwise/elementwise.h"
+#include "simd/gemm.h"
 
 namespace ep {
 
-// The start of an epilogue that a kernel applies in its registers.
-struct Finishing {
-  Ref bias;
-  float low = -simd::kInfinity, high = simd::kInfinity;
+// How much of an epilogue a kernel can apply in its registers. Each includes those before it.
+enum class Fuses { Nothing, BiasClip, Addend, Quantize };
 
-  simd::BiasClip at(const Task& task, int64_t column) const {
-    return {bias ? task.data<float>(bias) + column : nullptr, low, high};
+// That start of an epilogue: quantize(clip(sum + bias + addend)).
+struct Finishing {
+  DType type;  // of what the kernel stores
+  Ref bias = {}, addend = {};
+  int64_t addend_pitch = 0;
+  float low = -simd::kInfinity, high = simd::kInfinity;
+  float step = 1;
+  int32_t zero = 0;
+
+  simd::Rescale at(const Task& task, const Region& region) const {
+    simd::Rescale result;
+    result.type = type, result.step = step, result.zero = zero;
+    result.finish = {
+        bias ? task.data<float>(bias) + region.column : nullptr, low, high,
+        addend ? task.data<float>(addend) + region.row * addend_pitch + region.column : nullptr,
+        addend_pitch};
+    return result;
   }
 };
 
@@ -23,19 +37,20 @@ class TileSink {
   // The pitch that `produce` gives a tile of so many columns, in elements.
   int64_t pitch(int64_t columns) const { return plain_pitch_.value_or(columns); }
 
-  // Where to compute a region, in 4-byte elements: the result itself, or else `spare`.
-  float* target(const Task& task, const Region& region, float* spare) const {
+  // Where to compute a region: the result itself, or else `spare`.
+  template <class T>
+  T* target(const Task& task, const Region& region, T* spare) const {
     if (!plain_pitch_) return spare;
-    return reinterpret_cast<float*>(chain_.output(task, region.row, region.column));
+    return reinterpret_cast<T*>(chain_.output(task, region.row, region.column));
   }
-  void commit(const Task& task, const Region& region, float* tile) const {
-    if (!plain_pitch_) chain_.run(task, region, reinterpret_cast<std::byte*>(tile), region.columns);
+  void commit(const Task& task, const Region& region, void* tile) const {
+    if (!plain_pitch_) chain_.run(task, region, static_cast<std::byte*>(tile), region.columns);
   }
 
   // Both of those, round fill(tile, pitch), with the sink's own spare tile.
-  template <class Fill>
+  template <class T = float, class Fill>
   void produce(const Task& task, const Region& region, Fill fill) const {
-    float* tile = target(task, region, plain_pitch_ ? nullptr : task.scratch<float>(tile_));
+    T* tile = target(task, region, plain_pitch_ ? nullptr : task.scratch<T>(tile_));
     fill(tile, pitch(region.columns));
     commit(task, region, tile);
   }
@@ -57,8 +72,8 @@ class Epilogue {
 
   bool is_empty() const { return out_.count() == 0; }
 
-  // Takes a leading bias along the columns, and then a clip, out of the epilogue.
-  Finishing take_finishing(Step& step);
+  // Takes out of the epilogue what the kernel will apply itself.
+  Finishing take_finishing(Step& step, Fuses fuses);
   TileSink bind(Step& step, int64_t most_elements, bool in_place = true);
 
   // Call after the kernel's step has been emitted, or instead if the result is empty.
@@ -66,6 +81,12 @@ class Epilogue {
 
  private:
   bool leads_alone(std::string_view name) const;
+  Tensor other_operand() const;
+  void take_first();
+  void take_bias(Step& step, Finishing& finishing);
+  void take_addend(Step& step, Finishing& finishing);
+  void take_clip(Finishing& finishing);
+  void take_quantize(Finishing& finishing);
 
   Planner& planner_;
   Chain::Layout layout_;

@@ -1,169 +1,169 @@
 #include "kernels/gemm/gemm.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
 #include "kernels/gemm/tiling.h"
 
 namespace ep {
 namespace {
 
-// oneDNN's int8 convolution passes its sums through f32, which holds integers up to this exactly.
-constexpr int32_t kExactInFloat = 1 << 24;
-
-void mend_large_sums(const WeightLayout& packing, const std::byte* left, const std::byte* right,
-                     int64_t rows, int64_t columns, int32_t* sums) {
-  if (simd::largest_magnitude(sums, rows * columns) < kExactInFloat) return;
-  for (int64_t i = 0; i < rows * columns; ++i) {
-    if (-kExactInFloat < sums[i] && sums[i] < kExactInFloat) continue;
-    const auto* x = reinterpret_cast<const uint8_t*>(left) + i / columns * packing.depth;
-    const auto* w = reinterpret_cast<const int8_t*>(right);
-    int64_t sum = 0;
-    for (int64_t k = 0; k < packing.depth; ++k) sum += x[k] * w[packing.index_of(k, i % columns)];
-    sums[i] = static_cast<int32_t>(sum);
-  }
-}
-
 class GemmStep {
  public:
-  GemmStep(Planner& planner, Step& step, GemmProblem product, Epilogue& epilogue);
+  GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue);
 
-  int64_t tasks() const { return stacks() * row_tiles() * tiling_.column_groups; }
+  int64_t tasks() const { return tiling_.tasks(problem()); }
   void operator()(const Task& task) const;
 
  private:
-  // Whole stacks of small matrices, then the batches that are left over, one by one.
-  int64_t stacks() const { return p_.batches / tiling_.stack + p_.batches % tiling_.stack; }
-  int64_t row_tiles() const { return ceil_div(p_.rows, tiling_.rows); }
-  const std::byte* left_tile(const Task& task, int64_t batch, int64_t batches, int64_t row,
-                             int64_t rows) const;
+  // The rows of one batch, ready for the kernel.
+  struct Rows {
+    int64_t batch, first, count;
+    const std::byte* data;
+  };
 
-  GemmProblem p_;
+  const GemmProblem& problem() const { return right_.problem; }
+  Rows stage(const Task& task, int64_t batch, int64_t first, int64_t count) const;
+  Region region_of(const Rows& rows, int64_t column, int64_t columns) const;
+  void multiply(const Task& task, const Rows& rows, int64_t column, int64_t columns,
+                std::byte* out) const;
+  void run_stack(const Task& task) const;
+
+  RightOperand right_;
+  LeftOperand left_;
+  Axes matrices_;
+  bool side_by_side_;
+  std::optional<IntegerOperands> integers_;
   Tiling tiling_;
-  Ref computed_right_;
+  int64_t row_tiles_, column_tiles_;
   Finishing finishing_;
   std::optional<TileSink> sink_;
-  bool stages_ = false, mends_ = false;
-  simd::TileOp convert_ = nullptr;
-  RowTiles whole_columns_, last_columns_;
-  std::shared_ptr<const OneDnnTile> stacked_;
-  int64_t staging_ = 0, converted_ = 0, scratchpad_ = 0;
+  std::shared_ptr<const Tile> whole_, last_;  // the last tile of a row may be narrower
+  int64_t scratch_ = 0, row_sums_ = 0, right_zeros_ = 0;
 };
 
-GemmStep::GemmStep(Planner& planner, Step& step, GemmProblem product, Epilogue& epilogue)
-    : p_(std::move(product)) {
-  const auto& [format, depth, columns] = p_.right.packing;
-  if (!p_.right.constant) computed_right_ = planner.read(step, p_.right.computed);
-  stages_ = p_.left.gather || (format.as_convolution && p_.left.pitch != depth);
-  convert_ = format.converter(p_.left.type);
-  const bool can_stack = !p_.side_by_side && !format.as_convolution &&
-                         p_.right_batch.shape.size() == 1 && p_.right_batch.strides[0] == 1;
-  tiling_ = choose_tiling(planner, p_.right, p_.batches, p_.rows, stages_ || convert_, can_stack);
-  stages_ |= tiling_.stack > 1;
-  mends_ = format.as_convolution && !tiling_.streams && depth * 255 * 128 >= kExactInFloat;
+GemmStep::GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue)
+    : right_(std::move(gemm.right)),
+      left_(std::move(gemm.left), problem(), planner.tuning()),
+      matrices_(std::move(gemm.matrices)),
+      side_by_side_(gemm.side_by_side),
+      integers_(std::move(gemm.integers)) {
+  const Tuning& tuning = planner.tuning();
+  const int64_t columns = problem().right.columns;
+  right_.declare(planner, step);
+  right_.problem.stages_rows = left_.is_staged();
+  const GemmKernel& kernel = choose_kernel(problem(), tuning);
+  tiling_ = choose_tiling(problem(), !side_by_side_, tuning, planner.settings().parallelism);
+  row_tiles_ = ceil_div(problem().rows, tiling_.rows);
+  column_tiles_ = ceil_div(columns, tiling_.columns);
 
-  const int64_t tile_rows = tiling_.rows * tiling_.stack;
-  if (depth > 0) finishing_ = epilogue.take_finishing(step);
-  sink_ = epilogue.bind(step, tile_rows * tiling_.columns, !format.as_convolution);
-  if (depth == 0) return;
-  if (stages_) staging_ = step.reserve(checked_multiply(tile_rows * size_of(p_.left.type), depth));
-  if (convert_) converted_ = step.reserve(checked_multiply(tile_rows * sizeof(float), depth));
-
-  const auto shape = [&](int64_t width) {
-    TileShape tile{format,
-                   tiling_.rows,
-                   depth,
-                   width,
-                   stages_ || convert_ ? depth : p_.left.pitch,
-                   sink_->pitch(width)};
-    tile.bias = bool(finishing_.bias), tile.low = finishing_.low, tile.high = finishing_.high;
-    return tile;
+  finishing_ = epilogue.take_finishing(step, integers_ ? Fuses::Quantize : kernel.fuses);
+  sink_ = epilogue.bind(step, tiling_.stack * tiling_.rows * tiling_.columns);
+  left_.reserve(step, tiling_.rows);
+  const auto make = [&](int64_t width) {
+    return kernel.make(
+        problem(),
+        {tiling_.rows, width, left_.pitch(), sink_->pitch(width) * size_of(finishing_.type),
+         bool(finishing_.bias), finishing_.low, finishing_.high},
+        tuning, step);
   };
-  whole_columns_ = RowTiles(shape(tiling_.columns), p_.rows, tiling_.streams);
-  if (const int64_t rest = columns % tiling_.columns)
-    last_columns_ = RowTiles(shape(rest), p_.rows, tiling_.streams);
-  if (tiling_.stack > 1) {
-    TileShape stack = shape(columns);
-    stack.batch = tiling_.stack;
-    stacked_ = OneDnnTile::get(stack);
+  whole_ = make(tiling_.columns);
+  last_ = columns % tiling_.columns ? make(columns % tiling_.columns) : whole_;
+  scratch_ = step.reserve(std::max(whole_->scratch_bytes(), last_->scratch_bytes()));
+  if (integers_ && !integers_->is_centred()) {
+    row_sums_ = step.reserve(tiling_.rows * sizeof(int32_t));
+    right_zeros_ = step.reserve(tiling_.columns * sizeof(int32_t));
   }
-  scratchpad_ =
-      step.reserve(std::max({whole_columns_.scratchpad_bytes(), last_columns_.scratchpad_bytes(),
-                             stacked_ ? stacked_->scratchpad_bytes() : 0}));
-  step.kernel = whole_columns_.kernel();
-  step.flops = 2.0 * p_.batches * p_.rows * depth * columns;
+  step.flops = problem().flops();
 }
 
-const std::byte* GemmStep::left_tile(const Task& task, int64_t batch, int64_t batches, int64_t row,
-                                     int64_t rows) const {
-  const RowSource& left = p_.left;
-  const int64_t depth = p_.right.packing.depth, size = size_of(left.type);
-  const auto in_memory = [&](int64_t b) {
-    return task.data(left.ref) + (left.batch.offset(b) + row * left.pitch) * size;
-  };
-  for (int64_t i = 0; stages_ && i < batches; ++i) {
-    std::byte* to = task.scratch(staging_) + i * rows * depth * size;
-    if (left.gather) {
-      left.gather(task, batch + i, row, rows, to);
-    } else {
-      simd::copy_block({to, depth, 1}, {in_memory(batch + i), left.pitch, 1}, rows, depth, size);
+GemmStep::Rows GemmStep::stage(const Task& task, int64_t batch, int64_t first,
+                               int64_t count) const {
+  const std::byte* data = left_.rows(task, batch, first, count);
+  if (integers_ && !integers_->is_centred()) {
+    simd::sum_rows(reinterpret_cast<const uint8_t*>(data), left_.pitch(), count,
+                   problem().right.depth, integers_->unsigned_left_zero(task),
+                   task.scratch<int32_t>(row_sums_));
+  }
+  return {batch, first, count, data};
+}
+
+Region GemmStep::region_of(const Rows& rows, int64_t column, int64_t columns) const {
+  if (side_by_side_)
+    return {rows.first, rows.count, rows.batch * problem().right.columns + column, columns};
+  return {rows.batch * problem().rows + rows.first, rows.count, column, columns};
+}
+
+void GemmStep::multiply(const Task& task, const Rows& rows, int64_t column, int64_t columns,
+                        std::byte* out) const {
+  const int64_t matrix = matrices_.offset(rows.batch);
+  TileCall call{rows.count,
+                problem().right.depth,
+                columns,
+                rows.data,
+                right_.panel(task, matrix, column),
+                out,
+                task.scratch(scratch_),
+                finishing_.at(task, region_of(rows, column, columns))};
+  if (integers_) {
+    simd::Rescale& rescale = call.results;
+    rescale.column_sums = right_.column_sums(task, matrix, column);
+    rescale.left_zero = integers_->unsigned_left_zero(task);
+    integers_->set_scales(task, matrix, column, rescale);
+    if (!integers_->is_centred()) {
+      integers_->widen_right_zeros(task, matrix, column, columns,
+                                   task.scratch<int32_t>(right_zeros_));
+      rescale.row_sums = task.scratch<int32_t>(row_sums_);
+      rescale.right_zeros = task.scratch<int32_t>(right_zeros_);
     }
   }
-  const std::byte* tile = stages_ ? task.scratch(staging_) : in_memory(batch);
-  if (!convert_) return tile;
-  convert_({batches * rows,
-            depth,
-            task.scratch(converted_),
-            depth * size_of(p_.right.packing.format.left_type()),
-            {tile},
-            {(stages_ ? depth : left.pitch) * size}});
-  return task.scratch(converted_);
+  (columns == tiling_.columns ? whole_ : last_)->run(call);
+}
+
+// Small matrices go through the epilogue together.
+void GemmStep::run_stack(const Task& task) const {
+  const int64_t rows = problem().rows, columns = problem().right.columns,
+                first = task.index * tiling_.stack;
+  const int64_t count = std::min(tiling_.stack, problem().batches - first);
+  sink_->produce<std::byte>(task, {first * rows, count * rows, 0, columns},
+                            [&](std::byte* out, int64_t pitch) {
+                              for (int64_t i = 0; i < count; ++i) {
+                                multiply(task, stage(task, first + i, 0, rows), 0, columns,
+                                         out + i * rows * pitch * size_of(finishing_.type));
+                              }
+                            });
 }
 
 void GemmStep::operator()(const Task& task) const {
-  const WeightLayout& packing = p_.right.packing;
-  const int64_t groups = tiling_.column_groups, group = task.index % groups;
-  const int64_t row = task.index / groups % row_tiles() * tiling_.rows;
-  const int64_t rows = std::min(tiling_.rows, p_.rows - row);
-  const int64_t stack = task.index / groups / row_tiles(),
-                whole_stacks = p_.batches / tiling_.stack;
-  const int64_t batches = stack < whole_stacks ? tiling_.stack : 1;
-  const int64_t batch = stack + std::min(stack, whole_stacks) * (tiling_.stack - 1);
-
-  const std::byte* left = packing.depth ? left_tile(task, batch, batches, row, rows) : nullptr;
-  const std::byte* matrix = (p_.right.constant ? p_.right.constant : task.data(computed_right_)) +
-                            p_.right_batch.offset(batch) * packing.bytes();
-  const int64_t tiles = ceil_div(packing.columns, tiling_.columns);
-  for (int64_t tile = tiles * group / groups; tile < tiles * (group + 1) / groups; ++tile) {
-    const int64_t column = tile * tiling_.columns;
-    const int64_t columns = std::min(tiling_.columns, packing.columns - column);
-    const Region region = p_.side_by_side
-                              ? Region{row, rows, batch * packing.columns + column, columns}
-                              : Region{batch * p_.rows + row, batches * rows, column, columns};
-    sink_->produce(task, region, [&](float* out, int64_t pitch) {
-      const std::byte* right = matrix + packing.offset_of_column(column);
-      const float* bias = finishing_.at(task, region.column).bias;
-      if (packing.depth == 0) {
-        for (int64_t r = 0; r < region.rows; ++r) std::fill_n(out + r * pitch, columns, 0.0f);
-      } else if (batches > 1) {
-        stacked_->run(left, right, bias, out, task.scratch(scratchpad_));
-      } else {
-        (columns == tiling_.columns ? whole_columns_ : last_columns_)
-            .run(rows, left, right, bias, out, task.scratch(scratchpad_));
-      }
-      if (mends_)
-        mend_large_sums(packing, left, right, rows, columns, reinterpret_cast<int32_t*>(out));
+  if (tiling_.stack > 1) return run_stack(task);
+  const int64_t groups = tiling_.column_groups, all_columns = problem().right.columns;
+  const int64_t batch = task.index / (groups * row_tiles_),
+                place = task.index % (groups * row_tiles_);
+  // A worker's tasks follow one another, and keep to its part of the larger operand.
+  const bool goes_down = problem().rows < all_columns;
+  const int64_t group = goes_down ? place / row_tiles_ : place % groups;
+  const int64_t row = (goes_down ? place % row_tiles_ : place / groups) * tiling_.rows;
+  const Rows rows = stage(task, batch, row, std::min(tiling_.rows, problem().rows - row));
+  for (int64_t tile = column_tiles_ * group / groups; tile < column_tiles_ * (group + 1) / groups;
+       ++tile) {
+    const int64_t column = tile * tiling_.columns,
+                  columns = std::min(tiling_.columns, all_columns - column);
+    sink_->produce<std::byte>(task, region_of(rows, column, columns), [&](std::byte* out, int64_t) {
+      multiply(task, rows, column, columns, out);
     });
   }
 }
 
 }  // namespace
 
-void plan_product(Planner& planner, Step step, GemmProblem product, Epilogue& epilogue) {
-  GemmStep tiled(planner, step, std::move(product), epilogue);
+void plan_gemm(Planner& planner, const Instruction& instruction, Step step, Gemm gemm,
+               Epilogue& epilogue) {
+  GemmProblem& problem = gemm.right.problem;
+  problem.threads = planner.threads();
+  problem.splits_bytes = gemm.integers && !planner.tuning().vnni && instruction.integer("exact") &&
+                         (!instruction.weight || instruction.weight->may_saturate());
+  const double cost = problem.cost(planner.tuning());
+  GemmStep tiled(planner, step, std::move(gemm), epilogue);
   const int64_t tasks = tiled.tasks();
-  const double cost = step.flops / kFlopsPerOperation;
   planner.emit_small_or_shared(std::move(step), tasks, cost, std::move(tiled));
 }
 

@@ -8,12 +8,20 @@ Tensor as_right_matrices(const Tensor& right) {
   return right.rank() == 1 ? with_axis(right, 1) : right;
 }
 
-void prepare(Program& program, Instruction& instruction) {
-  const auto found = program.constants.find(instruction.inputs[1]);
-  if (found == program.constants.end() || found->second.tensor.rank() == 0) return;
-  const Tensor& right = found->second.tensor;
-  instruction.weights = pack_constant(program, found->first, as_right_matrices(right), 1, 1,
-                                      arithmetic_of(instruction, right.type));
+std::optional<WeightView> view_of(const Instruction& instruction, const Tensor& right,
+                                  const Tuning& tuning) {
+  if (right.rank() == 0) return std::nullopt;
+  return product_view(Matrices::of(as_right_matrices(right), 1, 1),
+                      precision_of(instruction, tuning), tuning);
+}
+
+// A zero point or scale, which broadcasts to the right matrices but not along their depth.
+Tensor by_column(Tensor values, const Dims& right) {
+  while (values.rank() > std::ssize(right) && values.shape[0] == 1)
+    values = without_axis(values, 0);
+  Dims shape = right;
+  shape.end()[-2] = 1;
+  return without_axis(expanded(values, shape), std::ssize(shape) - 2);
 }
 
 // The rows of the last `row_axes` axes before the depth, copied first if they are uneven.
@@ -47,33 +55,38 @@ void plan(Planner& planner, const Instruction& instruction) {
 
   Epilogue epilogue(planner, instruction, shape, {row_major(std::ssize(shape)), columns});
   if (!epilogue.is_empty()) {
-    const RightOperand packed =
-        packed_operand(planner, static_cast<const Weight*>(instruction.weights.get()), right, 1, 1,
-                       arithmetic_of(instruction, right.type));
+    // With one right matrix, all the batches are just more rows.
+    const Dims batches = element_count(right_batch) == 1 ? Dims() : batch;
+    const int64_t count = element_count(batches);
+    const Tensor numbers{right.type, right_batch,
+                         dense_strides(right_batch, row_major(std::ssize(right_batch)))};
     Step step;
-    GemmProblem tiles{1, element_count(batch) * rows, {}, packed, {{1}, {0}}};
-    if (element_count(right_batch) == 1) {  // one matrix, so all the batches are just more rows
-      tiles.left = rows_of(planner, step, left, left.rank() - 1, {});
-    } else {
-      const Tensor numbers{right.type, right_batch,
-                           dense_strides(right_batch, row_major(std::ssize(right_batch)))};
-      tiles = {element_count(batch), rows, rows_of(planner, step, left, 1, batch), packed,
-               Axes::of(expanded(numbers, batch), 0, std::ssize(batch))};
+    Gemm gemm{rows_of(planner, step, left, batches.empty() ? left.rank() - 1 : 1, batches),
+              {planner, instruction.weight.get(), right, *view_of(instruction, b, planner.tuning()),
+               count, element_count(batch) * rows / count},
+              Axes::of(expanded(numbers, batch), 0, std::ssize(batch))};
+    if (kBytes.contains(left.type)) {
+      gemm.integers.emplace(planner, step, instruction,
+                            [&](const Tensor& values) { return by_column(values, right.shape); });
     }
-    plan_product(planner, std::move(step), std::move(tiles), epilogue);
+    plan_gemm(planner, instruction, std::move(step), std::move(gemm), epilogue);
   }
   epilogue.plan_rest();
 }
 
-const Kind kMatmul({.name = "matmul",
-                    .meaning = "NumPy's matmul.",
-                    .inputs = {{"left", kLeftFloats | Types{DType::U8}},
-                               weight({"right", {DType::F32, DType::I8}})},
-                    .outputs = {{"y", kF32 | kI32}},
-                    .attributes = {precision(), flag("matrices_only")},
-                    .takes_epilogue = true,
-                    .check = check_product},
-                   plan, prepare);
+const Kind kMatmul(
+    {.name = "matmul",
+     .meaning =
+         "NumPy's matmul. 8-bit operands less their zero points give i32, or f32 if there are "
+         "scales; "
+         "the right's are one number or one for each column. Unless `exact`, two products may be "
+         "summed in 16 bits, as on the CPU provider without VNNI.",
+     .inputs = product_inputs("left", "right"),
+     .outputs = {{"y", kF32 | kI32}},
+     .attributes = product_attributes() + Attributes{flag("matrices_only")},
+     .takes_epilogue = true,
+     .check = check_product},
+    plan, view_of);
 
 }  // namespace
 }  // namespace ep

@@ -3,53 +3,69 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/processor.h"
-#include "program/verify.h"
+#include "simd/gemm.h"
 
 namespace ep {
 namespace {
 
-constexpr int64_t kChunkRows = 64;  // a multiple of every format's depth_multiple
+constexpr int64_t kChunkRows = 64;  // a multiple of every depth_multiple
 constexpr int64_t kWidestBlock = 64;
+// oneDNN's blocked layouts pad the depth to this many words.
+constexpr int64_t kWordMultiple = 16;
 
-template <class T, int interleave>
-void interleave_rows(const std::byte* plain, int64_t rows, int64_t block, std::byte* packed) {
-  const T* from = reinterpret_cast<const T*>(plain);
-  T* to = reinterpret_cast<T*>(packed);
-  for (int64_t row = 0; row < rows; row += interleave, from += interleave * block) {
-    for (int64_t column = 0; column < block; ++column) {
-      for (int i = 0; i < interleave; ++i) *to++ = from[i * block + column];
-    }
+// So few columns would leave most lanes empty, unless vectors run along the depth instead. Each
+// result then costs a sum across lanes, which takes as long as about this many steps.
+bool suits_dots(int64_t depth, int64_t columns, const Tuning& tuning) {
+  constexpr int64_t kSumAcrossLanes = 8;
+  if (!tuning.forced_kernel.empty()) return tuning.forced_kernel == "dots";
+  return 2 * columns <= tuning.lanes && columns * (depth / tuning.lanes + kSumAcrossLanes) < depth;
+}
+
+void interleave_pairs(const std::byte* plain, int64_t rows, int64_t block, std::byte* packed) {
+  const auto* from = reinterpret_cast<const uint16_t*>(plain);
+  auto* to = reinterpret_cast<uint32_t*>(packed);
+  for (int64_t row = 0; row < rows; row += 2, from += 2 * block, to += block) {
+    for (int64_t i = 0; i < block; ++i) to[i] = from[i] | uint32_t{from[block + i]} << 16;
   }
 }
 
-// Packs a panel a chunk of rows at a time. fill(top, rows, to) copies the source's part of a chunk,
-// as rows of `block` elements of the source's type.
+// Packs the first `depth` rows and `columns` columns of a panel, a chunk of rows at a time.
+// fill(top, rows, to) copies the source's part of a chunk, as rows of `block` elements of `type`.
 template <class Fill>
-void pack_chunks(const WeightLayout& packing, DType type, int64_t depth, int64_t columns,
-                 std::byte* out, Fill fill) {
+void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t columns,
+                 const PanelTarget& target, Fill fill) {
   static const auto round = simd::find_op("round_to_bf16", DType::F32, DType::F32);
   static const auto narrow = simd::find_op("cast", DType::F32, DType::BF16);
-  const Format& format = packing.format;
-  const int64_t padded = round_up(packing.depth, format.depth_multiple);
+  static const auto flip = simd::find_op("flip_sign", DType::U8, DType::I8);
+  const bool flips = type == DType::U8 && layout.type == DType::I8;
+  const int64_t padded = round_up(depth, layout.depth_multiple), block = layout.block;
+  const int64_t chunk =
+      layout.interleave == 1 ? std::max(kChunkRows, kChunkRows * kWidestBlock / block) : kChunkRows;
   alignas(kCacheLine) std::byte staged[kChunkRows * kWidestBlock * 4];
   alignas(kCacheLine) std::byte narrowed[kChunkRows * kWidestBlock * 2];
-  for (int64_t top = 0; top < padded; top += kChunkRows) {
-    const int64_t rows = std::min(kChunkRows, padded - top), count = rows * format.block;
+  int32_t sums[kWidestBlock] = {};
+  bool saturates = false;
+  for (int64_t top = 0; top < padded; top += chunk) {
+    const int64_t rows = std::min(chunk, padded - top), count = rows * block;
     const int64_t filled = std::clamp<int64_t>(depth - top, 0, rows);
-    std::byte* target = out + top * format.block * size_of(format.right_type());
-    std::byte* plain = format.interleave == 1 ? target : staged;
-    if (filled < rows || columns < format.block) std::memset(plain, 0, count * size_of(type));
+    std::byte* out = target.data + top * block * size_of(layout.type);
+    std::byte* plain = layout.interleave == 1 ? out : staged;
+    if (filled < rows || columns < block)
+      std::memset(plain, flips ? 128 : 0, count * size_of(type));
     if (filled > 0) fill(top, filled, plain);
-    if (format.arithmetic == Arithmetic::EmulatedBF16) {
-      round({1, count, target, 0, {plain}});
-    } else if (format.arithmetic == Arithmetic::BF16) {
+    if (flips) flip({1, count, plain, 0, {plain}});
+    if (layout.rounded) round({1, count, plain, 0, {plain}});
+    if (layout.interleave == 2) {
       narrow({1, count, narrowed, 0, {plain}});
-      interleave_rows<uint16_t, 2>(narrowed, rows, format.block, target);
-    } else if (format.arithmetic == Arithmetic::Int8) {
-      interleave_rows<uint8_t, 4>(plain, rows, format.block, target);
+      interleave_pairs(narrowed, rows, block, out);
+    } else if (layout.is_int8()) {
+      saturates |= simd::interleave_bytes(reinterpret_cast<int8_t*>(plain), rows / 4, block,
+                                          reinterpret_cast<int8_t*>(out), sums);
     }
   }
+  if (!target.sums) return;
+  std::copy_n(sums, block, target.sums);
+  *target.saturates = saturates;
 }
 
 // Calls body(index, count) for the stretches of [begin, end) that have one stride.
@@ -62,54 +78,43 @@ void for_stretches(const Axes& axes, int64_t begin, int64_t end, Body body) {
   }
 }
 
-WeightLayout packing_for(const Matrices& matrices, Arithmetic arithmetic) {
-  const int64_t columns = matrices.columns.size();
-  return {Format::choose(arithmetic, columns), matrices.depth.size(), columns};
-}
-
-// Packs the panels [begin, end) of the whole stack.
-void pack_panels(const WeightLayout& packing, const Matrices& source, const std::byte* data,
-                 int64_t begin, int64_t end, std::byte* out) {
-  for (int64_t i = begin; i < end; ++i) {
-    pack_panel(packing, source,
-               data + source.batch.offset(i / packing.panels()) * size_of(source.type),
-               i % packing.panels(), out + i * packing.panel_bytes());
-  }
-}
-
 }  // namespace
 
-void check_product(const Program& program, const Instruction& instruction) {
-  const bool integers = program.types[instruction.inputs[1]] == DType::I8;
-  expect((program.types[instruction.inputs[0]] == DType::U8) == integers &&
-             (program.types[instruction.outputs[0]] == DType::I32) == integers,
-         "it mixes integers and floats");
+Precision precision_of(const Instruction& instruction, const Tuning& tuning) {
+  const std::string_view asked = instruction.word("precision");
+  if (asked == "emulated_bf16") return Precision::EmulatedBF16;
+  return asked == "bf16" && tuning.bf16 ? Precision::BF16 : Precision::F32;
 }
 
-Arithmetic arithmetic_of(const Instruction& instruction, DType weights) {
-  if (weights == DType::I8) return Arithmetic::Int8;
-  const std::string_view precision = instruction.word("precision");
-  if (precision == "f32") return Arithmetic::F32;
-  return precision == "bf16" && processor().bf16 ? Arithmetic::BF16 : Arithmetic::EmulatedBF16;
+WeightView product_view(const Matrices& source, Precision precision, const Tuning& tuning) {
+  const int64_t depth = source.depth.size(), columns = source.columns.size();
+  const DType type = kBytes.contains(source.type)   ? DType::I8
+                     : precision == Precision::BF16 ? DType::BF16
+                                                    : DType::F32;
+  // As wide as the registers, unless most of that would be padding.
+  const int64_t block = columns <= 16 ? 16 : columns <= 32 ? 32 : tuning.widest_block();
+  const int64_t interleave = 4 / size_of(type);
+  WeightLayout layout{type,
+                      source.batch.size(),
+                      depth,
+                      columns,
+                      block,
+                      interleave,
+                      kWordMultiple * interleave,
+                      type == DType::F32 && precision == Precision::EmulatedBF16};
+  if (type == DType::F32 && suits_dots(depth, columns, tuning)) layout.block = 1;
+  return {source, layout};
 }
 
-int64_t WeightLayout::index_of(int64_t k, int64_t column) const {
-  const int64_t v = format.interleave;
-  return offset_of_column(column) / size_of(format.right_type()) +
-         (k / v * format.block + column % format.block) * v + k % v;
-}
-
-Matrices Matrices::of(const Tensor& tensor, int64_t depth_axes, int64_t column_axes) {
-  const int64_t columns = tensor.rank() - column_axes, depth = columns - depth_axes;
-  return {tensor.type, Axes::of(tensor, 0, depth), Axes::of(tensor, depth, columns),
-          Axes::of(tensor, columns, tensor.rank())};
-}
-
-void pack_panel(const WeightLayout& packing, const Matrices& source, const std::byte* matrix,
-                int64_t panel, std::byte* out) {
-  const int64_t block = packing.format.block, size = size_of(source.type), left = panel * block;
-  const int64_t width = std::min(block, packing.columns - left);
-  pack_chunks(packing, source.type, packing.depth, width, out,
+void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
+                const PanelTarget& target) {
+  const WeightLayout& layout = view.layout;
+  const Matrices& source = view.source;
+  const int64_t block = layout.block, size = size_of(source.type),
+                left = panel % layout.panels() * block;
+  const int64_t width = std::min(block, layout.columns - left);
+  const std::byte* matrix = data + source.batch.offset(panel / layout.panels()) * size;
+  pack_chunks(layout, source.type, layout.depth, width, target,
               [&](int64_t top, int64_t filled, std::byte* to) {
                 for_stretches(source.depth, top, top + filled, [&](int64_t k, int64_t rows) {
                   for_stretches(source.columns, left, left + width, [&](int64_t n, int64_t count) {
@@ -123,52 +128,35 @@ void pack_panel(const WeightLayout& packing, const Matrices& source, const std::
               });
 }
 
-void pack_block(const WeightLayout& packing, simd::Strided<const std::byte> source, DType type,
-                int64_t depth, int64_t columns, std::byte* out) {
-  const int64_t block = packing.format.block, size = size_of(type);
-  for (int64_t left = 0; left < packing.columns; left += block, out += packing.panel_bytes()) {
-    const int64_t width = std::clamp<int64_t>(columns - left, 0, block);
-    pack_chunks(packing, type, depth, width, out, [&](int64_t top, int64_t rows, std::byte* to) {
-      if (width == 0) return;
-      const int64_t from = top * source.row_stride + left * source.column_stride;
-      simd::copy_block({to, block, 1},
-                       {source.data + from * size, source.row_stride, source.column_stride}, rows,
-                       width, size);
-    });
+void pack_block(const WeightLayout& layout, simd::Strided<const std::byte> source, int64_t depth,
+                int64_t columns, std::byte* out) {
+  constexpr int64_t kSize = sizeof(float);
+  for (int64_t left = 0; left < columns; left += layout.block, out += layout.panel_bytes()) {
+    const int64_t width = std::min(columns - left, layout.block);
+    pack_chunks(
+        layout, DType::F32, depth, width, {out}, [&](int64_t top, int64_t rows, std::byte* to) {
+          const int64_t from = top * source.row_stride + left * source.column_stride;
+          simd::copy_block({to, layout.block, 1},
+                           {source.data + from * kSize, source.row_stride, source.column_stride},
+                           rows, width, kSize);
+        });
   }
 }
 
-std::shared_ptr<Weight> pack_constant(Program& program, int value, const Tensor& view,
-                                      int64_t depth_axes, int64_t column_axes,
-                                      Arithmetic arithmetic) {
-  const Dims key = joined({value, depth_axes, column_axes, static_cast<int64_t>(arithmetic)},
-                          joined(view.shape, view.strides));
-  std::shared_ptr<void>& shared = program.packed[key];
-  if (!shared) {
-    const Matrices source = Matrices::of(view, depth_axes, column_axes);
-    const WeightLayout packing = packing_for(source, arithmetic);
-    Block storage(checked_multiply(packing.bytes(), source.batch.size()));
-    pack_panels(packing, source, program.constants.at(value).data, 0,
-                source.batch.size() * packing.panels(), storage.data());
-    shared = std::make_shared<Weight>(packing, std::move(storage));
-  }
-  return std::static_pointer_cast<Weight>(shared);
-}
-
-RightOperand packed_operand(Planner& planner, const Weight* constant, const Tensor& view,
-                            int64_t depth_axes, int64_t column_axes, Arithmetic arithmetic) {
-  if (constant) return {constant->packing, constant->storage.data()};
-  const Matrices source = Matrices::of(view, depth_axes, column_axes);
-  const WeightLayout packing = packing_for(source, arithmetic);
-  const Tensor packed = planner.allocate(DType::U8, {source.batch.size(), packing.bytes()}, {0, 1});
-  Step step;
-  const Ref from = planner.read(step, view), to = planner.write(step, packed);
-  planner.emit_ranges(std::move(step), source.batch.size() * packing.panels(),
-                      static_cast<double>(packing.depth * packing.format.block),
-                      [=](const Task& task, int64_t begin, int64_t end) {
-                        pack_panels(packing, source, task.data(from), begin, end, task.data(to));
-                      });
-  return {packing, nullptr, packed};
+void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out) {
+  static const auto flip = simd::find_op("flip_sign", DType::I8, DType::U8);
+  const WeightLayout& layout = weight.layout;
+  const int64_t size = size_of(layout.type), length = is_column ? layout.depth : layout.columns;
+  // A line is runs of evenly spaced elements: the words of a column, or the panels of a row.
+  const int64_t run = is_column ? layout.interleave : layout.block;
+  const int64_t pitch = is_column ? layout.index_of_row(run) : layout.index_of_column(run);
+  const int64_t stride = is_column ? 1 : layout.interleave, runs = length / run;
+  const std::byte* first =
+      weight.data + (is_column ? layout.index_of_column(index) : layout.index_of_row(index)) * size;
+  simd::copy_block({out, run, 1}, {first, pitch, stride}, runs, run, size);
+  simd::copy_block({out + runs * run * size, run, 1}, {first + runs * pitch * size, pitch, stride},
+                   1, length % run, size);
+  if (type != layout.type) flip({1, length, out, 0, {out}});
 }
 
 }  // namespace ep

@@ -1,67 +1,32 @@
-// Puts right-hand matrices into the layout that a OneDnnTile reads.
+// Chooses the layout of a product's right-hand matrices, and puts them into it.
 #pragma once
 
-#include "kernels/gemm/onednn_tile.h"
-#include "plan/planner.h"
+#include "kernels/tuning.h"
+#include "program/program.h"
+#include "simd/simd.h"
 
 namespace ep {
 
-inline Attribute precision() { return choice("precision", {"f32", "bf16", "emulated_bf16"}); }
-constexpr Types kLeftFloats{DType::F32, DType::BF16};
-// A Signature's check for matmul and its kin.
-void check_product(const Program& program, const Instruction& instruction);
+enum class Precision { F32, BF16, EmulatedBF16 };
 
-// What an instruction's `precision` attribute and the type of its weights ask for.
-Arithmetic arithmetic_of(const Instruction& instruction, DType weights);
+inline Attribute precision_attribute() {
+  return choice("precision", {"f32", "bf16", "emulated_bf16"});
+}
+// What the instruction's attribute comes to on this processor.
+Precision precision_of(const Instruction& instruction, const Tuning& tuning);
 
-struct WeightLayout {
-  Format format;
-  int64_t depth, columns;
+// The one place that picks a layout for a product. uint8 is held as int8, less 128.
+WeightView product_view(const Matrices& source, Precision precision, const Tuning& tuning);
 
-  int64_t panels() const { return ceil_div(columns, format.block); }
-  int64_t panel_bytes() const {
-    return checked_multiply(round_up(depth, format.depth_multiple),
-                            format.block * size_of(format.right_type()));
-  }
-  int64_t bytes() const { return checked_multiply(panels(), panel_bytes()); }
-  // Of the panel that starts at `column`.
-  int64_t offset_of_column(int64_t column) const { return column / format.block * panel_bytes(); }
-  int64_t index_of(int64_t k, int64_t column) const;  // in elements
-};
+// Packs one panel of the whole stack, from the tensor whose first element is at `data`.
+void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
+                const PanelTarget& target);
+// Packs a plain matrix of floats, which may be smaller than the layout's. Panels that it does not
+// reach are left alone.
+void pack_block(const WeightLayout& layout, simd::Strided<const std::byte> source, int64_t depth,
+                int64_t columns, std::byte* out);
 
-// A tensor read as a stack of matrices.
-struct Matrices {
-  DType type;
-  Axes batch, depth, columns;
-
-  static Matrices of(const Tensor& tensor, int64_t depth_axes, int64_t column_axes);
-};
-
-// Packs one panel, padding it with zeros. The source may be smaller than the packing.
-void pack_panel(const WeightLayout& packing, const Matrices& source, const std::byte* matrix,
-                int64_t panel, std::byte* out);
-// The same for a block of a plain matrix.
-void pack_block(const WeightLayout& packing, simd::Strided<const std::byte> source, DType type,
-                int64_t depth, int64_t columns, std::byte* out);
-
-// A stack of packed matrices, one after another: a constant's, or else a step's result.
-struct RightOperand {
-  WeightLayout packing;
-  const std::byte* constant = nullptr;
-  Tensor computed = {};
-};
-
-struct Weight {
-  WeightLayout packing;
-  Block storage;
-};
-
-// Packs a view of constant `value`, unless another instruction already has.
-std::shared_ptr<Weight> pack_constant(Program& program, int value, const Tensor& view,
-                                      int64_t depth_axes, int64_t column_axes,
-                                      Arithmetic arithmetic);
-// The instruction's packed constant if it has one; otherwise emits a step that packs `view`.
-RightOperand packed_operand(Planner& planner, const Weight* constant, const Tensor& view,
-                            int64_t depth_axes, int64_t column_axes, Arithmetic arithmetic);
+// Copies a column or a row of a packed matrix of f32 or int8 to `out`, as it was in `type`.
+void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out);
 
 }  // namespace ep

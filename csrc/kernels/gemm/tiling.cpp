@@ -1,94 +1,98 @@
 #include "kernels/gemm/tiling.h"
 
 #include <algorithm>
-#include <bit>
-
-#include "base/processor.h"
 
 namespace ep {
 namespace {
 
-// A tile's three operands. Tuned for a second-level cache of 512 KB.
-constexpr int64_t kLeftBytes = 384 << 10;
-constexpr int64_t kRightBytes = 256 << 10;
-constexpr int64_t kOutBytes = 192 << 10;
-// Where all the rows are one tile, weights are read once, and fewer calls are worth more than
-// cache.
-constexpr int64_t kRightBytesReadOnce = 1024 << 10;
-// With fewer rows a tile waits for its weights. With more, calls to oneDNN cost nothing already.
+// With fewer rows a tile waits for its weights, and more gain nothing.
 constexpr int64_t kLeastRows = 120, kMostRows = 960;
+// Rows are split to make tasks down to this, or to half of it if threads would be idle otherwise.
 constexpr int64_t kLeastSplitRows = 24;
-// Whole register blocks of oneDNN's kernels, on every instruction set.
-constexpr int64_t kKernelRows = 24, kKernelColumns = 32;
-// Matrices are stacked until a call to oneDNN has this much to do.
-constexpr int64_t kStackFlops = 1 << 19;
-constexpr int64_t kMostStacked = 32;
-// Beyond these, oneDNN is as fast as the streaming kernel.
-constexpr int64_t kLeastStreamedBytes = 256 << 10;
-constexpr int64_t kMostStreamedRows = 144, kMostStreamedInt8Rows = 240;
+// Matrices are stacked until a tile has this many results.
+constexpr int64_t kStackedResults = 2048;
 
-// As few tiles as fit the cache, since each one reads all the weights, but at least `wanted`.
-int64_t tile_height(int64_t rows, int64_t depth_bytes, int64_t columns, int64_t wanted,
-                    int threads) {
-  const int64_t fitting =
-      std::min(kLeftBytes / depth_bytes, kOutBytes / (std::min(columns, 2 * kLeastRows) * 4));
-  int64_t tiles =
-      rows <= 2 * kLeastRows ? 1 : ceil_div(rows, std::clamp(fitting, kLeastRows, kMostRows));
-  tiles = std::max(tiles, std::min(wanted, rows / kLeastSplitRows));
-  if (tiles > threads) tiles = round_up(tiles, threads);
-  const int64_t height = ceil_div(rows, tiles);
-  const bool is_coarse = tiles > 4 && height > 2 * kKernelRows;
-  return std::min(rows, round_up(height, is_coarse ? kKernelRows : kRowGranule));
+// The bytes that a tile's operands may take of the second-level cache.
+struct Shares {
+  int64_t left, right, out;
+
+  explicit Shares(const Tuning& tuning) {
+    const int64_t cache = std::clamp<int64_t>(tuning.l2, 512 << 10, 1024 << 10);
+    left = cache / 2, right = cache / 2, out = cache / 4;
+  }
+};
+
+int64_t depth_bytes(const GemmProblem& problem) {
+  return std::max<int64_t>(problem.right.depth, 1) * size_of(problem.right.type);
 }
 
-// At most `most`, and a divisor of `units` if one is near, so that all tiles share a primitive.
-int64_t even_width(int64_t units, int64_t most) {
-  for (int64_t width = most; 2 * width > most; --width) {
-    if (units % width == 0) return width;
-  }
-  return most;
+// The columns that are never parted: whole panels, and whole lines of the result.
+int64_t column_unit(const GemmProblem& problem) {
+  return std::max<int64_t>(problem.right.block, 16);
+}
+
+int64_t stack_size(const GemmProblem& problem, int64_t tasks) {
+  const int64_t fitting = kStackedResults / (problem.rows * problem.right.columns);
+  return std::max<int64_t>(1, std::min(fitting, problem.batches / tasks));
+}
+
+// Tasks share out the larger operand, so that each reads only its part of it.
+int64_t tasks_down(const GemmProblem& problem, int64_t tasks, int threads) {
+  const int64_t units = ceil_div(problem.right.columns, column_unit(problem));
+  const int64_t wanted = problem.rows >= problem.right.columns ? tasks : ceil_div(tasks, units);
+  const int64_t needed =
+      ceil_div(std::min<int64_t>(tasks, ceil_div(threads, problem.batches)), units);
+  return std::max({int64_t{1}, std::min(wanted, problem.rows / kLeastSplitRows),
+                   std::min(needed, 2 * problem.rows / kLeastSplitRows)});
+}
+
+// As few tiles as fit the cache, since each one reads all the weights, but at least `wanted`.
+int64_t tile_height(const GemmProblem& problem, int64_t wanted, int64_t row_block,
+                    const Shares& shares, int threads) {
+  const int64_t out_bytes = std::min(problem.right.columns, 2 * kLeastRows) * 4;
+  const int64_t fitting = std::clamp(
+      std::min(shares.left / depth_bytes(problem), shares.out / out_bytes), kLeastRows, kMostRows);
+  int64_t tiles =
+      std::max(wanted, problem.rows <= 2 * kLeastRows ? 1 : ceil_div(problem.rows, fitting));
+  if (tiles > threads) tiles = round_up(tiles, threads);
+  const int64_t height = round_up(ceil_div(problem.rows, tiles), row_block);
+  const bool loses_tasks = height > row_block && ceil_div(problem.rows, height) * 8 < wanted * 7;
+  return std::min(problem.rows, loses_tasks ? height - row_block : height);
+}
+
+// What fits the cache and leaves `wanted` tiles across. If it can, it divides the columns evenly,
+// so that all tiles share their primitives.
+int64_t tile_width(const GemmProblem& problem, int64_t height, int64_t wanted,
+                   const Shares& shares) {
+  const int64_t unit = column_unit(problem), units = ceil_div(problem.right.columns, unit);
+  const int64_t fitting =
+      std::min(shares.right / depth_bytes(problem), shares.out / (height * 4)) / unit;
+  const int64_t most = std::clamp<int64_t>(fitting, 1, ceil_div(units, wanted));
+  int64_t width = most;
+  while (2 * width > most && units % width != 0) --width;
+  return std::min(problem.right.columns, (2 * width > most ? width : most) * unit);
 }
 
 }  // namespace
 
-bool should_stream(const WeightLayout& packing, int64_t matrices, int64_t rows) {
-  const auto& [format, depth, columns] = packing;
-  if (format.as_convolution) {
-    return !processor().avx512 && !processor().vnni && depth % simd::kStreamedInt8Depth == 0 &&
-           columns % simd::kStreamedInt8Columns == 0 && rows <= kMostStreamedInt8Rows &&
-           packing.bytes() >= kLeastStreamedBytes / 2;
+Tiling choose_tiling(const GemmProblem& problem, bool can_stack, const Tuning& tuning,
+                     const Parallelism& parallelism) {
+  const int threads = parallelism.threads;
+  const int64_t all_tasks = parallelism.tasks_for(problem.cost(tuning));
+  if (const int64_t stack = stack_size(problem, all_tasks); can_stack && stack > 1) {
+    return {stack, problem.rows, problem.right.columns, 1};
   }
-  return format.arithmetic == Arithmetic::F32 && format.block == simd::streamed_panel() &&
-         packing.bytes() * matrices >= kLeastStreamedBytes && rows <= kMostStreamedRows;
-}
-
-Tiling choose_tiling(const Planner& planner, const RightOperand& right, int64_t batches,
-                     int64_t rows, bool stages_rows, bool can_stack) {
-  const auto& [format, depth, columns] = right.packing;
-  const int64_t depth_bytes = std::max<int64_t>(depth, 1) * size_of(format.right_type());
-  const double flops = 2.0 * rows * depth * columns;
-  if (can_stack && 2 * flops <= kStackFlops && rows <= kLeastRows && columns <= kLeastRows) {
-    const int64_t most = std::min({kMostStacked, batches / planner.threads(),
-                                   static_cast<int64_t>(kStackFlops / std::max(flops, 1.0))});
-    if (most > 1) return {rows, columns, 1, static_cast<int64_t>(std::bit_floor<uint64_t>(most))};
-  }
-
-  // Threads share out the larger operand, so that each reads only its part of it.
-  const bool streams = right.constant && should_stream(right.packing, 1, rows);
-  const int64_t unit = std::max(format.block, kKernelColumns), units = ceil_div(columns, unit);
-  const int64_t tasks = ceil_div(planner.tasks_for(flops * batches / kFlopsPerOperation), batches);
-  const int64_t tasks_down = rows >= columns && !streams ? tasks : ceil_div(tasks, units);
-  const int64_t height = tile_height(rows, depth_bytes, columns, tasks_down, planner.threads());
-  const int64_t row_tiles = ceil_div(rows, height);
-
-  const int64_t groups =
-      ceil_div(stages_rows ? std::min<int64_t>(tasks, planner.threads()) : tasks, row_tiles);
-  const int64_t right_bytes = row_tiles == 1 && !streams ? kRightBytesReadOnce : kRightBytes;
-  const int64_t fitting = std::min(right_bytes / depth_bytes, kOutBytes / (height * 4)) / unit;
-  const int64_t width = even_width(units, std::clamp<int64_t>(fitting, 1, ceil_div(units, groups)));
-  const int64_t column_tiles = ceil_div(units, width);
-  return {height, std::min(columns, width * unit),
-          stages_rows ? std::min(groups, column_tiles) : column_tiles, 1, streams};
+  const Shares shares(tuning);
+  const int64_t tasks = ceil_div(all_tasks, problem.batches);
+  const int64_t row_block = choose_kernel(problem, tuning).row_block(problem, tuning);
+  const int64_t height =
+      tile_height(problem, tasks_down(problem, tasks, threads), row_block, shares, threads);
+  // Tasks side by side would each stage the same rows, so there are only as many as threads need.
+  const int64_t across = ceil_div(problem.stages_rows ? std::min<int64_t>(tasks, threads) : tasks,
+                                  ceil_div(problem.rows, height));
+  const int64_t width = tile_width(problem, height, across, shares);
+  const int64_t tiles_across = ceil_div(problem.right.columns, width);
+  return {1, height, width, problem.stages_rows ? std::min(across, tiles_across) : tiles_across};
 }
 
 }  // namespace ep

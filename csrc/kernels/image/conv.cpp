@@ -6,15 +6,6 @@
 namespace ep {
 namespace {
 
-// Groups so narrow would leave most of a product's registers empty.
-bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
-  constexpr int64_t kMostChannels = 4;
-  const int64_t groups = instruction.integer("group"), inputs = filters.shape[1];
-  return groups > 1 && filters.type == DType::F32 &&
-         (inputs == 1 || (inputs > 1 && filters.rank() < 5 &&
-                          std::max(inputs, filters.shape[0] / groups) <= kMostChannels));
-}
-
 // [groups, taps..., input channels, output channels]: the order in which a window is gathered.
 Tensor as_matrices(const Tensor& filters, int64_t groups) {
   Order order{0};
@@ -22,20 +13,13 @@ Tensor as_matrices(const Tensor& filters, int64_t groups) {
   return transposed(split_groups(filters, groups), joined(order, {2, 1}));
 }
 
-void prepare(Program& program, Instruction& instruction) {
-  const auto found = program.constants.find(instruction.inputs[1]);
+std::optional<WeightView> view_of(const Instruction& instruction, const Tensor& filters,
+                                  const Tuning& tuning) {
   const int64_t groups = instruction.integer("group");
-  if (found == program.constants.end() || !splits_into(found->second.tensor, groups)) return;
-  const Tensor& filters = found->second.tensor;
-  const auto weights = std::make_shared<ConvWeights>();
-  if (is_depthwise(instruction, filters)) {
-    weights->depthwise = pack_depthwise(found->second);
-  } else {
-    weights->packed =
-        pack_constant(program, found->first, as_matrices(filters, groups), filters.rank() - 1, 1,
-                      arithmetic_of(instruction, filters.type));
-  }
-  instruction.weights = weights;
+  if (!splits_into(filters, groups)) return std::nullopt;
+  if (is_depthwise(instruction, filters)) return depthwise_view(filters);
+  return product_view(Matrices::of(as_matrices(filters, groups), filters.rank() - 1, 1),
+                      precision_of(instruction, tuning), tuning);
 }
 
 // A pointwise convolution's rows are the pixels themselves, if they are evenly spaced.
@@ -52,14 +36,15 @@ std::optional<RowSource> pixels_as_rows(Planner& planner, Step& step, const Tens
 RowSource windows_as_rows(Planner& planner, Step& step, const Window& window, const Tensor& image,
                           int64_t groups, Ref padding) {
   const int64_t channels = image.shape[1] / groups, size = size_of(image.type);
-  const int64_t taps = window.taps(), depth = taps * channels;
+  const int64_t taps = window.taps();
   RowSource rows{image.type};
   rows.gather = [=, windows = WindowWalk(planner, step, window, image)](
-                    const Task& task, int64_t group, int64_t first, int64_t count, std::byte* out) {
+                    const Task& task, int64_t group, int64_t first, int64_t count, std::byte* out,
+                    int64_t pitch) {
     windows.walk(task, first, count, [&](int64_t pixel, const simd::PixelRun& run) {
-      std::byte* to = out + (pixel - first) * depth * size;
+      std::byte* to = out + (pixel - first) * pitch * size;
       if (run.taps < taps) {
-        std::memset(to, padding ? *task.data<uint8_t>(padding) : 0, run.pixels * depth * size);
+        std::memset(to, padding ? *task.data<uint8_t>(padding) : 0, run.pixels * pitch * size);
       }
       // Taps that follow on both in the image and in the row are copied as one.
       for (int64_t tap = 0, length; tap < run.taps; tap += length) {
@@ -71,7 +56,7 @@ RowSource windows_as_rows(Planner& planner, Step& step, const Window& window, co
         }
         const auto* from = static_cast<const std::byte*>(run.source) +
                            (run.tap_offsets[tap] + group * channels) * size;
-        simd::copy_block({to + run.tap_indices[tap] * channels * size, depth, 1},
+        simd::copy_block({to + run.tap_indices[tap] * channels * size, pitch, 1},
                          {from, run.source_step, 1}, run.pixels, length * channels, size);
       }
     });
@@ -80,26 +65,21 @@ RowSource windows_as_rows(Planner& planner, Step& step, const Window& window, co
 }
 
 void plan_as_product(Planner& planner, const Instruction& instruction, const Window& window,
-                     const Tensor& image, const ConvWeights* weights, Epilogue& epilogue) {
-  const Tensor& filters = planner.input(instruction, 1);
+                     const Tensor& image, Epilogue& epilogue) {
+  const Tensor& filters = planner.input(instruction, kRight);
   const int64_t groups = instruction.integer("group");
-  const RightOperand packed = packed_operand(planner, weights ? weights->packed.get() : nullptr,
-                                             as_matrices(filters, groups), filters.rank() - 1, 1,
-                                             arithmetic_of(instruction, filters.type));
   Step step;
+  const auto integers = integer_operands(planner, step, instruction, groups);
   std::optional<RowSource> rows;
   if (window.is_pointwise()) rows = pixels_as_rows(planner, step, image, groups);
-  if (!rows) {
-    Ref padding;
-    if (instruction.has_input(2)) {
-      require(planner.input(instruction, 2).count() == 1, "the zero point must be a scalar");
-      padding = planner.read(step, planner.input(instruction, 2));
-    }
-    rows = windows_as_rows(planner, step, window, image, groups, padding);
-  }
-  plan_product(planner, std::move(step),
-               {groups, image.shape[0] * window.pixels(), *rows, packed, {{groups}, {1}}, true},
-               epilogue);
+  if (!rows)
+    rows = windows_as_rows(planner, step, window, image, groups,
+                           integers ? integers->left_zero() : Ref());
+  const RightOperand right(planner, instruction.weight.get(), filters,
+                           *view_of(instruction, filters, planner.tuning()), groups,
+                           image.shape[0] * window.pixels());
+  plan_gemm(planner, instruction, std::move(step), {*rows, right, {{groups}, {1}}, true, integers},
+            epilogue);
 }
 
 void plan(Planner& planner, const Instruction& instruction) {
@@ -115,30 +95,40 @@ void plan(Planner& planner, const Instruction& instruction) {
 
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), shape[1]});
   if (!epilogue.is_empty()) {
-    auto* weights = static_cast<ConvWeights*>(instruction.weights.get());
     const Tensor image = with_contiguous_channels(planner, x);
     if (is_depthwise(instruction, filters)) {
-      plan_depthwise(planner, window, image, filters, weights, epilogue);
-    } else if (groups > 1 || !weights ||
-               !plan_winograd(planner, window, image, *weights, epilogue)) {
-      plan_as_product(planner, instruction, window, image, weights, epilogue);
+      plan_depthwise(planner, instruction, window, image, epilogue);
+    } else if (!instruction.weight ||
+               !plan_winograd(planner, window, image, *instruction.weight, epilogue)) {
+      plan_as_product(planner, instruction, window, image, epilogue);
     }
   }
   epilogue.plan_rest();
 }
 
 const Kind kConv({.name = "conv",
-                  .meaning = "As ONNX's Conv, without the bias.",
-                  .inputs = {{"x", kLeftFloats | Types{DType::U8}},
-                             weight({"filters", {DType::F32, DType::I8}}),
-                             optional({"padding", kLikeFirst})},
+                  .meaning = "As ONNX's Conv, without the bias. 8-bit operands are as matmul's, "
+                             "with the filters for its columns.",
+                  .inputs = product_inputs("x", "filters"),
                   .outputs = {{"y", kF32 | kI32}},
-                  .attributes = Window::attributes() + Attributes{integer("group", 1), precision()},
+                  .attributes = Window::attributes() + product_attributes() +
+                                Attributes{integer("group", 1)},
                   .takes_epilogue = true,
                   .check = check_product},
-                 plan, prepare);
+                 plan, view_of);
 
 }  // namespace
+
+std::optional<IntegerOperands> integer_operands(Planner& planner, Step& step,
+                                                const Instruction& instruction, int64_t groups) {
+  const Tensor& filters = planner.input(instruction, kRight);
+  if (!kBytes.contains(filters.type)) return std::nullopt;
+  return IntegerOperands(planner, step, instruction, [&](const Tensor& values) {
+    const int64_t count = filters.shape[0];
+    return *reshaped(expanded(*reshaped(values, {values.count()}), {count}),
+                     {groups, count / groups});
+  });
+}
 
 bool splits_into(const Tensor& filters, int64_t groups) {
   return filters.rank() >= 3 && groups > 0 && filters.shape[0] % groups == 0;

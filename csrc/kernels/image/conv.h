@@ -6,22 +6,20 @@
 
 namespace ep {
 
-// A convolution's constant weights: packed for a product, or [taps, channels] if depthwise.
-struct ConvWeights {
-  std::shared_ptr<Weight> packed;
-  Block depthwise;
-  // Winograd's weights for tiles of 2 and of 4, made from `packed` when a plan first wants them.
-  std::shared_ptr<const Weight> winograd[2];
-};
-
-// Each filter reads one channel of the image, or a few.
-void plan_depthwise(Planner& planner, Window window, const Tensor& image, const Tensor& filters,
-                    const ConvWeights* weights, Epilogue& epilogue);
-Block pack_depthwise(const Constant& filters);
+// Whether each filter reads so few channels that a product would leave its registers empty.
+bool is_depthwise(const Instruction& instruction, const Tensor& filters);
+WeightView depthwise_view(const Tensor& filters);
+void plan_depthwise(Planner& planner, const Instruction& instruction, Window window,
+                    const Tensor& image, Epilogue& epilogue);
 
 // Returns false, having planned nothing, where Winograd's algorithm does not apply or would lose.
 bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,
-                   ConvWeights& weights, Epilogue& epilogue);
+                   const Weight& filters, Epilogue& epilogue);
+
+// The zero points and scales of 8-bit operands, with the filters in `groups` batches. None for
+// floats.
+std::optional<IntegerOperands> integer_operands(Planner& planner, Step& step,
+                                                const Instruction& instruction, int64_t groups);
 
 // Filters [groups * n, ...] as [groups, n, ...].
 bool splits_into(const Tensor& filters, int64_t groups);

@@ -14,13 +14,12 @@ Tensor as_matrices(const Tensor& filters, int64_t groups) {
   return transposed(split_groups(filters, groups), joined(order, {2}));
 }
 
-void prepare(Program& program, Instruction& instruction) {
-  const auto found = program.constants.find(instruction.inputs[1]);
+std::optional<WeightView> view_of(const Instruction& instruction, const Tensor& filters,
+                                  const Tuning& tuning) {
   const int64_t groups = instruction.integer("group");
-  if (found == program.constants.end() || !splits_into(found->second.tensor, groups)) return;
-  const Tensor& filters = found->second.tensor;
-  instruction.weights = pack_constant(program, found->first, as_matrices(filters, groups), 1,
-                                      filters.rank() - 1, arithmetic_of(instruction, filters.type));
+  if (!splits_into(filters, groups)) return std::nullopt;
+  return product_view(Matrices::of(as_matrices(filters, groups), 1, filters.rank() - 1),
+                      precision_of(instruction, tuning), tuning);
 }
 
 Window transposed_window(const Instruction& instruction, const Dims& image, const Dims& kernel) {
@@ -91,18 +90,16 @@ void add_shares(const Window& window, const float* shares, int64_t groups, int64
 Tensor plan_shares(Planner& planner, const Instruction& instruction, int64_t groups) {
   const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
   const Tensor image = dense(planner, x, channels_last(x.rank()));
-  const RightOperand packed = packed_operand(
-      planner, static_cast<const Weight*>(instruction.weights.get()), as_matrices(filters, groups),
-      1, filters.rank() - 1, arithmetic_of(instruction, filters.type));
-  const int64_t pixels = x.shape[0] * element_count(x.shape, 2),
-                columns = groups * packed.packing.columns;
+  const int64_t pixels = x.shape[0] * element_count(x.shape, 2);
+  const RightOperand right(planner, instruction.weight.get(), filters,
+                           *view_of(instruction, filters, planner.tuning()), groups, pixels);
+  const int64_t columns = groups * right.problem.right.columns;
   const Tensor shares = planner.allocate(DType::F32, {pixels, columns}, {0, 1});
   Epilogue store(planner, shares, {{0, 1}, columns});
   Step step;
   const RowSource rows{
       x.type, planner.read(step, image), x.shape[1], {{groups}, {x.shape[1] / groups}}};
-  plan_product(planner, std::move(step), {groups, pixels, rows, packed, {{groups}, {1}}, true},
-               store);
+  plan_gemm(planner, instruction, std::move(step), {rows, right, {{groups}, {1}}, true}, store);
   return shares;
 }
 
@@ -143,13 +140,13 @@ void plan(Planner& planner, const Instruction& instruction) {
 
 const Kind kConvTranspose({.name = "conv_transpose",
                            .meaning = "As ONNX's ConvTranspose, without the bias.",
-                           .inputs = {{"x", kLeftFloats}, weight({"filters", kF32})},
+                           .inputs = {{"x", {DType::F32, DType::BF16}}, weight({"filters", kF32})},
                            .outputs = {{"y", kF32}},
                            .attributes = Window::attributes() +
                                          Attributes{list("output_padding"), list("output_shape"),
-                                                    integer("group", 1), precision()},
+                                                    integer("group", 1), precision_attribute()},
                            .takes_epilogue = true},
-                          plan, prepare);
+                          plan, view_of);
 
 }  // namespace
 }  // namespace ep

@@ -1,9 +1,9 @@
 // Winograd's algorithm for 3x3 convolutions: tiles of the image become points, each point is a
-// matrix product on oneDNN, and the products become tiles of the result.
-#include <cmath>
-#include <cstring>
-
-#include "kernels/gemm/tiling.h"
+// matrix product, and the products become tiles of the result.
+//
+// The transforms spread the rounding of a tile's largest input over all its results. So a tile in
+// which one window is far fainter than the rest, beside an outlier or in a hole, is summed
+// directly.
 #include "kernels/image/conv.h"
 
 namespace ep {
@@ -16,74 +16,116 @@ constexpr int64_t kLeastTiles = 16;
 // Transformed weights are up to four times as large. Past this size they are not kept, but made
 // in cache as they are needed, which reads less memory too.
 constexpr int64_t kMostKeptBytes = 3 << 20;
-// A task takes a block of tiles whose points fill about half of the second-level cache.
-constexpr int64_t kPointBytes = 256 << 10;
 constexpr int64_t kLeastBlock = 24;
 constexpr int64_t kMostBlock = 96;
-constexpr int64_t kMostPoints = 36;
+constexpr int kMostPoints = 36, kMostPixels = 16, kTaps = 9;
 // Floats between the points' matrices, which would otherwise compete for one set of the cache.
 constexpr int64_t kStagger = 16;
+constexpr int64_t kFloat = sizeof(float);
 
 // The side of an output tile, or 0 to convolve directly.
-int choose_tile(const Window& window, const WeightLayout& packing, int64_t images) {
+int choose_tile(const Window& window, const WeightLayout& filters, int64_t images) {
   const auto& [depth, height, width] = window.axes;
   const auto fits = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  if (window.rank != 2 || !fits(height) || !fits(width) ||
-      packing.format.arithmetic != Arithmetic::F32 ||
-      std::min(packing.depth / 9, packing.columns) < kLeastChannels) {
+  if (window.rank != 2 || !fits(height) || !fits(width) || filters.matrices > 1 ||
+      filters.type != DType::F32 || filters.rounded ||
+      std::min({filters.depth / kTaps, filters.columns, filters.block}) < kLeastChannels) {
     return 0;
   }
   for (const int m : {4, 2}) {
     const int64_t tiles = ceil_div(height.output, m) * ceil_div(width.output, m);
-    const bool saves = 3 * tiles * (m + 2) * (m + 2) < 2 * 9 * window.pixels();
+    const bool saves = 3 * tiles * (m + 2) * (m + 2) < 2 * kTaps * window.pixels();
     if (saves && images * tiles >= kLeastTiles) return m;
   }
   return 0;
 }
 
-const float* taps_of(const Weight& direct, int64_t panel) {
-  return reinterpret_cast<const float*>(direct.storage.data() +
-                                        panel * direct.packing.panel_bytes());
-}
+const std::byte* bytes(const float* floats) { return reinterpret_cast<const std::byte*>(floats); }
 
-// A denormal made from tiny weights would slow the products.
-void transform_row(int m, int y, const float* taps, int64_t count, float* points, int64_t pitch) {
-  const DenormalScope flush(true);
-  simd::winograd_filters(m, y, taps, count, points, pitch);
-}
+// The filters at each point, one matrix of [channels][block] for each panel of them.
+class PointFilters {
+ public:
+  struct Matrix {
+    const float* data;
+    const float* next;  // what to fetch while it is in use
+  };
 
-// [panel][point][channels][block], so that a task's columns are one stack of matrices.
-std::shared_ptr<const Weight> transform_weights(int m, const Weight& direct) {
-  const int64_t n = m + 2, channels = direct.packing.depth / 9, block = direct.packing.format.block;
-  const WeightLayout panel{direct.packing.format, channels, block};
-  Block storage(panel.bytes() * n * n * direct.packing.panels());
-  const int64_t pitch = panel.bytes() / sizeof(float), count = channels * block;
-  for (int64_t p = 0; p < direct.packing.panels(); ++p) {
-    float* out = reinterpret_cast<float*>(storage.data()) + p * n * n * pitch;
-    for (int y = 0; y < n; ++y)
-      transform_row(m, y, taps_of(direct, p), count, out + y * n * pitch, pitch);
-    for (int point = 0; point < n * n; ++point)
-      std::fill(out + point * pitch + count, out + (point + 1) * pitch, 0.0f);
+  PointFilters(int m, const Weight& direct)
+      : m_(m), direct_(direct), size_(direct.layout.depth / kTaps * direct.layout.block) {}
+  virtual ~PointFilters() = default;
+
+  // To be called for a panel's points in order.
+  virtual Matrix at(const Task& task, int64_t panel, int point) const = 0;
+
+  const float* taps(int64_t panel) const {
+    return reinterpret_cast<const float*>(direct_.data + panel * direct_.layout.panel_bytes());
   }
-  return std::make_shared<Weight>(panel, std::move(storage));
-}
 
-std::shared_ptr<const Weight> winograd_weights(int m, ConvWeights& weights) {
-  std::unique_lock lock(cache_mutex());
-  auto& held = weights.winograd[m == 4];
-  if (held) return held;
-  lock.unlock();
-  auto made = transform_weights(m, *weights.packed);
-  lock.lock();
-  return held ? held : held = made;
-}
+ protected:
+  int side() const { return m_ + 2; }
+  void transform_row(int64_t panel, int y, float* points, int64_t pitch) const {
+    const DenormalScope flush(true);  // a denormal made from tiny weights would slow the products
+    simd::winograd_filters(m_, y, taps(panel), size_, points, pitch);
+  }
+
+  int m_;
+  const Weight& direct_;
+  int64_t size_;
+};
+
+// Transformed once, and kept for as long as a plan holds them.
+class KeptFilters final : public PointFilters {
+ public:
+  static WeightLayout layout(int m, const WeightLayout& direct) {
+    return {DType::F32, direct.panels() * (m + 2) * (m + 2), direct.depth / kTaps, direct.block,
+            direct.block};
+  }
+
+  KeptFilters(Step& step, int m, const Weight& direct) : PointFilters(m, direct) {
+    points_ = WeightStore::instance().derive(direct, layout(m, direct.layout), [&](std::byte* out) {
+      for (int64_t row = 0; row < direct.layout.panels() * side(); ++row) {
+        transform_row(row / side(), static_cast<int>(row % side()),
+                      reinterpret_cast<float*>(out) + row * side() * size_, size_);
+      }
+    });
+    step.held.push_back({points_, points_->layout.bytes()});
+  }
+
+  Matrix at(const Task&, int64_t panel, int point) const override {
+    const float* data =
+        reinterpret_cast<const float*>(points_->data) + (panel * side() * side() + point) * size_;
+    return {data, data + size_};
+  }
+
+ private:
+  std::shared_ptr<const Weight> points_;
+};
+
+// Transformed in each task's cache, a row of points at a time.
+class FreshFilters final : public PointFilters {
+ public:
+  FreshFilters(Step& step, int m, const Weight& direct)
+      : PointFilters(m, direct), row_(step.reserve(side() * (size_ + kStagger) * kFloat)) {}
+
+  Matrix at(const Task& task, int64_t panel, int point) const override {
+    float* row = task.scratch<float>(row_);
+    if (point % side() == 0) transform_row(panel, point / side(), row, size_ + kStagger);
+    // The last nine products fetch the next panel's nine taps.
+    const int tap = point - (side() * side() - kTaps);
+    return {row + point % side() * (size_ + kStagger),
+            tap < 0 ? nullptr : taps(panel + 1) + tap * size_};
+  }
+
+ private:
+  int64_t row_;
+};
 
 class Winograd {
  public:
   Winograd(Planner& planner, Step& step, int m, const Window& window, const Tensor& image,
-           ConvWeights& weights, Epilogue& epilogue);
+           const Weight& filters, Epilogue& epilogue);
 
   int64_t tasks() const { return ceil_div(tiles_, block_) * column_groups_; }
   void operator()(const Task& task) const;
@@ -92,80 +134,72 @@ class Winograd {
   struct Place {
     int64_t image, y, x;  // of a tile's first output pixel
   };
+
   Place place_of(int64_t tile) const {
     return {tile / across_ / down_, tile / across_ % down_ * m_, tile % across_ * m_};
   }
+  int64_t columns_of(int64_t panel) const {
+    return std::min(layout_.block, layout_.columns - panel * layout_.block);
+  }
   const float* input_pixel(const Task& task, int64_t image, int64_t y, int64_t x) const;
+  bool transform_tile(const Task& task, int64_t tile, float* points) const;
   void multiply(const Task& task, int64_t count, int64_t panel) const;
-  void store_tile(const Task& task, int64_t tile, const float* points, int64_t column,
-                  int64_t columns, float* const* pixels) const;
-  void store_row(const Task& task, int64_t tile, int64_t count, const float* points, int64_t column,
-                 int64_t columns) const;
+  void sum_directly(const Task& task, int64_t tile, int64_t panel, const simd::BiasClip& finish,
+                    float* const* pixels) const;
+  void store_row(const Task& task, int64_t first, int64_t index, int64_t count,
+                 int64_t panel) const;
 
   int m_;
   WindowAxis height_, width_;
   Ref image_;
   Dims strides_;
-  const Weight& direct_;
-  std::shared_ptr<const Weight> weights_;
+  WeightLayout layout_;
+  std::shared_ptr<const PointFilters> filters_;
   int64_t channels_, across_, down_, tiles_, block_, column_groups_;
   int64_t in_pitch_, out_pitch_;  // from one point's matrix to the next
   Finishing finishing_;
   std::optional<TileSink> sink_;
-  std::shared_ptr<const OneDnnTile> whole_, last_;
-  int64_t zeros_, inputs_, products_, pixels_, row_of_points_ = 0, scratchpad_ = 0;
+  int64_t zeros_, inputs_, products_, pixels_, even_, windows_;
 };
 
 Winograd::Winograd(Planner& planner, Step& step, int m, const Window& window, const Tensor& image,
-                   ConvWeights& weights, Epilogue& epilogue)
+                   const Weight& filters, Epilogue& epilogue)
     : m_(m),
       height_(window.axes[1]),
       width_(window.axes[2]),
       image_(planner.read(step, image)),
       strides_(image.strides),
-      direct_(*weights.packed),
+      layout_(filters.layout),
       channels_(image.shape[1]),
       across_(ceil_div(width_.output, m)),
       down_(ceil_div(height_.output, m)),
       tiles_(image.shape[0] * across_ * down_) {
-  const int64_t points = (m + 2) * (m + 2), panels = direct_.packing.panels();
-  const int64_t panel = direct_.packing.format.block, threads = planner.threads();
-  const bool keeps =
-      points * channels_ * panels * panel * 4 <= kMostKeptBytes || panel != simd::streamed_panel();
-  if (keeps) weights_ = winograd_weights(m, weights);
-  // Each block of tiles reads all the weights, and each group of columns transforms its block
-  // again.
-  const int64_t fitting = std::clamp(kPointBytes / (points * channels_ * 4),
+  const int64_t points = (m + 2) * (m + 2), threads = planner.threads();
+  const bool keeps = KeptFilters::layout(m, layout_).bytes() <= kMostKeptBytes;
+  if (keeps) filters_ = std::make_shared<KeptFilters>(step, m, filters);
+  if (!keeps) filters_ = std::make_shared<FreshFilters>(step, m, filters);
+  // A task takes a block of tiles whose points stay in cache. Each block reads all the weights, and
+  // each group of columns transforms its block again.
+  const int64_t cache = std::clamp<int64_t>(planner.tuning().l2 / 2, 256 << 10, 512 << 10);
+  const int64_t fitting = std::clamp(cache / (points * channels_ * kFloat),
                                      keeps ? kLeastBlock : 2 * kLeastBlock, kMostBlock);
   int64_t blocks = std::max<int64_t>(1, (tiles_ + fitting / 2) / fitting);
   if (blocks > threads) blocks = round_up(blocks, threads);
-  block_ = std::min(tiles_, ceil_div(tiles_, blocks));
-  column_groups_ = std::min(panels, ceil_div(threads, ceil_div(tiles_, block_)));
-
+  block_ = ceil_div(tiles_, blocks);
+  column_groups_ = std::min(layout_.panels(), ceil_div(threads, ceil_div(tiles_, block_)));
   in_pitch_ = round_up(block_ * channels_, 32) + kStagger;
-  out_pitch_ = round_up(block_ * panel, 32) + kStagger;
-  const auto product = [&](int64_t rows) {
-    return OneDnnTile::get({direct_.packing.format, rows, channels_, panel, channels_, panel,
-                            points, in_pitch_, out_pitch_});
-  };
-  if (!keeps) {
-    row_of_points_ = step.reserve((m + 2) * (channels_ * panel + kStagger) * sizeof(float));
-  } else if (!should_stream(weights_->packing, points * panels, block_)) {
-    whole_ = product(block_);
-    last_ = tiles_ % block_ ? product(tiles_ % block_) : whole_;
-    scratchpad_ = step.reserve(std::max(whole_->scratchpad_bytes(), last_->scratchpad_bytes()));
-  }
+  out_pitch_ = round_up(block_ * layout_.block, 32) + kStagger;
 
-  finishing_ = epilogue.take_finishing(step);
+  finishing_ = epilogue.take_finishing(step, Fuses::BiasClip);
   sink_ = epilogue.bind(step, 0);
-  zeros_ = step.reserve(channels_ * sizeof(float));
-  inputs_ = step.reserve(points * in_pitch_ * sizeof(float));
-  products_ = step.reserve(points * out_pitch_ * sizeof(float));
-  pixels_ = step.reserve(m * m * block_ * panel * sizeof(float));
-  step.kernel = OneDnnTile::kernel_name(std::string(m == 2 ? "winograd2+" : "winograd4+") +
-                                        (whole_ ? whole_->kernel() : kStreamedKernel));
-  step.flops =
-      2.0 * image.shape[0] * window.pixels() * direct_.packing.depth * direct_.packing.columns;
+  zeros_ = step.reserve(channels_ * kFloat);
+  inputs_ = step.reserve(points * in_pitch_ * kFloat);
+  products_ = step.reserve(points * out_pitch_ * kFloat);
+  pixels_ = step.reserve(m * m * block_ * layout_.block * kFloat);
+  even_ = step.reserve(block_ * sizeof(bool));
+  windows_ = step.reserve(m * m * layout_.depth * kFloat);
+  step.kernel = m == 2 ? "winograd2" : "winograd4";
+  step.flops = 2.0 * image.shape[0] * window.pixels() * layout_.depth * layout_.columns;
 }
 
 const float* Winograd::input_pixel(const Task& task, int64_t image, int64_t y, int64_t x) const {
@@ -174,105 +208,104 @@ const float* Winograd::input_pixel(const Task& task, int64_t image, int64_t y, i
   return task.data<float>(image_) + image * strides_[0] + y * strides_[2] + x * strides_[3];
 }
 
-void Winograd::store_tile(const Task& task, int64_t tile, const float* points, int64_t column,
-                          int64_t columns, float* const* pixels) const {
-  const simd::BiasClip finish = finishing_.at(task, column);
-  if (simd::winograd_output(m_, points, out_pitch_, columns, finish, pixels)) return;
-  // The transforms smear an infinity or a NaN over the tile, so convolve it directly.
+// Returns false if the tile must be summed directly.
+bool Winograd::transform_tile(const Task& task, int64_t tile, float* points) const {
   const Place place = place_of(tile);
-  const int64_t panel = direct_.packing.format.block;
-  const float* weights = taps_of(direct_, column / panel);
-  for (int i = 0; i < m_ * m_; ++i) {
-    if (!pixels[i]) continue;
-    float sums[64] = {}, tap_sums[64];
-    for (int tap = 0; tap < 9; ++tap) {
-      simd::weigh_rows(
-          input_pixel(task, place.image, place.y + i / m_ + tap / 3, place.x + i % m_ + tap % 3),
-          weights + tap * channels_ * panel, panel, channels_, columns, tap_sums);
-      simd::accumulate(sums, tap_sums, columns, 1, 1);
-    }
-    for (int64_t c = 0; c < columns; ++c) {
-      pixels[i][c] =
-          std::clamp(sums[c] + (finish.bias ? finish.bias[c] : 0), finish.low, finish.high);
-    }
+  const int n = m_ + 2;
+  const float* pixels[kMostPoints];
+  for (int y = 0; y < n; ++y) {
+    for (int x = 0; x < n; ++x)
+      pixels[y * n + x] = input_pixel(task, place.image, place.y + y, place.x + x);
+  }
+  const auto wanted = [&](const WindowAxis& axis, int64_t at) {
+    return static_cast<int>(std::min<int64_t>(m_, axis.output - at));
+  };
+  return simd::winograd_input(m_, pixels, channels_, wanted(height_, place.y),
+                              wanted(width_, place.x), points, in_pitch_);
+}
+
+// One product for each point, of `count` tiles with one panel of the filters.
+void Winograd::multiply(const Task& task, int64_t count, int64_t panel) const {
+  const int64_t row_bytes = layout_.block * kFloat;
+  for (int point = 0; point < (m_ + 2) * (m_ + 2); ++point) {
+    const PointFilters::Matrix filters = filters_->at(task, panel, point);
+    simd::multiply_floats(
+        {count, channels_, columns_of(panel), task.scratch(inputs_ + point * in_pitch_ * kFloat),
+         channels_ * kFloat, bytes(filters.data), layout_.block, row_bytes, channels_ * row_bytes,
+         task.scratch(products_ + point * out_pitch_ * kFloat), row_bytes, bytes(filters.next)},
+        {});
   }
 }
 
-// Stores `count` tiles that lie side by side.
-void Winograd::store_row(const Task& task, int64_t tile, int64_t count, const float* points,
-                         int64_t column, int64_t columns) const {
+void Winograd::sum_directly(const Task& task, int64_t tile, int64_t panel,
+                            const simd::BiasClip& finish, float* const* pixels) const {
   const Place place = place_of(tile);
-  const int64_t rows = std::min<int64_t>(m_, height_.output - place.y);
-  const int64_t length = std::min(count * m_, width_.output - place.x),
-                pitch = sink_->pitch(columns);
+  float *window = task.scratch<float>(windows_), *targets[kMostPixels];
+  int count = 0;
+  for (int i = 0; i < m_ * m_; ++i) {
+    if (!pixels[i]) continue;
+    targets[count++] = pixels[i];
+    for (int tap = 0; tap < kTaps; ++tap) {
+      window = std::copy_n(
+          input_pixel(task, place.image, place.y + i / m_ + tap / 3, place.x + i % m_ + tap % 3),
+          channels_, window);
+    }
+  }
+  float sums[kMostPixels][64];
+  simd::multiply_floats(
+      {count, layout_.depth, columns_of(panel), task.scratch(windows_), layout_.depth * kFloat,
+       bytes(filters_->taps(panel)), layout_.block, layout_.block * kFloat, layout_.panel_bytes(),
+       reinterpret_cast<std::byte*>(sums), sizeof sums[0]},
+      finish);
+  for (int i = 0; i < count; ++i) std::copy_n(sums[i], columns_of(panel), targets[i]);
+}
+
+// Stores `count` tiles that lie side by side, from `index` on in the block that starts at `first`.
+void Winograd::store_row(const Task& task, int64_t first, int64_t index, int64_t count,
+                         int64_t panel) const {
+  const Place place = place_of(first + index);
+  const int64_t rows = std::min<int64_t>(m_, height_.output - place.y),
+                length = std::min(count * m_, width_.output - place.x);
+  const int64_t columns = columns_of(panel), pitch = sink_->pitch(columns);
   const auto region = [&](int64_t y) {
     return Region{(place.image * height_.output + place.y + y) * width_.output + place.x, length,
-                  column, columns};
+                  panel * layout_.block, columns};
   };
+  const simd::BiasClip finish = finishing_.at(task, region(0)).finish;
   float* lines[4];
   for (int64_t y = 0; y < rows; ++y) {
     lines[y] = sink_->target(task, region(y), task.scratch<float>(pixels_) + y * length * columns);
   }
   for (int64_t i = 0; i < count; ++i) {
-    float* pixels[16] = {};
+    float* pixels[kMostPixels] = {};
     for (int64_t y = 0; y < rows; ++y) {
-      for (int64_t x = 0; x < m_ && i * m_ + x < length; ++x) {
+      for (int64_t x = 0; x < m_ && i * m_ + x < length; ++x)
         pixels[y * m_ + x] = lines[y] + (i * m_ + x) * pitch;
-      }
     }
-    store_tile(task, tile + i, points + i * direct_.packing.format.block, column, columns, pixels);
+    const float* points = task.scratch<float>(products_) + (index + i) * layout_.block;
+    // The transforms also smear an infinity or a NaN of the filters' over the tile.
+    if (!task.scratch<bool>(even_)[index + i] ||
+        !simd::winograd_output(m_, points, out_pitch_, columns, finish, pixels)) {
+      sum_directly(task, first + index + i, panel, finish, pixels);
+    }
   }
   for (int64_t y = 0; y < rows; ++y) sink_->commit(task, region(y), lines[y]);
 }
 
-// One product for each point, of `count` tiles with one panel of the weights.
-void Winograd::multiply(const Task& task, int64_t count, int64_t panel) const {
-  const int64_t n = m_ + 2, columns = direct_.packing.format.block, size = channels_ * columns;
-  const int64_t pitch = weights_ ? weights_->packing.bytes() / sizeof(float) : size + kStagger;
-  const float* kept =
-      weights_ ? reinterpret_cast<const float*>(weights_->storage.data()) + panel * n * n * pitch
-               : nullptr;
-  float *inputs = task.scratch<float>(inputs_), *products = task.scratch<float>(products_);
-  if (whole_) {
-    return (count == block_ ? whole_ : last_)
-        ->run(inputs, kept, nullptr, products, task.scratch(scratchpad_));
-  }
-  float* row = task.scratch<float>(row_of_points_);
-  for (int64_t i = 0; i < n * n; ++i) {
-    if (!kept && i % n == 0)
-      transform_row(m_, static_cast<int>(i / n), taps_of(direct_, panel), size, row, pitch);
-    // The last nine products fetch the next panel's nine taps.
-    const int64_t tap = i - (n * n - 9);
-    const float* next = kept ? nullptr : tap < 0 ? row : taps_of(direct_, panel + 1) + tap * size;
-    simd::stream_product({count, channels_, columns, inputs + i * in_pitch_, channels_,
-                          kept ? kept + i * pitch : row + i % n * pitch, pitch,
-                          products + i * out_pitch_, columns, next},
-                         {});
-  }
-}
-
 void Winograd::operator()(const Task& task) const {
   const int64_t first = task.index / column_groups_ * block_, group = task.index % column_groups_;
-  const int64_t count = std::min(block_, tiles_ - first), n = m_ + 2;
-  float *inputs = task.scratch<float>(inputs_), *products = task.scratch<float>(products_);
+  const int64_t count = std::min(block_, tiles_ - first), panels = layout_.panels();
   std::fill_n(task.scratch<float>(zeros_), channels_, 0.0f);
   for (int64_t i = 0; i < count; ++i) {
-    const Place place = place_of(first + i);
-    const float* pixels[kMostPoints];
-    for (int y = 0; y < n; ++y) {
-      for (int x = 0; x < n; ++x)
-        pixels[y * n + x] = input_pixel(task, place.image, place.y + y, place.x + x);
-    }
-    simd::winograd_input(m_, pixels, channels_, inputs + i * channels_, in_pitch_);
+    task.scratch<bool>(even_)[i] =
+        transform_tile(task, first + i, task.scratch<float>(inputs_) + i * channels_);
   }
-  const int64_t panels = direct_.packing.panels(), panel = direct_.packing.format.block;
-  for (int64_t p = panels * group / column_groups_; p < panels * (group + 1) / column_groups_;
-       ++p) {
-    multiply(task, count, p);
+  for (int64_t panel = panels * group / column_groups_;
+       panel < panels * (group + 1) / column_groups_; ++panel) {
+    multiply(task, count, panel);
     for (int64_t i = 0, length; i < count; i += length) {
       length = std::min(count - i, across_ - (first + i) % across_);
-      store_row(task, first + i, length, products + i * panel, p * panel,
-                std::min(panel, direct_.packing.columns - p * panel));
+      store_row(task, first, i, length, panel);
     }
   }
 }
@@ -280,12 +313,13 @@ void Winograd::operator()(const Task& task) const {
 }  // namespace
 
 bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,
-                   ConvWeights& weights, Epilogue& epilogue) {
+                   const Weight& filters, Epilogue& epilogue) {
+  const bool is_allowed = planner.settings().winograd && planner.tuning().forced_kernel.empty();
   const int m =
-      image.count() > 0 ? choose_tile(window, weights.packed->packing, image.shape[0]) : 0;
+      is_allowed && image.count() > 0 ? choose_tile(window, filters.layout, image.shape[0]) : 0;
   if (m == 0) return false;
   Step step;
-  Winograd winograd(planner, step, m, window, image, weights, epilogue);
+  Winograd winograd(planner, step, m, window, image, filters, epilogue);
   const int64_t tasks = winograd.tasks();
   planner.emit(std::move(step), tasks, std::move(winograd));
   return true;

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "kernels/elementwise/elementwise.h"
+#include "kernels/gemm/packing.h"
 #include "program/verify.h"
 
 namespace ep {
@@ -34,14 +35,35 @@ void emit_slices(Planner& planner, Step step, const Instruction& instruction, co
   planner.emit_ranges(std::move(step), y.count() / slice, static_cast<double>(slice + 20),
                       [=, size = size_of(data.type)](const Task& task, int64_t begin, int64_t end) {
                         with_word(size, [&]<class T>(T) {
-                          const T* source = task.data<T>(from);
+                          const std::byte* source = task.data(from);
                           T* target = task.data<T>(to);
                           for (int64_t i = begin; i < end; ++i) {
-                            const T* picked = source + number(task, i) * slice;
-                            if (slice == 1) target[i] = *picked;
+                            const std::byte* picked = source + number(task, i) * slice * sizeof(T);
+                            if (slice == 1) std::memcpy(target + i, picked, sizeof(T));
                             if (slice != 1) std::memcpy(target + i * slice, picked, slice * size);
                           }
                         });
+                      });
+}
+
+// Reads the rows of a table from the packed weight that holds the same matrix.
+void plan_packed_rows(Planner& planner, const Instruction& instruction, int64_t axis,
+                      const Dims& shape) {
+  const Tensor &table = planner.input(instruction, 0), &indices = planner.input(instruction, 1);
+  const int64_t count = indices.count(), length = table.shape[1 - axis];
+  const Tensor rows = planner.allocate(table.type, {count, length}, {0, 1});
+  planner.set(instruction.outputs[0],
+              *reshaped(axis == 0 ? rows : transposed(rows, {1, 0}), shape));
+  Step step;
+  const Ref picks = planner.read(step, dense(planner, indices)), to = planner.write(step, rows);
+  planner.emit_ranges(std::move(step), count, 16.0 * length,
+                      [=, &instruction, sizes = table.shape, type = table.type](
+                          const Task& task, int64_t begin, int64_t end) {
+                        for (int64_t i = begin; i < end; ++i) {
+                          unpack_line(*instruction.weight, instruction.picks_columns,
+                                      checked_index(task.data<int64_t>(picks)[i], sizes, axis),
+                                      type, task.data(to) + i * length * size_of(type));
+                        }
                       });
 }
 
@@ -51,7 +73,9 @@ void plan_gather(Planner& planner, const Instruction& instruction) {
   const Dims shape =
       joined(joined(part(x.shape, 0, axis), indices.shape), part(x.shape, axis + 1, x.rank()));
   const int64_t count = indices.count();
-  if (count == 1 && planner.is_known(indices)) {
+  if (instruction.weight) return plan_packed_rows(planner, instruction, axis, shape);
+  // A table that is mapped from a file may be unaligned, so no view of it reaches another kernel.
+  if (count == 1 && planner.is_known(indices) && planner.is_aligned(x)) {
     const int64_t index = checked_index(planner.integers(indices)[0], x.shape, axis);
     return planner.set(instruction.outputs[0], *reshaped(sliced(x, axis, index, 1), shape));
   }
@@ -150,7 +174,7 @@ const Operand kPicked{"x", kAnyType}, kIndices{"indices", kI64}, kResult{"y", kL
 
 const Kind kGather({.name = "gather",
                     .meaning = "As ONNX's Gather.",
-                    .inputs = {kPicked, kIndices},
+                    .inputs = {table(kPicked), kIndices},
                     .outputs = {kResult},
                     .attributes = {integer("axis")}},
                    plan_gather);

@@ -3,19 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/gemm/gemm.h"
-#include "kernels/gemm/tiling.h"
+#include "kernels/gemm/operands.h"
 #include "program/verify.h"
 
 namespace ep {
 namespace {
 
-// Queries and keys are padded to this, so that few primitives serve every length.
-constexpr int64_t kPadding = 16;
-constexpr int64_t kMostQueries = 128;
+constexpr int64_t kMostQueries = 96, kQueryBlock = 12;  // whole blocks of every kernel's rows
 constexpr int64_t kMostKeys = 256;
-// Up to this many queries, packing K and V costs more than the products: token-by-token decoding.
-constexpr int64_t kFewQueries = 2;
+constexpr int64_t kFloat = sizeof(float);
 
 // One matrix for each head.
 struct Heads {
@@ -70,6 +66,67 @@ std::span<const Instruction> scoring_of(const Instruction& attention) {
   return {first("matmul"), std::max(first("matmul"), first("softmax"))};
 }
 
+// One of attention's two products: rows of floats by a block of K or of V, which a task either
+// packs once for its head or reads where it lies.
+class BlockProduct {
+ public:
+  // A whole block is [depth, columns], and all the heads' queries meet it `height` at a time.
+  struct Shape {
+    int64_t depth, columns, blocks;
+    int64_t heads, queries, height;
+    int64_t left_pitch, out_pitch;
+  };
+  struct Block {
+    int64_t index;
+    simd::Strided<const std::byte> source;
+    int64_t depth, columns;
+  };
+
+  BlockProduct(Step& step, const Heads& operand, const Shape& shape, Precision precision,
+               const Tuning& tuning)
+      : problem_(problem_of(operand, shape, precision, tuning)),
+        left_({.type = DType::F32, .pitch = shape.left_pitch}, problem_, tuning),
+        tile_(choose_kernel(problem_, tuning)
+                  .make(problem_,
+                        {shape.height, shape.columns, left_.pitch(), shape.out_pitch * kFloat},
+                        tuning, step)),
+        packed_(step.reserve(
+            problem_.pitch ? 0 : checked_multiply(shape.blocks, problem_.right.bytes()))),
+        scratch_(step.reserve(tile_->scratch_bytes())) {
+    left_.reserve(step, shape.height);
+  }
+
+  void pack(const Task& task, const Block& block) const {
+    if (!problem_.pitch)
+      pack_block(problem_.right, block.source, block.depth, block.columns, packed(task, block));
+  }
+
+  void multiply(const Task& task, const std::byte* left, int64_t rows, const Block& block,
+                std::byte* out) const {
+    tile_->run({rows, block.depth, block.columns, left_.fitted(task, left, rows, block.depth),
+                problem_.pitch ? block.source.data : packed(task, block), out,
+                task.scratch(scratch_)});
+  }
+
+ private:
+  static GemmProblem problem_of(const Heads& operand, const Shape& shape, Precision precision,
+                                const Tuning& tuning) {
+    const Tensor block{
+        DType::F32, {shape.depth, shape.columns}, {operand.row_stride, operand.column_stride}};
+    return GemmProblem::of_computed(product_view(Matrices::of(block, 1, 1), precision, tuning),
+                                    shape.heads * shape.blocks, shape.queries, tuning);
+  }
+
+  std::byte* packed(const Task& task, const Block& block) const {
+    return task.scratch(packed_ + block.index * problem_.right.bytes());
+  }
+
+  GemmProblem problem_;
+  LeftOperand left_;
+  std::shared_ptr<const Tile> tile_;
+  int64_t packed_, scratch_;
+};
+
 class Attention {
  public:
   Attention(Planner& planner, Step& step, const Instruction& instruction, const Sizes& sizes,
@@ -79,42 +136,31 @@ class Attention {
   void operator()(const Task& task) const;
 
  private:
-  // The products for one length of key block.
-  struct Block {
-    int64_t keys;  // with their padding
-    WeightLayout k, v;
-    std::shared_ptr<const OneDnnTile> scores, values;
-  };
-
-  Block block_of(Arithmetic arithmetic, int64_t keys) const;
-  const Block& block_at(int64_t key) const { return key + kMostKeys < s_.keys ? whole_ : last_; }
-  void pack(const Task& task, int64_t head) const;
-  const std::byte* operand(const Task& task, float* rows, int64_t count, int64_t narrowed) const;
+  int64_t keys_in(int64_t block) const { return std::min(kMostKeys, s_.keys - block * kMostKeys); }
+  BlockProduct::Block key_block(const Task& task, int64_t head, int64_t block) const {
+    return {block, k_.at(task, head, 0, block * kMostKeys), s_.depth, keys_in(block)};
+  }
+  BlockProduct::Block value_block(const Task& task, int64_t head, int64_t block) const {
+    return {block, v_.at(task, head, block * kMostKeys, 0), keys_in(block), s_.width};
+  }
   void attend(const Task& task, int64_t head, int64_t query, int64_t rows) const;
 
   Sizes s_;
   Heads q_, k_, v_;
   float scale_;
-  bool zeroes_nan_, few_;
-  int64_t height_, groups_;
-  Block whole_, last_;
-  simd::TileOp round_ = nullptr;
+  bool zeroes_nan_;
+  int64_t blocks_, height_, groups_, score_pitch_;
+  std::optional<BlockProduct> by_keys_, by_values_;
   std::optional<Chain> score_chain_;
   std::optional<TileSink> sink_;
-  int64_t packed_k_ = 0, packed_v_ = 0, narrow_q_ = 0, narrow_scores_ = 0, scratchpad_ = 0;
   int64_t queries_, scores_, block_sums_, sums_;
 };
 
-Attention::Block Attention::block_of(Arithmetic arithmetic, int64_t keys) const {
-  Block block{keys,
-              {Format::choose(arithmetic, keys), s_.depth, keys},
-              {Format::choose(arithmetic, s_.width), keys, s_.width},
-              nullptr,
-              nullptr};
-  if (few_) return block;
-  block.scores = OneDnnTile::get({block.k.format, height_, s_.depth, keys, s_.depth, keys});
-  block.values = OneDnnTile::get({block.v.format, height_, keys, s_.width, keys, s_.width});
-  return block;
+// In simple operations on one element: the products, and an exponential for each score.
+double cost_of(const Sizes& sizes, const Tuning& tuning) {
+  const double rows = element_count(sizes.batch) * std::max<int64_t>(sizes.queries, 4);
+  return rows *
+         (sizes.keys * (2.0 * (sizes.depth + sizes.width) / tuning.flops_per_operation + 4) + 100);
 }
 
 Attention::Attention(Planner& planner, Step& step, const Instruction& instruction,
@@ -124,38 +170,34 @@ Attention::Attention(Planner& planner, Step& step, const Instruction& instructio
       k_(heads_of(planner, step, planner.input(instruction, 1), s_.batch)),
       v_(heads_of(planner, step, planner.input(instruction, 2), s_.batch)),
       scale_(instruction.real("scale")),
-      zeroes_nan_(instruction.integer("zeroes_nan")) {
-  const Arithmetic arithmetic = arithmetic_of(instruction, DType::F32);
-  const int64_t heads = element_count(s_.batch), padded = round_up(s_.queries, kPadding);
+      zeroes_nan_(instruction.integer("zeroes_nan")),
+      blocks_(ceil_div(s_.keys, kMostKeys)),
+      score_pitch_(round_up(keys_in(0), kCacheLine / kFloat)) {
+  const Tuning& tuning = planner.tuning();
+  const int64_t heads = element_count(s_.batch);
   step.flops = 2.0 * heads * s_.queries * s_.keys * (s_.depth + s_.width);
-  few_ = s_.queries <= kFewQueries && arithmetic == Arithmetic::F32 && k_.row_stride == 1 &&
-         v_.column_stride == 1;
   // Each task packs its head's K and V, so a head is split only to keep the threads busy.
-  const int64_t wanted = ceil_div(planner.tasks_for(step.flops / kFlopsPerOperation), heads);
-  const int64_t least_tiles = std::min(ceil_div(planner.threads(), heads), wanted);
-  const int64_t tiles = std::max(ceil_div(padded, kMostQueries), least_tiles);
-  height_ = few_ ? s_.queries : round_up(ceil_div(padded, tiles), kRowGranule);
+  const int64_t wanted = ceil_div(planner.tasks_for(cost_of(s_, tuning)), heads);
+  const int64_t tiles = std::max(ceil_div(s_.queries, kMostQueries),
+                                 std::min(ceil_div(planner.threads(), heads), wanted));
+  height_ = std::min(s_.queries, round_up(ceil_div(s_.queries, tiles),
+                                          tuning.amx ? tuning.onednn_rows : kQueryBlock));
   groups_ = std::min(wanted, ceil_div(s_.queries, height_));
 
-  const int64_t blocks = ceil_div(s_.keys, kMostKeys);
-  last_ = block_of(arithmetic, round_up(s_.keys - (blocks - 1) * kMostKeys, kPadding));
-  whole_ = blocks > 1 ? block_of(arithmetic, kMostKeys) : last_;
-  step.kernel = few_ ? "dot products" : whole_.scores->kernel();
-
+  const Precision precision = precision_of(instruction, tuning);
+  by_keys_.emplace(step, k_,
+                   BlockProduct::Shape{s_.depth, keys_in(0), blocks_, heads, s_.queries, height_,
+                                       s_.depth, score_pitch_},
+                   precision, tuning);
+  by_values_.emplace(step, v_,
+                     BlockProduct::Shape{keys_in(0), s_.width, blocks_, heads, s_.queries, height_,
+                                         score_pitch_, s_.width},
+                     precision, tuning);
   const auto floats = [&](int64_t columns) {
-    return step.reserve(checked_multiply(height_ * 4, columns));
+    return step.reserve(checked_multiply(height_ * kFloat, columns));
   };
-  queries_ = floats(s_.depth), scores_ = floats(whole_.keys);
+  queries_ = floats(s_.depth), scores_ = floats(score_pitch_);
   block_sums_ = floats(s_.width), sums_ = floats(s_.width);
-  round_ = whole_.k.format.converter(DType::F32);
-  if (round_) narrow_q_ = floats(s_.depth), narrow_scores_ = floats(whole_.keys);
-  if (!few_) {
-    packed_k_ = step.reserve(checked_multiply(blocks, whole_.k.bytes()));
-    packed_v_ = step.reserve(checked_multiply(blocks, whole_.v.bytes()));
-    scratchpad_ = step.reserve(
-        std::max({whole_.scores->scratchpad_bytes(), whole_.values->scratchpad_bytes(),
-                  last_.scores->scratchpad_bytes(), last_.values->scratchpad_bytes()}));
-  }
   sink_ = epilogue.bind(step, 0, false);
   if (!score_ops.empty()) {
     const Dims shape = joined(s_.batch, {s_.queries, s_.keys});
@@ -165,72 +207,31 @@ Attention::Attention(Planner& planner, Step& step, const Instruction& instructio
   }
 }
 
-void Attention::pack(const Task& task, int64_t head) const {
-  for (int64_t key = 0, i = 0; key < s_.keys; key += kMostKeys, ++i) {
-    const int64_t keys = std::min(kMostKeys, s_.keys - key);
-    pack_block(block_at(key).k, k_.at(task, head, 0, key), DType::F32, s_.depth, keys,
-               task.scratch(packed_k_ + i * whole_.k.bytes()));
-    pack_block(block_at(key).v, v_.at(task, head, key, 0), DType::F32, keys, s_.width,
-               task.scratch(packed_v_ + i * whole_.v.bytes()));
-  }
-}
-
-// A left operand in the type that the products take.
-const std::byte* Attention::operand(const Task& task, float* rows, int64_t count,
-                                    int64_t narrowed) const {
-  const auto* plain = reinterpret_cast<const std::byte*>(rows);
-  if (!round_) return plain;
-  round_({1, count, task.scratch(narrowed), 0, {plain}});
-  return task.scratch(narrowed);
-}
-
 void Attention::attend(const Task& task, int64_t head, int64_t query, int64_t rows) const {
-  float *q = task.scratch<float>(queries_), *scores = task.scratch<float>(scores_);
-  float *block_sums = task.scratch<float>(block_sums_), *sums = task.scratch<float>(sums_);
+  float *q = task.scratch<float>(queries_), *sums = task.scratch<float>(sums_);
   simd::copy_block({task.scratch(queries_), s_.depth, 1}, q_.at(task, head, query, 0), rows,
-                   s_.depth, 4);
+                   s_.depth, kFloat);
   simd::normalise_row(q, q, rows * s_.depth, {0, scale_});
-  std::fill(q + rows * s_.depth, q + height_ * s_.depth, 0.0f);
-  const std::byte* left = operand(task, q, height_ * s_.depth, narrow_q_);
   std::fill_n(sums, rows * s_.width, 0.0f);
 
   simd::RunningSoftmax states[kMostQueries];
   float keeps[kMostQueries];
-  for (int64_t key = 0, i = 0; key < s_.keys; key += kMostKeys, ++i) {
-    const Block& block = block_at(key);
-    const int64_t keys = std::min(kMostKeys, s_.keys - key);
-    if (!few_) {
-      block.scores->run(left, task.scratch(packed_k_ + i * whole_.k.bytes()), nullptr, scores,
-                        task.scratch(scratchpad_));
-    }
-    for (int64_t r = 0; few_ && r < rows; ++r) {
-      simd::dot_rows(q + r * s_.depth,
-                     reinterpret_cast<const float*>(k_.at(task, head, 0, key).data),
-                     k_.column_stride, keys, s_.depth, scores + r * block.keys);
-    }
+  for (int64_t block = 0; block < blocks_; ++block) {
+    by_keys_->multiply(task, task.scratch(queries_), rows, key_block(task, head, block),
+                       task.scratch(scores_));
     if (score_chain_) {
-      score_chain_->run(task, {head * s_.queries + query, rows, key, keys}, task.scratch(scores_),
-                        block.keys);
+      score_chain_->run(task, {head * s_.queries + query, rows, block * kMostKeys, keys_in(block)},
+                        task.scratch(scores_), score_pitch_);
     }
+    simd::softmax_block(task.scratch<float>(scores_), score_pitch_, rows, keys_in(block), states,
+                        keeps);
+    by_values_->multiply(task, task.scratch(scores_), rows, value_block(task, head, block),
+                         task.scratch(block_sums_));
+    const bool is_last = block + 1 == blocks_;
     for (int64_t r = 0; r < rows; ++r) {
-      float* row = scores + r * block.keys;
-      std::fill(row + keys, row + block.keys, -simd::kInfinity);
-    }
-    simd::softmax_block(scores, rows, block.keys, states, keeps);
-    if (!few_) {
-      block.values->run(operand(task, scores, height_ * block.keys, narrow_scores_),
-                        task.scratch(packed_v_ + i * whole_.v.bytes()), nullptr, block_sums,
-                        task.scratch(scratchpad_));
-    }
-    for (int64_t r = 0; r < rows; ++r) {
-      float *sum = sums + r * s_.width, *block_sum = block_sums + r * s_.width;
-      if (few_) {
-        simd::weigh_rows(scores + r * block.keys,
-                         reinterpret_cast<const float*>(v_.at(task, head, key, 0).data),
-                         v_.row_stride, keys, s_.width, block_sum);
-      }
-      const bool is_last = key + keys == s_.keys;
-      simd::accumulate(sum, block_sum, s_.width, keeps[r], is_last ? 1 / states[r].sum : 1);
+      float* sum = sums + r * s_.width;
+      simd::accumulate(sum, task.scratch<float>(block_sums_) + r * s_.width, s_.width, keeps[r],
+                       is_last ? 1 / states[r].sum : 1);
       if (is_last && zeroes_nan_ && !(states[r].sum > 0)) std::fill_n(sum, s_.width, 0.0f);
     }
   }
@@ -240,7 +241,10 @@ void Attention::attend(const Task& task, int64_t head, int64_t query, int64_t ro
 void Attention::operator()(const Task& task) const {
   const int64_t head = task.index / groups_, group = task.index % groups_;
   const int64_t tiles = ceil_div(s_.queries, height_);
-  if (!few_) pack(task, head);
+  for (int64_t block = 0; block < blocks_; ++block) {
+    by_keys_->pack(task, key_block(task, head, block));
+    by_values_->pack(task, value_block(task, head, block));
+  }
   for (int64_t tile = tiles * group / groups_; tile < tiles * (group + 1) / groups_; ++tile) {
     attend(task, head, tile * height_, std::min(height_, s_.queries - tile * height_));
   }
@@ -286,7 +290,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   Step step;
   Attention attention(planner, step, instruction, *sizes, score_ops, epilogue);
   const int64_t tasks = attention.tasks();
-  const double cost = step.flops / kFlopsPerOperation;
+  const double cost = cost_of(*sizes, planner.tuning());
   planner.emit_small_or_shared(std::move(step), tasks, cost, std::move(attention));
   epilogue.plan_rest();
 }
@@ -309,7 +313,7 @@ const Kind kAttention(
          "With `zeroes_nan`, weights that are NaN count as 0.",
      .inputs = {{"q", kF32}, {"k", kF32}, {"v", kF32}},
      .outputs = {{"y", kF32}},
-     .attributes = {real("scale"), integer("axis"), flag("zeroes_nan"), precision()},
+     .attributes = {real("scale"), integer("axis"), flag("zeroes_nan"), precision_attribute()},
      .form = Form::Fused,
      .takes_epilogue = true,
      .check = check},

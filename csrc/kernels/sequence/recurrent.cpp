@@ -2,8 +2,7 @@
 // worked out for all steps by one matmul.
 #include <cstring>
 
-#include "kernels/gemm/gemm.h"
-#include "kernels/gemm/tiling.h"
+#include "kernels/gemm/operands.h"
 #include "program/verify.h"
 
 namespace ep {
@@ -18,15 +17,13 @@ enum Input {
   kPerUnit,  // [directions, 3 * hidden] peepholes, or a GRU's [directions, hidden] reset bias
 };
 
-constexpr int64_t kMostRows = 48;
+constexpr int64_t kMostRows = 48, kRowBlock = 6;
 // Weights larger than this are shared out between threads at every step.
 constexpr int64_t kSharedBytes = 512 << 10;
 
-void prepare(Program& program, Instruction& instruction) {
-  const auto found = program.constants.find(instruction.inputs[kWeights]);
-  if (found == program.constants.end() || found->second.tensor.rank() != 3) return;
-  instruction.weights = pack_constant(
-      program, found->first, transposed(found->second.tensor, {0, 2, 1}), 1, 1, Arithmetic::F32);
+std::optional<WeightView> view_of(const Instruction&, const Tensor& weights, const Tuning& tuning) {
+  if (weights.rank() != 3) return std::nullopt;
+  return product_view(Matrices::of(transposed(weights, {0, 2, 1}), 1, 1), Precision::F32, tuning);
 }
 
 // Arithmetic on rows of `hidden` floats.
@@ -66,8 +63,8 @@ class Recurrence {
   bool lstm_, reverse_, resets_after_;
   RowMath math_;
   RightOperand weights_;
-  Ref computed_weights_, inputs_[kPerUnit + 1], results_[3];
-  RowTiles whole_, last_;
+  Ref inputs_[kPerUnit + 1], results_[3];
+  std::shared_ptr<const Tile> tile_;
   int64_t gates_, reset_, candidates_, spare_, scratchpad_, scratchpad_bytes_;
 };
 
@@ -77,7 +74,7 @@ Recurrence::Recurrence(Planner& planner, Step& step, const Instruction& instruct
       directions_(results[0].shape[1]),
       batch_(results[0].shape[2]),
       hidden_(results[0].shape[3]),
-      width_(weights.packing.columns),
+      width_(weights.problem.right.columns),
       lstm_(instruction.word("cell") == "lstm"),
       reverse_(instruction.integer("reverse")),
       resets_after_(instruction.integer("linear_before_reset")),
@@ -87,46 +84,39 @@ Recurrence::Recurrence(Planner& planner, Step& step, const Instruction& instruct
     if (!instruction.has_input(input)) continue;
     inputs_[input] = planner.read(step, dense(planner, planner.input(instruction, input)));
   }
-  if (!weights.constant) computed_weights_ = planner.read(step, weights.computed);
+  weights_.declare(planner, step);
   for (size_t i = 0; i < results.size(); ++i) results_[i] = planner.write(step, results[i]);
 
-  const int64_t row_tasks = std::max(
-      ceil_div(batch_, kMostRows), std::min(planner.threads() / directions_, batch_ / kRowGranule));
-  height_ = std::min(batch_, round_up(ceil_div(batch_, row_tasks), kRowGranule));
+  const int64_t row_tasks = std::max(ceil_div(batch_, kMostRows),
+                                     std::min(planner.threads() / directions_, batch_ / kRowBlock));
+  height_ = std::min(batch_, round_up(ceil_div(batch_, row_tasks), kRowBlock));
   const int64_t shares =
-      tasks() > 1
-          ? 1
-          : std::clamp<int64_t>(weights.packing.bytes() * 2 / kSharedBytes, 1, planner.threads());
-  share_ = std::min(width_, round_up(ceil_div(width_, shares), weights.packing.format.block));
-  const auto tiles = [&](int64_t columns) {
-    return RowTiles({weights.packing.format, height_, hidden_, columns, hidden_, width_}, batch_,
-                    should_stream(weights.packing, steps_, height_));
-  };
-  whole_ = tiles(share_);
-  if (width_ % share_) last_ = tiles(width_ % share_);
+      tasks() > 1 ? 1
+                  : std::clamp<int64_t>(weights.problem.right.matrix_bytes() * 2 / kSharedBytes, 1,
+                                        planner.threads());
+  share_ = std::min(width_, round_up(ceil_div(width_, shares), weights.problem.right.block));
+  GemmProblem problem = weights.problem;
+  problem.rows = height_;
+  tile_ = choose_kernel(problem, planner.tuning())
+              .make(problem, {height_, share_, hidden_ * 4, width_ * 4}, planner.tuning(), step);
 
   gates_ = step.reserve(height_ * width_ * sizeof(float));
   candidates_ = step.reserve(height_ * width_ * sizeof(float));
   reset_ = step.reserve(height_ * hidden_ * sizeof(float));
   spare_ = step.reserve(hidden_ * sizeof(float));
-  scratchpad_bytes_ =
-      round_up(std::max(whole_.scratchpad_bytes(), last_.scratchpad_bytes()), kCacheLine);
+  scratchpad_bytes_ = round_up(tile_->scratch_bytes(), kCacheLine);
   scratchpad_ = step.reserve(scratchpad_bytes_ * ceil_div(width_, share_));
-  step.kernel = whole_.kernel();
   step.flops = 2.0 * steps_ * directions_ * batch_ * hidden_ * width_;
 }
 
 void Recurrence::multiply(const Task& task, int64_t direction, int64_t rows, const float* left,
                           float* out) const {
-  const WeightLayout& packing = weights_.packing;
-  const std::byte* matrix = (weights_.constant ? weights_.constant : task.data(computed_weights_)) +
-                            direction * packing.bytes();
   task.pool.parallel(ceil_div(width_, share_), [&](int64_t i, int) {
     const int64_t column = i * share_;
-    (column + share_ <= width_ ? whole_ : last_)
-        .run(rows, reinterpret_cast<const std::byte*>(left),
-             matrix + packing.offset_of_column(column), nullptr, out + column,
-             task.scratch(scratchpad_ + i * scratchpad_bytes_));
+    tile_->run({rows, hidden_, std::min(share_, width_ - column),
+                reinterpret_cast<const std::byte*>(left), weights_.panel(task, direction, column),
+                reinterpret_cast<std::byte*>(out + column),
+                task.scratch(scratchpad_ + i * scratchpad_bytes_)});
   });
 }
 
@@ -252,13 +242,14 @@ void plan(Planner& planner, const Instruction& instruction) {
     planner.set(value, results.back());
   }
   if (batch == 0) return;
-  const RightOperand weights = packed_operand(
-      planner, static_cast<const Weight*>(instruction.weights.get()),
-      transposed(planner.input(instruction, kWeights), {0, 2, 1}), 1, 1, Arithmetic::F32);
+  const Tensor& matrices = planner.input(instruction, kWeights);
+  const RightOperand weights(planner, instruction.weight.get(), matrices,
+                             *view_of(instruction, matrices, planner.tuning()), directions,
+                             gates[0] * batch);
   Step step;
   Recurrence recurrence(planner, step, instruction, weights, results);
   const int64_t tasks = recurrence.tasks();
-  const double cost = step.flops / kFlopsPerOperation;
+  const double cost = weights.problem.cost(planner.tuning());
   planner.emit_small_or_shared(std::move(step), tasks, cost, std::move(recurrence));
 }
 
@@ -284,7 +275,7 @@ const Kind kRecurrent(
      .attributes = {word("cell", {"lstm", "gru"}), integer("hidden"), integer("directions"),
                     flag("reverse"), flag("linear_before_reset")},
      .check = check},
-    plan, prepare);
+    plan, view_of);
 
 }  // namespace
 }  // namespace ep

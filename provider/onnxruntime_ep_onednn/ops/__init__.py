@@ -17,5 +17,13 @@ from . import (  # noqa: F401
 from .lowering import is_heavy, lower, lower_node
 from .quantized import leave_weight_only_products
 from .registry import REGISTRY
+from .saturation import saturating_nodes
 
-__all__ = ["REGISTRY", "is_heavy", "leave_weight_only_products", "lower", "lower_node"]
+__all__ = [
+    "REGISTRY",
+    "is_heavy",
+    "leave_weight_only_products",
+    "lower",
+    "lower_node",
+    "saturating_nodes",
+]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
-from ..builder import Target, Unsupported
+from ..builder import Unsupported
 from ..graph import Graph, Node
 from ..program import Instruction, Origin, Program, Value
 from .registry import NEWEST_OPSET, OLDEST_OPSET, REGISTRY, NodeBuilder
@@ -12,23 +12,27 @@ from .registry import NEWEST_OPSET, OLDEST_OPSET, REGISTRY, NodeBuilder
 HEAVY_KINDS = frozenset({"matmul", "conv", "conv_transpose", "recurrent"})
 
 
-def lower_node(graph: Graph, node: Node, target: Target) -> list[Instruction]:
-    """Raises Unsupported with the reason, if there is one."""
-    b = NodeBuilder(graph, target)
+def lower_node(graph: Graph, node: Node) -> Program:
+    """A Program with no outputs. Raises Unsupported with the reason, if there is one."""
+    b = NodeBuilder(graph)
     _lower(b, node)
-    return b.instructions
+    return Program([value for value in b.arguments.values() if value.data is None], b.instructions)
 
 
 def is_heavy(instructions: Iterable[Instruction]) -> bool:
     return any(instruction.kind in HEAVY_KINDS for instruction in instructions)
 
 
-def lower(graph: Graph, target: Target) -> Program:
-    """The nodes must be in topological order."""
-    b = NodeBuilder(graph, target)
+def lower(graph: Graph, saturating: Container[Node] = ()) -> Program:
+    """The nodes must be in topological order. The products of those `saturating` need not be exact."""
+    b = NodeBuilder(graph)
     producers = {}
     for node in graph.nodes:
+        first = len(b.instructions)
         _lower(b, node)
+        if node in saturating:  # its first product is the one by the weights
+            product = next(one for one in b.instructions[first:] if one.kind in HEAVY_KINDS)
+            product.attributes["exact"] = 0
         producers.update(dict.fromkeys(node.outputs, b.origins))
     results = []
     for name in graph.outputs:

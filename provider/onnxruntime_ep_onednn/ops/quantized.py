@@ -6,12 +6,11 @@ from __future__ import annotations
 from ..builder import Builder, Unsupported
 from ..graph import Graph, Node
 from ..program import Type, Value, constant
-from .integer import integer_conv, integer_matmul
 from .matmul import matrix_product
 from .registry import BYTES, MICROSOFT, NodeBuilder, known_rank, op, require_default
 from .window import LIMITS, convolve, image_rank, window_attributes
 
-PRODUCT_LIMITS = "vectors; inputs of unknown rank; a zero point for each row"
+PRODUCT_LIMITS = "a zero point for each row"
 
 
 def _parameters(
@@ -63,11 +62,6 @@ def _require_one_number(b: NodeBuilder, node: Node, index: int) -> None:
             raise Unsupported("the first operand must have one scale and one zero point")
 
 
-def _require_matrices(x: Value, w: Value) -> None:
-    if known_rank(w) < 2 or (w.rank != 2 and known_rank(x) < 2):
-        raise Unsupported("a quantised product with a vector is not supported")
-
-
 @op("QuantizeLinear", limits="blocks; results other than int8 and uint8")
 def quantize_linear(b: NodeBuilder, node: Node) -> Value:
     (x, scale), (zero,) = b.inputs(node, 2), b.optional(node, 2, 1)
@@ -97,18 +91,16 @@ def dynamic_quantize_linear(b: NodeBuilder, node: Node) -> list[Value]:
 @op("MatMulInteger", types=BYTES, limits=PRODUCT_LIMITS)
 def matmul_integer(b: NodeBuilder, node: Node) -> Value:
     (x, w), (x_zero, w_zero) = b.inputs(node, 2), b.optional(node, 2, 2)
-    _require_matrices(x, w)
     _require_one_number(b, node, 2)
-    sums = integer_matmul(b, x, x_zero, w, w_zero, may_saturate=x.type is Type.U8)
-    return b.sub(sums.total, sums.offset)
+    return b.matmul(x, w, left_zero=x_zero, right_zero=w_zero)
 
 
 @op("ConvInteger", types=BYTES, limits=LIMITS)
 def conv_integer(b: NodeBuilder, node: Node) -> Value:
     (x, w), (x_zero, w_zero) = b.inputs(node, 2), b.optional(node, 2, 2)
     attributes = window_attributes(node, "group")
-    sums = integer_conv(b, x, x_zero, w, w_zero, False, image_rank(node, w, x), **attributes)
-    return b.sub(sums.total, sums.offset)
+    rank = image_rank(node, w, x)
+    return b.product("conv", x, w, left_zero=x_zero, right_zero=w_zero, rank=rank, **attributes)
 
 
 def dequantized_product(
@@ -120,9 +112,8 @@ def dequantized_product(
     w_scale: Value,
     w_zero: Value | None,
 ) -> Value:
-    _require_matrices(x, w)
-    sums = integer_matmul(b, x, x_zero, w, w_zero, may_saturate=x.type is Type.U8)
-    return dequantize(b, sums.total, b.mul(x_scale, w_scale), sums.offset, axis=None)
+    sums = b.matmul(x, w, left_zero=x_zero, right_zero=w_zero)
+    return b.onto("mul", b.cast(sums, Type.F32), b.mul(x_scale, w_scale))
 
 
 @op("DynamicQuantizeMatMul", domain=MICROSOFT, limits=PRODUCT_LIMITS)
@@ -152,7 +143,7 @@ def _bias(b: NodeBuilder, node: Node, index: int) -> Value | None:
     """An int32 bias has the product of the two operands' scales."""
     (bias,) = b.optional(node, index, 1)
     scale = b.mul(b.value(node.inputs[1]), b.value(node.inputs[4]))
-    return bias and dequantize(b, bias, scale, None, axis=None)
+    return bias and b.mul(b.cast(bias, Type.F32), scale)
 
 
 @op("QLinearConv", types=BYTES, limits=LIMITS)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ..builder import HALVES, Builder, Target, Unsupported
+from ..builder import HALVES, Builder, Unsupported
 from ..graph import Graph, Node
 from ..program import Type, Value
 
@@ -26,8 +26,8 @@ ANY = frozenset(Type) - HALVES
 class NodeBuilder(Builder):
     """A Builder that knows the value of each ONNX tensor."""
 
-    def __init__(self, graph: Graph, target: Target) -> None:
-        super().__init__(target)
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
         self.graph = graph
         self.values: dict[str, Value] = {}
         self.arguments: dict[str, Value] = {}  # the tensors from outside, in their own types

@@ -12,10 +12,11 @@ from .attention import fuse_attention
 from .chains import fuse_chains
 from .norms import fuse_norms, fuse_residuals
 from .precision import mark_precision, narrow_activations
-from .quantized import keep_tensors_quantized, multiply_integers, requantize
+from .quantized import add_integers, keep_tensors_quantized, multiply_integers
 from .rewrite import Settings
 from .siblings import merge_siblings
 from .simplify import simplify
+from .tables import gather_before_converting
 from .unflatten import unflatten_products
 
 __all__ = ["Settings", "optimise"]
@@ -34,9 +35,13 @@ class Stage(NamedTuple):
 
 # Until the last stage no instruction has an epilogue, so a rule sees every elementwise op.
 STAGES = (
-    Stage("simplify", (simplify, mark_precision), fuses=False),
+    # Tables come first, or a cast of one would be folded; and again once their scales are constants.
+    Stage("simplify", (gather_before_converting, simplify, mark_precision), fuses=False),
     # Dequantise, a float op and quantise become arithmetic on 8-bit tensors.
-    Stage("integers", (keep_tensors_quantized, multiply_integers, requantize)),
+    Stage(
+        "integers",
+        (gather_before_converting, keep_tensors_quantized, multiply_integers, add_integers),
+    ),
     # What exporters spell out becomes one plain instruction.
     Stage("recognise", (unflatten_products, fuse_activations, fuse_norms, fuse_clipped_adds)),
     # Instructions that share an operand or a cache become one.

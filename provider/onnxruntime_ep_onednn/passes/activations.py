@@ -13,11 +13,11 @@ LONGEST = 12  # instructions, in any of these spellings
 
 
 def fuse_activations(program: Program, settings: Settings) -> Program:
-    return rewrite(program, settings, _fuse)
+    return rewrite(program, _fuse)
 
 
 def fuse_clipped_adds(program: Program, settings: Settings) -> Program:
-    return rewrite(program, settings, _add_and_clip)
+    return rewrite(program, _add_and_clip)
 
 
 def _close(number: float | None, wanted: float) -> bool:

@@ -8,7 +8,7 @@ from .rewrite import Rewriter, Settings, Uses, rewrite, scaling
 
 
 def fuse_attention(program: Program, settings: Settings) -> Program:
-    return rewrite(program, settings, _fuse)
+    return rewrite(program, _fuse)
 
 
 def _nan_guard(uses: Uses, weights: Value) -> list[Instruction]:
@@ -25,6 +25,11 @@ def _nan_guard(uses: Uses, weights: Value) -> list[Instruction]:
     return []
 
 
+def _multiplies_activations(instruction: Instruction) -> bool:
+    right = instruction.operands[1] if instruction.kind == "matmul" else None
+    return right is not None and right.type is Type.F32 and right.data is None
+
+
 def _path_from_product(uses: Uses, scores: Value, room: int) -> list[Instruction] | None:
     """A product of two activations, then the elementwise instructions that lead to `scores`."""
     pending: list[tuple[Value, list[Instruction]]] = [(scores, [])]
@@ -32,7 +37,7 @@ def _path_from_product(uses: Uses, scores: Value, room: int) -> list[Instruction
         producer = uses.producers.get(value)
         if producer is None or len(uses.readers[value]) > 1 or value.type is not Type.F32:
             continue
-        if producer.kind == "matmul" and producer.operands[1].data is None:
+        if _multiplies_activations(producer):
             return [producer, *after]
         if producer.is_elementwise and len(after) < room:
             pending += [
@@ -42,17 +47,12 @@ def _path_from_product(uses: Uses, scores: Value, room: int) -> list[Instruction
 
 
 def _fuse(b: Rewriter, uses: Uses, second: Instruction) -> Value | None:
-    if second.kind != "matmul" or "matrices_only" in second.attributes:
+    if not _multiplies_activations(second) or "matrices_only" in second.attributes:
         return None
     weights, values = second.operands
     guard = _nan_guard(uses, weights)
     softmax = uses.made_by(guard[0].operands[0] if guard else weights, "softmax")
-    if (
-        softmax is None
-        or "logarithm" in softmax.attributes
-        or values.data is not None
-        or values is weights
-    ):
+    if softmax is None or "logarithm" in softmax.attributes or values is weights:
         return None
     axis, rank = softmax.attributes["axis"], softmax.outputs[0].rank
     path = _path_from_product(uses, softmax.operands[0], LONGEST_CHAIN)
@@ -63,6 +63,7 @@ def _fuse(b: Rewriter, uses: Uses, second: Instruction) -> Value | None:
     if (
         not uses.is_closed(plain, second)
         or first.attributes != second.attributes
+        or "exact" in first.attributes
         or any(values in one.outputs for one in plain)
     ):
         return None

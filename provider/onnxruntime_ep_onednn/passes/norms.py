@@ -9,12 +9,12 @@ from .rewrite import Rewriter, Settings, Uses, either_way, rewrite
 
 
 def fuse_norms(program: Program, settings: Settings) -> Program:
-    return rewrite(program, settings, _fuse_norm)
+    return rewrite(program, _fuse_norm)
 
 
 def fuse_residuals(program: Program, settings: Settings) -> Program:
     """For the adds that no product has taken into its epilogue."""
-    return rewrite(program, settings, _fuse_residual)
+    return rewrite(program, _fuse_residual)
 
 
 def _first_axis(mean: Instruction | None) -> int | None:

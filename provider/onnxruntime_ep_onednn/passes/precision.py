@@ -14,7 +14,7 @@ def mark_precision(program: Program, settings: Settings) -> Program:
     """A marked product rounds whatever operand does not arrive in bf16."""
     kept = set(settings.f32_nodes)
     for instruction in program.instructions if settings.precision != "f32" else ():
-        is_float_product = instruction.kind in PRODUCTS and instruction.outputs[0].type is Type.F32
+        is_float_product = instruction.kind in PRODUCTS and instruction.operands[1].type is Type.F32
         if is_float_product and instruction.origins[0].name not in kept:
             instruction.attributes["precision"] = settings.precision
     return program
@@ -51,7 +51,7 @@ def narrow_activations(program: Program, settings: Settings) -> Program:
         ):
             narrow.add(value)
 
-    b = Builder(settings.target)
+    b = Builder()
     for instruction in program.instructions:
         b.instructions.append(instruction)
         value = instruction.outputs[0] if instruction.outputs else None
@@ -61,7 +61,7 @@ def narrow_activations(program: Program, settings: Settings) -> Program:
             value.type = instruction.operands[0].type
         elif instruction.kind in WITH_EPILOGUE or instruction.is_elementwise:
             b.origins = instruction.origins
-            rounded = b.cast(value, Type.BF16)
+            rounded = b.elementwise("cast", Type.BF16, value, precision=settings.precision)
             for reader in uses.readers[value]:
                 reader.inputs[0] = rounded
     return Program(program.inputs, b.instructions)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ..graph import Array
-from ..ops.integer import integer_conv, integer_matmul, is_depthwise
 from ..ops.registry import BYTES
 from ..program import Instruction, Program, Type, Value, constant
 from .rewrite import Rewriter, Rule, Settings, Uses, either_way, rewrite
@@ -17,7 +16,7 @@ def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
     if not any(value.type in BYTES for one in program.instructions for value in one.operands):
         return program
     for rule in rules:
-        if (rewritten := rewrite(program, settings, rule)) is not program:
+        if (rewritten := rewrite(program, rule)) is not program:
             program = simplify(rewritten, settings)
     return program
 
@@ -27,11 +26,11 @@ def keep_tensors_quantized(program: Program, settings: Settings) -> Program:
 
 
 def multiply_integers(program: Program, settings: Settings) -> Program:
-    return _apply(program, settings, _integer_product, _float_filters)
+    return _apply(program, settings, _integer_product, _scaled_sums, _float_filters)
 
 
-def requantize(program: Program, settings: Settings) -> Program:
-    return _apply(program, settings, _scaled_sums, _requantize, _add_quantized)
+def add_integers(program: Program, settings: Settings) -> Program:
+    return _apply(program, settings, _add_quantized)
 
 
 def _per_tensor(instruction: Instruction | None) -> tuple[float, int] | None:
@@ -116,28 +115,26 @@ def _integer_product(b: Rewriter, uses: Uses, product: Instruction) -> Value | N
     is_conv, rank = product.kind == "conv", product.outputs[0].rank
     if w.ndim != (rank if is_conv else 2):
         return None
-    if is_conv and is_depthwise(product.attributes, w.shape):
-        return None
     channel_axis = 0 if is_conv else 1
     for array in (scale, zero):  # each must be one number, or one for each output channel
         if array.size != 1 and not array.size == array.shape[channel_axis] == w.shape[channel_axis]:
             return None
 
     b.absorb(product, left, *makers)
-    operands = x, b.cast(x_zero, x.type), constant(w), constant(zero.ravel().astype(w.dtype))
-    attributes = {name: value for name, value in product.attributes.items() if name != "precision"}
-    if is_conv:
-        sums = integer_conv(b, *operands, may_saturate=True, rank=w.ndim, **attributes)
-    else:
-        sums = integer_matmul(b, *operands, may_saturate=True, **attributes)
-    per_channel = constant(scale.reshape([-1] + [1] * (w.ndim - 2)))
-    return b.elementwise(
-        "dequantize", Type.F32, sums.total, b.mul(x_scale, per_channel), sums.offset
+    return b.product(
+        product.kind,
+        x,
+        constant(w),
+        left_zero=b.cast(x_zero, x.type),
+        right_zero=constant(zero.ravel().astype(w.dtype)) if zero.any() else None,
+        left_scale=x_scale,
+        right_scale=constant(scale.ravel()),
+        **{name: value for name, value in product.attributes.items() if name != "precision"},
     )
 
 
 def _float_filters(b: Rewriter, uses: Uses, conv: Instruction) -> Value | None:
-    """A convolution that stays in floats, as a depthwise one does, has its filters made once."""
+    """A convolution that stays in floats has its filters made once."""
     is_conv = conv.kind in ("conv", "conv_transpose")
     source = uses.made_by(conv.inputs[1], "dequantize") if is_conv else None
     if source is None or any(value.data is None for value in source.operands):
@@ -150,39 +147,38 @@ def _float_filters(b: Rewriter, uses: Uses, conv: Instruction) -> Value | None:
     return b.emit(conv.kind, conv.operands[0], filters, **conv.attributes)
 
 
+def _is_one_number(uses: Uses, value: Value) -> bool:
+    quantizer = uses.made_by(value, "dynamic_quantize")
+    return value is quantizer.outputs[1] if quantizer else value.data is not None and not value.rank
+
+
+def _is_per_column(product: Instruction, value: Value) -> bool:
+    """Whether it is a constant that has one number, or one for each of the weights' columns."""
+    weights, data = product.operands[1].data, value.data
+    if weights is None or data is None or weights.ndim < 2:
+        return False
+    if product.kind == "matmul":
+        return data.shape in ((), (1,), weights.shape[-1:])
+    per_filter = (len(weights), *[1] * (weights.ndim - 2))
+    return data.shape in ((), (1,), per_filter, (1, *per_filter))
+
+
 def _scaled_sums(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
-    """cast(sums - offset) * scale, as dynamic quantisation writes it, is a dequantize."""
-    for floats, scale in (
-        either_way(last) if last.kind == "mul" and "keeps_shape" not in last.attributes else ()
-    ):
-        cast = uses.made_once(floats, "cast")
-        difference = cast and uses.made_once(cast.operands[0], "sub")
-        if cast and difference and (cast.operands[0].type, floats.type) == (Type.I32, Type.F32):
-            b.absorb(cast, difference)
-            total, offset = difference.operands
-            return b.elementwise("dequantize", Type.F32, total, scale, offset)
-    return None
-
-
-def _requantize(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
-    """Scaling the sums, adding the bias and quantising take one multiply-add."""
-    if last.kind != "quantize" or not _per_tensor(last):
-        return None
-    floats, step, zero = last.operands
-    add = uses.made_once(floats, "add")
-    for scaled, bias in either_way(add) if add else [(floats, constant(0, Type.F32))]:
-        sums = uses.made_once(scaled, "dequantize")
-        if sums and sums.operands[0].type is Type.I32 and bias.data is not None:
-            b.absorb(*filter(None, [add, sums]))
-            total, scale, offset = sums.operands
-            shift = b.add(b.div(bias, step), b.cast(zero, Type.F32))
-            operands = total, b.div(scale, step), offset, shift
-            return b.elementwise(
-                "requantize",
-                last.outputs[0].type,
-                *operands,
-                keeps_shape=add and add.attributes.get("keeps_shape"),
-            )
+    """cast(product) * scale, as dynamic quantisation writes it, is a product with scales."""
+    for floats, scale in either_way(last) if last.kind == "mul" else ():
+        cast = uses.made_once(floats, "cast") if floats.type is Type.F32 else None
+        product = cast and uses.made_once(cast.operands[0], "matmul", "conv")
+        if not (cast and product) or product.outputs[0].type is not Type.I32:
+            continue
+        factors = uses.made_by(scale, "mul")
+        for left, right in either_way(factors) if factors else [(None, scale)]:
+            if (left is None or _is_one_number(uses, left)) and _is_per_column(product, right):
+                b.absorb(product, cast, *filter(None, [factors]))
+                operands = [*product.inputs, None, None][:4]
+                scales = left, b.reshape(right, [-1])
+                return b.emit_many(
+                    product.kind, [*operands, *scales], [Value(Type.F32)], **product.attributes
+                )[0]
     return None
 
 

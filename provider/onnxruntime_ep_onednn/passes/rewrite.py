@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from ..builder import Builder, Target
+from ..builder import Builder
 from ..program import Instruction, Program, Value, origins_of, scalar_for
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    target: Target = field(default_factory=Target)
     fusion: bool = True
     precision: str = "f32"
     f32_nodes: Sequence[str] = ()
@@ -87,13 +86,13 @@ class Rewriter(Builder):
 Rule = Callable[[Rewriter, Uses, Instruction], Value | None]
 
 
-def rewrite(program: Program, settings: Settings, rule: Rule) -> Program:
+def rewrite(program: Program, rule: Rule) -> Program:
     """Apply a rule to each instruction in turn. A rule sees what it has made of earlier ones."""
     uses = Uses(program)
     result: list[Instruction] = []
     changed = False
     for instruction in program.instructions:
-        b = Rewriter(settings.target)
+        b = Rewriter()
         b.origins = instruction.origins
         if (replacement := rule(b, uses, instruction)) is None:
             result.append(instruction)

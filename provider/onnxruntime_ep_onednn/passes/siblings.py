@@ -70,7 +70,7 @@ def merge_siblings(program: Program, settings: Settings) -> Program:
     replacements: dict[Instruction, list[Instruction]] = {}
     for members in alike.values():
         for start in range(0, len(members) - 1, MOST_MERGED):
-            group, b = members[start : start + MOST_MERGED], Builder(settings.target)
+            group, b = members[start : start + MOST_MERGED], Builder()
             _merge(b, group)
             replacements.update((one, []) for member in group for one in member.instructions)
             replacements[group[0].instructions[0]] = b.instructions

@@ -8,7 +8,7 @@ from .simplify import simplify
 
 
 def unflatten_products(program: Program, settings: Settings) -> Program:
-    rewritten = rewrite(program, settings, _unflatten)
+    rewritten = rewrite(program, _unflatten)
     # Q, K and V now each reshape the same rows, which must be one value for them to be merged.
     return program if rewritten is program else simplify(rewritten, settings)
 
@@ -27,7 +27,7 @@ def _unflatten(b: Rewriter, uses: Uses, reshape: Instruction) -> Value | None:
     product = uses.made_once(add.operands[0] if add else flat, "matmul")
     if product is None or "matrices_only" not in product.attributes:
         return None
-    (left, right), bias = product.operands, add.operands[1] if add else None
+    (left, right), bias = product.operands[:2], add.operands[1] if add else None
     if (
         right.data is None
         or right.data.ndim != 2
@@ -42,6 +42,8 @@ def _unflatten(b: Rewriter, uses: Uses, reshape: Instruction) -> Value | None:
         "reshape_rows", left, shape, rank=rank, columns=right.data.shape[1], **reshape.attributes
     )
     kept = {name: value for name, value in product.attributes.items() if name != "matrices_only"}
-    result = b.matmul(rows, right, **kept)
+    result = b.emit(
+        "matmul", rows, *product.inputs[1:], type=product.outputs[0].type, rank=rank, **kept
+    )
     b.absorb(*filter(None, [add]))
     return b.onto("add", result, bias)

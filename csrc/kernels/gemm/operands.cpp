@@ -1,0 +1,104 @@
+#include "kernels/gemm/operands.h"
+
+#include <cstring>
+
+namespace ep {
+
+Tensor plan_packing(Planner& planner, const Tensor& tensor, const WeightView& view) {
+  const WeightLayout& layout = view.layout;
+  const Tensor packed = planner.allocate(DType::U8, {layout.bytes()}, {0});
+  Step step;
+  const Ref from = planner.read(step, tensor), to = planner.write(step, packed);
+  planner.emit_ranges(std::move(step), layout.all_panels(),
+                      static_cast<double>(layout.depth * layout.block),
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        for (int64_t panel = begin; panel < end; ++panel) {
+                          pack_panel(view, task.data(from), panel,
+                                     PanelTarget::in(view.layout, task.data(to), panel));
+                        }
+                      });
+  return packed;
+}
+
+LeftOperand::LeftOperand(RowSource source, const GemmProblem& problem, const Tuning& tuning)
+    : source_(std::move(source)),
+      convert_(problem.converter(source_.type)),
+      depth_(problem.right.depth),
+      depth_multiple_(problem.depth_multiple(tuning)),
+      size_(size_of(problem.left_type())) {
+  const int64_t padded = round_up(depth_, depth_multiple_);
+  if (source_.gather) source_.pitch = padded;
+  // What pads a gathered row of bytes meets only zeros, so it may be anything.
+  is_copied_ = convert_ || (padded > depth_ && !(source_.gather && size_ == 1));
+  pitch_ = (is_copied_ ? padded : source_.pitch) * size_;
+}
+
+void LeftOperand::reserve(Step& step, int64_t most_rows) {
+  if (source_.gather)
+    gathered_ = step.reserve(checked_multiply(most_rows * size_of(source_.type), source_.pitch));
+  if (is_copied_) copy_ = step.reserve(checked_multiply(most_rows, pitch_));
+}
+
+const std::byte* LeftOperand::rows(const Task& task, int64_t batch, int64_t row,
+                                   int64_t count) const {
+  if (depth_ == 0) return task.data(source_.ref);
+  if (source_.gather) {
+    source_.gather(task, batch, row, count, task.scratch(gathered_), source_.pitch);
+    return fitted(task, task.scratch(gathered_), count, depth_);
+  }
+  const int64_t offset = source_.batch.offset(batch) + row * source_.pitch;
+  return fitted(task, task.data(source_.ref) + offset * size_of(source_.type), count, depth_);
+}
+
+const std::byte* LeftOperand::fitted(const Task& task, const std::byte* rows, int64_t count,
+                                     int64_t depth) const {
+  if (!is_copied_) return rows;
+  std::byte* copy = task.scratch(copy_);
+  if (convert_) {
+    convert_({count, depth, copy, pitch_, {rows}, {source_.pitch * size_of(source_.type)}});
+  } else {
+    simd::copy_block({copy, pitch_ / size_, 1}, {rows, source_.pitch, 1}, count, depth, size_);
+  }
+  const int64_t padding = round_up(depth, depth_multiple_) - depth;
+  for (int64_t row = 0; padding > 0 && size_ > 1 && row < count; ++row) {
+    std::memset(copy + row * pitch_ + depth * size_, 0, padding * size_);
+  }
+  return copy;
+}
+
+RightOperand::RightOperand(Planner& planner, const Weight* weight, const Tensor& tensor,
+                           const WeightView& view, int64_t batches, int64_t rows)
+    : problem(weight ? GemmProblem{.right = weight->layout,
+                                   .batches = batches,
+                                   .rows = rows,
+                                   .is_constant = true}
+                     : GemmProblem::of_computed(view, batches, rows, planner.tuning())),
+      matrix_offsets_{{problem.right.matrices}, {problem.right.matrix_bytes()}},
+      panel_pitch_(problem.panel_pitch()) {
+  if (weight) {
+    constant_ = weight->data;
+  } else if (problem.pitch) {
+    computed_ = tensor;
+    matrix_offsets_ = view.source.batch;
+    for (int64_t& stride : matrix_offsets_.strides) stride *= size_of(tensor.type);
+  } else {
+    computed_ = plan_packing(planner, tensor, view);
+  }
+}
+
+void RightOperand::declare(Planner& planner, Step& step) {
+  if (!constant_) ref_ = planner.read(step, computed_);
+}
+
+const std::byte* RightOperand::panel(const Task& task, int64_t matrix, int64_t column) const {
+  return start(task) + matrix_offsets_.offset(matrix) +
+         (column ? column / problem.right.block * panel_pitch_ : 0);
+}
+
+const int32_t* RightOperand::column_sums(const Task& task, int64_t matrix, int64_t column) const {
+  const WeightLayout& layout = problem.right;
+  return reinterpret_cast<const int32_t*>(start(task) + layout.sums_offset()) +
+         matrix * layout.panels() * layout.block + column;
+}
+
+}  // namespace ep

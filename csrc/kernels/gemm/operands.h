@@ -1,0 +1,70 @@
+// The two sides of a product, as its kernels read them.
+#pragma once
+
+#include "kernels/gemm/tile.h"
+
+namespace ep {
+
+// The left-hand matrices.
+struct RowSource {
+  DType type;
+  // Either they lie in memory, `pitch` elements from row to row...
+  Ref ref = {};
+  int64_t pitch = 0;
+  Axes batch = {};
+  // ...or this copies some rows of one of them to `out`, `pitch` elements from row to row.
+  std::function<void(const Task&, int64_t batch, int64_t row, int64_t rows, std::byte* out,
+                     int64_t pitch)>
+      gather = {};
+};
+
+// Gives rows in the type that a problem's kernels take, padded to the depth that they read.
+class LeftOperand {
+ public:
+  LeftOperand(RowSource source, const GemmProblem& problem, const Tuning& tuning);
+
+  bool is_staged() const { return source_.gather || is_copied_; }
+  int64_t pitch() const { return pitch_; }  // in bytes
+  void reserve(Step& step, int64_t most_rows);
+
+  const std::byte* rows(const Task& task, int64_t batch, int64_t row, int64_t count) const;
+  // The same for rows of the source's type and pitch that the caller has, and which may be shorter.
+  const std::byte* fitted(const Task& task, const std::byte* rows, int64_t count,
+                          int64_t depth) const;
+
+ private:
+  RowSource source_;
+  simd::TileOp convert_;
+  int64_t depth_, depth_multiple_, size_, pitch_;
+  bool is_copied_;
+  int64_t gathered_ = 0, copy_ = 0;
+};
+
+// Emits a step that packs a view of `tensor`, and returns the bytes.
+Tensor plan_packing(Planner& planner, const Tensor& tensor, const WeightView& view);
+
+// The right-hand matrices: a packed constant, or a tensor that a step packs or that is read in
+// place.
+class RightOperand {
+ public:
+  // `weight` is the constant, if there is one. Otherwise `view` is one of `tensor`.
+  RightOperand(Planner& planner, const Weight* weight, const Tensor& tensor, const WeightView& view,
+               int64_t batches, int64_t rows);
+
+  void declare(Planner& planner, Step& step);
+  const std::byte* panel(const Task& task, int64_t matrix, int64_t column) const;
+  const int32_t* column_sums(const Task& task, int64_t matrix, int64_t column) const;
+
+  GemmProblem problem;
+
+ private:
+  const std::byte* start(const Task& task) const { return constant_ ? constant_ : task.data(ref_); }
+
+  const std::byte* constant_ = nullptr;
+  Tensor computed_;
+  Ref ref_;
+  Axes matrix_offsets_;  // in bytes
+  int64_t panel_pitch_;
+};
+
+}  // namespace ep

@@ -1,0 +1,78 @@
+// Our own kernels for products. They take any size, with no primitive to make and no call to pay
+// for.
+#include "kernels/gemm/tile.h"
+
+namespace ep {
+namespace {
+
+class OwnTile final : public Tile {
+ public:
+  OwnTile(const GemmProblem& problem, const TileShape& shape, const Tuning& tuning)
+      : right_(problem.right),
+        shape_(shape),
+        step_pitch_(problem.step_pitch()),
+        panel_pitch_(problem.panel_pitch()),
+        fetches_(problem.is_constant),
+        bytes_(tuning.vnni            ? simd::ByteProducts::Vnni
+               : problem.splits_bytes ? simd::ByteProducts::Split
+                                      : simd::ByteProducts::Saturating) {}
+
+  void run(const TileCall& call) const override {
+    const simd::Product product{
+        call.rows,
+        (call.depth * size_of(right_.type) + 3) / 4,
+        call.columns,
+        call.left,
+        shape_.left_pitch,
+        call.right,
+        right_.block,
+        step_pitch_,
+        panel_pitch_,
+        call.out,
+        shape_.out_pitch,
+        fetches_ ? call.right + ceil_div(call.columns, right_.block) * panel_pitch_ : nullptr};
+    if (right_.block == 1) return simd::multiply_by_dots(product);
+    if (right_.is_int8()) return simd::multiply_bytes(product, bytes_, call.results);
+    (right_.type == DType::F32 ? simd::multiply_floats : simd::multiply_bf16)(product,
+                                                                              call.results.finish);
+  }
+
+ private:
+  WeightLayout right_;
+  TileShape shape_;
+  int64_t step_pitch_, panel_pitch_;
+  bool fetches_;
+  simd::ByteProducts bytes_;
+};
+
+std::shared_ptr<const Tile> make(const GemmProblem& problem, const TileShape& shape,
+                                 const Tuning& tuning, Step& step) {
+  if (!step.kernel) step.kernel = (problem.right.block == 1 ? kDotsKernel : kStreamedKernel).name;
+  return std::make_shared<OwnTile>(problem, shape, tuning);
+}
+
+bool always(const GemmProblem&, const Tuning&) { return true; }
+
+}  // namespace
+
+const GemmKernel kStreamedKernel{
+    "streamed",
+    Fuses::Addend,
+    [](const GemmProblem& problem, const Tuning&) { return problem.right.block > 1; },
+    always,
+    [](const GemmProblem& problem, const Tuning& tuning) {
+      return simd::block_rows(
+          ceil_div(std::min(problem.right.block, problem.right.columns), tuning.lanes),
+          tuning.lanes);
+    },
+    make};
+
+const GemmKernel kDotsKernel{
+    "dots",
+    Fuses::Nothing,
+    [](const GemmProblem& problem, const Tuning&) { return problem.right.block == 1; },
+    always,
+    [](const GemmProblem&, const Tuning&) { return int64_t{4}; },
+    make};
+
+}  // namespace ep

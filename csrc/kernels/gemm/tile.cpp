@@ -1,0 +1,68 @@
+#include "kernels/gemm/tile.h"
+
+namespace ep {
+namespace {
+
+// Up to so many rows, reading a matrix where it lies costs less than packing it.
+constexpr int64_t kFewRows = 24;
+// A sum across lanes costs about as much as transposing this many elements.
+constexpr int64_t kSumAcrossLanes = 4;
+
+}  // namespace
+
+GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, int64_t rows,
+                                     const Tuning& tuning) {
+  GemmProblem problem{view.layout, batches, rows};
+  const auto& [type, matrices, depth, columns] = view.source;
+  WeightLayout& right = problem.right;
+  if (right.type != DType::F32 || right.rounded || depth.shape.size() > 1 ||
+      columns.shape.size() > 1 || tuning.forced_kernel == kOneDnnKernel.name) {
+    return problem;
+  }
+  const bool has_rows = columns.strides[0] == 1 && right.block > 1;
+  const bool has_columns = depth.strides[0] == 1 && tuning.forced_kernel != kStreamedKernel.name;
+  const bool stays_in_cache = right.depth * std::abs(depth.strides[0]) * 4 <= tuning.l1 / 2;
+  const bool few_sums =
+      rows <= kSumAcrossLanes || (rows <= kFewRows && rows * kSumAcrossLanes <= right.depth);
+  if (has_rows && (rows <= kFewRows || stays_in_cache)) {
+    problem.pitch = depth.strides[0] * 4;
+  } else if (has_columns && (few_sums || right.block == 1)) {
+    problem.pitch = columns.strides[0] * 4;
+    right.block = 1;
+  }
+  return problem;
+}
+
+double GemmProblem::cost(const Tuning& tuning) const {
+  // Fetching a weight takes as long as using it for a few rows, and empty lanes take their time
+  // too.
+  constexpr int64_t kRowsPerFetch = 8;
+  const double lanes = right.block == 1 ? right.columns : round_up(right.columns, tuning.lanes);
+  const double words =
+      static_cast<double>(right.depth) / (right.is_int8() ? 2 + 2 * tuning.vnni : 1);
+  return batches * lanes *
+         (2 * words * std::max(rows, kRowsPerFetch) / tuning.flops_per_operation + rows / 2.0);
+}
+
+simd::TileOp GemmProblem::converter(DType type) const {
+  if (type == DType::I8) return simd::find_op("flip_sign", type, left_type());
+  if (type != left_type()) return simd::find_op("cast", type, left_type());
+  return right.rounded ? simd::find_op("round_to_bf16", type, type) : nullptr;
+}
+
+int64_t GemmProblem::depth_multiple(const Tuning& tuning) const {
+  return right.type == DType::BF16 ? tuning.bf16_depth_multiple() : right.interleave;
+}
+
+const GemmKernel& choose_kernel(const GemmProblem& problem, const Tuning& tuning) {
+  const GemmKernel* const kernels[] = {&kOneDnnKernel, &kDotsKernel, &kStreamedKernel};
+  for (const GemmKernel* kernel : kernels) {
+    if (tuning.forced_kernel == kernel->name && kernel->accepts(problem, tuning)) return *kernel;
+  }
+  for (const GemmKernel* kernel : kernels) {
+    if (kernel->accepts(problem, tuning) && kernel->suits(problem, tuning)) return *kernel;
+  }
+  fail(Cause::Fault, "internal error: no kernel accepts a product");
+}
+
+}  // namespace ep

@@ -1,0 +1,154 @@
+#include "kernels/load.h"
+
+#include <algorithm>
+
+#include "kernels/gemm/packing.h"
+#include "program/verify.h"
+
+namespace ep {
+namespace {
+
+template <class Visitor>
+void for_each_instruction(Program& program, const Visitor& visitor) {
+  for (Instruction& instruction : program.instructions) for_each_member(instruction, visitor);
+}
+
+// Calls visitor(instruction, constant, role) for each input that is a constant.
+template <class Visitor>
+void for_each_constant_read(Program& program, const Visitor& visitor) {
+  for_each_instruction(program, [&](Instruction& instruction) {
+    for (size_t i = 0; i < instruction.inputs.size(); ++i) {
+      const auto found = program.constants.find(instruction.inputs[i]);
+      if (found == program.constants.end()) continue;
+      try {
+        visitor(instruction, found->second, instruction.kind->input(i)->role);
+      } catch (...) {
+        blame(instruction.node);
+      }
+    }
+  });
+}
+
+// Without bf16 instructions such products run in f32, so what was narrowed for them stays wide.
+void widen_for_f32_products(Program& program) {
+  std::vector<bool> widened(program.types.size());
+  for_each_instruction(program, [&](const Instruction& instruction) {
+    const bool narrows = instruction.is("cast") && instruction.word("precision") == "bf16";
+    const bool follows = !instruction.inputs.empty() && widened[instruction.inputs[0]];
+    for (size_t i = 0; i < instruction.outputs.size(); ++i) {
+      if (!narrows && !(follows && instruction.kind->output(i)->types == kLikeFirst)) continue;
+      widened[instruction.outputs[i]] = true;
+      program.types[instruction.outputs[i]] = DType::F32;
+    }
+  });
+}
+
+WeightStore::Pack packer(const WeightView& view, const Constant& constant) {
+  return [&](int64_t panel, const PanelTarget& target) {
+    pack_panel(view, constant.data, panel, target);
+  };
+}
+
+class Loader {
+ public:
+  explicit Loader(const LoadOptions& options) : options_(options) {}
+
+  void pack_weights(Program& program) {
+    for_each_constant_read(program, [&](Instruction& instruction, const Constant& constant,
+                                        Role role) {
+      if (role != Role::Weight) return;
+      const auto view = instruction.kind->prepare(instruction, constant.tensor, options_.tuning);
+      if (view) instruction.weight = pack(*view, constant);
+    });
+  }
+
+  // After all the weights, since a table may be one of them.
+  void keep_other_constants(Program& program) {
+    for_each_constant_read(
+        program, [&](const Instruction& instruction, Constant& constant, Role role) {
+          if (role != Role::Table && !(role == Role::Weight && instruction.weight)) copy(constant);
+        });
+    for_each_constant_read(program, [&](Instruction& instruction, Constant& constant, Role role) {
+      if (role != Role::Table || constant.plain || read_from_weight(instruction, constant)) return;
+      const Tensor& table = constant.tensor;
+      if (constant.mapping && constant.data == constant.mapping->data() &&
+          table.bytes() >= Mapping::kLeastBytes && is_dense(table, row_major(table.rank()))) {
+        constant.plain = std::make_shared<Weight>(WeightLayout::plain(table.type, table.count()),
+                                                  constant.mapping);
+      }
+      copy(constant);
+    });
+    for (auto& [value, constant] : program.constants) {
+      constant.tensor.strides =
+          dense_strides(constant.tensor.shape, row_major(constant.tensor.rank()));
+      constant.data = constant.plain ? constant.plain->data : nullptr;
+      constant.mapping = nullptr;
+    }
+  }
+
+ private:
+  std::shared_ptr<const Weight> pack(const WeightView& view, const Constant& constant) {
+    Dims source{reinterpret_cast<intptr_t>(constant.data), static_cast<int64_t>(view.source.type)};
+    for (const Axes& axes : {view.source.batch, view.source.depth, view.source.columns}) {
+      source = joined(joined(joined(source, {std::ssize(axes.shape)}), axes.shape), axes.strides);
+    }
+    auto& weight = packed_[source];
+    if (!weight || weight->layout != view.layout) {
+      weight = WeightStore::instance().get(view.layout, packer(view, constant), options_.threads);
+    }
+    return weight;
+  }
+
+  void copy(Constant& constant) {
+    const Tensor& tensor = constant.tensor;
+    if (constant.plain) return;
+    constant.plain = pack(
+        {Matrices::of(tensor, 0, tensor.rank()), WeightLayout::plain(tensor.type, tensor.count())},
+        constant);
+  }
+
+  // An embedding is often also the weight of a model's last product, and then its only copy.
+  bool read_from_weight(Instruction& gather, const Constant& table) {
+    const int64_t axis = gather.integer("axis");
+    if (table.tensor.rank() != 2 || axis < -2 || axis > 1) return false;
+    if (!(kF32 | kBytes).contains(table.tensor.type)) return false;
+    for (const bool picks_columns : {true, false}) {
+      const bool is_transposed = picks_columns == (resolve_axis(axis, 2) == 0);
+      const Tensor matrix = is_transposed ? transposed(table.tensor, {1, 0}) : table.tensor;
+      const WeightView view =
+          product_view(Matrices::of(matrix, 1, 1), Precision::F32, options_.tuning);
+      gather.weight = WeightStore::instance().find(view.layout, packer(view, table));
+      gather.picks_columns = picks_columns;
+      if (gather.weight) return true;
+    }
+    return false;
+  }
+
+  const LoadOptions& options_;
+  // By where they came from, which spares comparing the contents of one that many layers read.
+  std::map<Dims, std::shared_ptr<const Weight>> packed_;
+};
+
+}  // namespace
+
+std::vector<std::shared_ptr<Executable>> load(std::vector<Program> programs,
+                                              const LoadOptions& options) {
+  Loader loader(options);
+  for (Program& program : programs) {
+    verify(program);
+    if (!options.tuning.bf16) widen_for_f32_products(program);
+    loader.pack_weights(program);
+  }
+  const PlanSettings settings{{options.threads, options.tuning.task_cost},
+                              std::make_shared<Tuning>(options.tuning),
+                              options.winograd};
+  std::vector<std::shared_ptr<Executable>> executables;
+  for (Program& program : programs) {
+    loader.keep_other_constants(program);
+    executables.push_back(
+        std::make_shared<Executable>(std::move(program), settings, options.measure));
+  }
+  return executables;
+}
+
+}  // namespace ep

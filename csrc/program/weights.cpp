@@ -1,0 +1,124 @@
+#include "program/weights.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+namespace ep {
+namespace {
+
+// Starting a thread takes about as long as packing a fifth of this.
+constexpr int64_t kBytesPerThread = 256 << 10;
+// Looking for a smaller weight would cost more than a second copy of it.
+constexpr int64_t kLeastSharedBytes = 1024;
+constexpr int64_t kPlainBlock = 16384;
+
+std::atomic<int64_t> serials = 0;
+
+CacheKey key_of(const WeightLayout& layout) {
+  return {static_cast<int64_t>(layout.type),
+          layout.matrices,
+          layout.depth,
+          layout.columns,
+          layout.block,
+          layout.interleave,
+          layout.depth_multiple,
+          layout.rounded};
+}
+
+CacheKey key_of(const WeightLayout& layout, const std::byte* first_panel) {
+  const std::string_view bytes(reinterpret_cast<const char*>(first_panel), layout.panel_bytes());
+  return joined(key_of(layout), {static_cast<int64_t>(std::hash<std::string_view>()(bytes))});
+}
+
+}  // namespace
+
+WeightLayout WeightLayout::plain(DType type, int64_t count) {
+  const int64_t panels = std::max<int64_t>(1, ceil_div(count, kPlainBlock));
+  return {type, 1, 1, count, std::max<int64_t>(1, ceil_div(count, panels))};
+}
+
+PanelTarget PanelTarget::in(const WeightLayout& layout, std::byte* stack, int64_t panel) {
+  std::byte* data = stack + panel * layout.panel_bytes();
+  if (!layout.is_int8()) return {data};
+  return {data, reinterpret_cast<int32_t*>(stack + layout.sums_offset()) + panel * layout.block,
+          reinterpret_cast<int32_t*>(stack + layout.flags_offset()) + panel};
+}
+
+Matrices Matrices::of(const Tensor& tensor, int64_t depth_axes, int64_t column_axes) {
+  const int64_t columns = tensor.rank() - column_axes, depth = columns - depth_axes;
+  return {tensor.type, Axes::of(tensor, 0, depth), Axes::of(tensor, depth, columns),
+          Axes::of(tensor, columns, tensor.rank())};
+}
+
+Weight::Weight(const WeightLayout& layout, Block storage)
+    : layout(layout), data(storage.data()), serial(++serials), storage_(std::move(storage)) {}
+
+Weight::Weight(const WeightLayout& layout, std::shared_ptr<const Mapping> mapping)
+    : layout(layout), data(mapping->data()), serial(++serials), mapping_(std::move(mapping)) {}
+
+bool Weight::may_saturate() const {
+  const auto* flags = reinterpret_cast<const int32_t*>(data + layout.flags_offset());
+  return std::any_of(flags, flags + layout.all_panels(), std::identity());
+}
+
+WeightStore& WeightStore::instance() {
+  static auto* store = new WeightStore;  // outlives every session
+  return *store;
+}
+
+std::shared_ptr<const Weight> WeightStore::find(const WeightLayout& layout, const Pack& pack,
+                                                const CacheKey& key) const {
+  const int64_t bytes = layout.panel_bytes();
+  for (const auto& weight : weights_.find_all(key)) {
+    const Block packed(bytes);
+    int64_t panel = 0;
+    for (; panel < layout.all_panels(); ++panel) {
+      pack(panel, {packed.data()});
+      if (std::memcmp(packed.data(), weight->data + panel * bytes, bytes) != 0) break;
+    }
+    if (panel == layout.all_panels()) return weight;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const Weight> WeightStore::find(const WeightLayout& layout,
+                                                const Pack& pack) const {
+  if (!weights_.find(key_of(layout))) return nullptr;  // and so nothing of the source is read
+  const Block first(layout.panel_bytes());
+  pack(0, {first.data()});
+  return find(layout, pack, key_of(layout, first.data()));
+}
+
+std::shared_ptr<const Weight> WeightStore::get(const WeightLayout& layout, const Pack& pack,
+                                               int threads) {
+  Block storage(layout.bytes());
+  const auto pack_in_place = [&](int64_t panel) {
+    pack(panel, PanelTarget::in(layout, storage.data(), panel));
+  };
+  CacheKey key;
+  if (layout.all_panels() > 0) pack_in_place(0);
+  if (layout.bytes() >= kLeastSharedBytes) {
+    key = key_of(layout, storage.data());
+    if (auto found = find(layout, pack, key)) return found;
+  }
+  temporary_threads(
+      static_cast<int>(std::clamp<int64_t>(layout.bytes() / kBytesPerThread, 1, threads)))
+      .parallel(layout.all_panels() - 1, [&](int64_t i, int) { pack_in_place(i + 1); });
+  auto weight = std::make_shared<const Weight>(layout, std::move(storage));
+  if (!key.empty()) weights_.insert(key, weight);
+  return weight;
+}
+
+std::shared_ptr<const Weight> WeightStore::derive(const Weight& source, const WeightLayout& layout,
+                                                  const std::function<void(std::byte*)>& fill) {
+  const CacheKey key = joined(key_of(layout), {source.serial});
+  if (auto found = derived_.find(key)) return found;
+  Block storage(layout.bytes());
+  fill(storage.data());
+  auto weight = std::make_shared<const Weight>(layout, std::move(storage));
+  derived_.insert(key, weight);
+  return weight;
+}
+
+}  // namespace ep

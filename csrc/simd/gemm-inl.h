@@ -1,0 +1,156 @@
+// The loop that all our products share: a block of rows by vectors, summed in registers.
+#if defined(EP_SIMD_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef EP_SIMD_GEMM_INL_H
+#undef EP_SIMD_GEMM_INL_H
+#else
+#define EP_SIMD_GEMM_INL_H
+#endif
+
+#include <array>
+
+#include "simd/gemm.h"
+#include "simd/math-inl.h"
+
+#if EP_TARGET_IS_USED
+HWY_BEFORE_NAMESPACE();
+namespace ep::simd::HWY_NAMESPACE {
+
+constexpr int kRegisters = kLanes == 16 ? 32 : 16;
+constexpr int kMostVectors = 4;
+constexpr int64_t kWord = 4, kVectorBytes = kLanes * kWord;
+constexpr int kUnrolled = 4;
+
+constexpr int most_rows(int vectors) { return static_cast<int>(block_rows(vectors, kLanes)); }
+
+// One block's way down one panel.
+struct Pass {
+  const std::byte* left;
+  int64_t left_pitch;
+  const std::byte* right;
+  int64_t step_pitch;
+  int64_t words;
+  int64_t columns;
+  const std::byte* ahead;  // what to prefetch, a little at each step
+  int64_t ahead_step;
+};
+
+HWY_INLINE VI broadcast_word(const std::byte* from) {
+  float word;  // as a float, it goes from memory to all lanes in one instruction
+  std::memcpy(&word, from, sizeof word);
+  return hn::BitCast(DI(), all(word));
+}
+
+HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+// Dot::add(sum, x, w) adds the products of each lane's words. The empty statements hold the
+// compiler to this order, in which nothing is loaded twice or spilt.
+template <class Dot, int rows, int vectors, class Last>
+HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* left, int64_t pitch,
+                         const std::byte* right, Last last) {
+  const auto load = [&](int v) EP_LAMBDA {
+    const auto* from = reinterpret_cast<const int32_t*>(right + v * kVectorBytes);
+    return v + 1 < vectors ? hn::LoadU(DI(), from) : last.load(DI(), from);
+  };
+  const auto add = [&](int r, int v, VI x, VI w) EP_LAMBDA {
+    sums[r][v] = Dot::add(sums[r][v], x, w);
+    asm volatile("" : "+v"(sums[r][v].raw));
+  };
+  if constexpr (rows * vectors + vectors + 1 + Dot::kTemporaries <= kRegisters) {
+    VI w[vectors];
+    EP_UNROLL for (int v = 0; v < vectors; ++v) w[v] = load(v);
+    EP_UNROLL for (int r = 0; r < rows; ++r) {
+      const VI x = broadcast_word(left + r * pitch);
+      EP_UNROLL for (int v = 0; v < vectors; ++v) add(r, v, x, w[v]);
+    }
+  } else if constexpr (Dot::kTemporaries == 0) {
+    VI x[rows];
+    EP_UNROLL for (int r = 0; r < rows; ++r) x[r] = broadcast_word(left + r * pitch);
+    EP_UNROLL for (int v = 0; v < vectors; ++v) {
+      VI w = load(v);
+      asm volatile("" : "+v"(w.raw));
+      EP_UNROLL for (int r = 0; r < rows; ++r) add(r, v, x[r], w);
+    }
+  } else {  // no register is left for the weights, so each row reads them again
+    EP_UNROLL for (int r = 0; r < rows; ++r) {
+      const VI x = broadcast_word(left + r * pitch);
+      EP_UNROLL for (int v = 0; v < vectors; ++v) add(r, v, x, load(v));
+      asm volatile("" : "+r"(right));
+    }
+  }
+}
+
+// `last` says which lanes of the last vector may be read.
+template <class Dot, int rows, int vectors, class Last>
+HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const Pass& pass, Last last) {
+  EP_UNROLL for (int r = 0; r < rows; ++r) {
+    EP_UNROLL for (int v = 0; v < vectors; ++v) sums[r][v] = hn::Zero(DI());
+  }
+  const int64_t pitch = pass.left_pitch, step_pitch = pass.step_pitch, ahead_step = pass.ahead_step;
+  const std::byte *left = pass.left, *right = pass.right, *ahead = pass.ahead;
+  const std::byte* const end = left + pass.words * kWord;
+  // Unrolled where one prefetch is enough for all the steps.
+  const std::byte* const unrolled_end =
+      left +
+      (ahead_step * kUnrolled <= kCacheLine ? pass.words / kUnrolled * kUnrolled * kWord : 0);
+  for (; left != unrolled_end; left += kUnrolled * kWord, ahead += kUnrolled * ahead_step) {
+    prefetch(ahead);
+    EP_UNROLL for (int i = 0; i < kUnrolled; ++i, right += step_pitch) {
+      add_step<Dot>(sums, left + i * kWord, pitch, right, last);
+    }
+  }
+  for (; left != end; left += kWord, right += step_pitch, ahead += ahead_step) {
+    prefetch(ahead);
+    add_step<Dot>(sums, left, pitch, right, last);
+  }
+}
+
+// Block::run<rows, vectors> for every size of block, by vectors and then by rows, from 1.
+template <class Block>
+constexpr auto block_table() {
+  using Function = decltype(&Block::template run<1, 1>);
+  std::array<std::array<Function, kMostRows>, kMostVectors> table{};
+  [&]<int... i>(std::integer_sequence<int, i...>) {
+    ((table[i / kMostRows][i % kMostRows] =
+          &Block::template run<std::min(i % kMostRows + 1, most_rows(i / kMostRows + 1)),
+                               i / kMostRows + 1>),
+     ...);
+  }(std::make_integer_sequence<int, kMostVectors * kMostRows>());
+  return table;
+}
+
+// Takes `pass` down all the rows of a product, and calls body(row, rows) for each block. What
+// `pass.ahead` points to, if anything, is fetched evenly over all of them.
+template <class Body>
+HWY_INLINE void for_blocks(const Product& product, int vectors, Pass& pass, Body body) {
+  const int most = most_rows(vectors);
+  pass.ahead_step = 0;
+  if (pass.ahead) {
+    const auto blocks = static_cast<uint32_t>((product.rows + most - 1) / most);
+    pass.ahead_step = std::min<int64_t>((product.block * kWord - 1u) / blocks + 1, kCacheLine);
+  } else {
+    pass.ahead = pass.right;
+  }
+  for (int64_t row = 0; row < product.rows;) {
+    // A block of very few rows waits on its own sums, so the last two share theirs evenly.
+    const int64_t left = product.rows - row;
+    const int rows = static_cast<int>(left <= most      ? left
+                                      : left < 2 * most ? (left + 1) / 2
+                                                        : most);
+    body(row, rows);
+    row += rows;
+    pass.left += rows * pass.left_pitch;
+    pass.ahead += pass.words * pass.ahead_step;
+  }
+}
+
+// What to fetch while the panel at `panel`, of the columns from `column`, is in use.
+HWY_INLINE const std::byte* panel_after(const Product& product, const std::byte* panel,
+                                        int64_t column) {
+  if (!product.next || column + product.block >= product.columns) return product.next;
+  return panel + product.panel_pitch;
+}
+
+}  // namespace ep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+#endif

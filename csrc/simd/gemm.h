@@ -1,0 +1,78 @@
+// Our own matrix products, of any size, with nothing to compile or to prepare.
+#pragma once
+
+#include <algorithm>
+
+#include "simd/simd.h"
+
+namespace ep::simd {
+
+// out = left x right. A word is four bytes of depth: a float, two of bf16 or four of int8. The
+// right matrix is in panels of `block` columns, and each step down a panel is one word for each
+// column. Pitches count bytes.
+struct Product {
+  int64_t rows, words, columns;
+  const std::byte* left;
+  int64_t left_pitch;
+  const std::byte* right;
+  int64_t block, step_pitch, panel_pitch;
+  std::byte* out;
+  int64_t out_pitch;
+  // What follows the last panel, if the panels come from memory. While a kernel works on one, it
+  // then fetches the next, which oneDNN's kernels do not.
+  const std::byte* next = nullptr;
+};
+
+// Past eight rows, their addresses no longer fit the registers.
+constexpr int kMostRows = 8;
+// The rows of a block of so many vectors, whose sums fill up to three quarters of the registers.
+constexpr int64_t block_rows(int64_t vectors, int64_t lanes) {
+  return std::min<int64_t>(kMostRows, (lanes == 16 ? 24 : 12) / vectors);
+}
+
+void multiply_floats(const Product& product, const BiasClip& finish);
+void multiply_bf16(const Product& product, const BiasClip& finish);
+// For floats with a block of 1, so that each result is the dot product of two contiguous rows.
+void multiply_by_dots(const Product& product);
+
+// One number for all columns, or one for each.
+template <class T>
+struct PerColumn {
+  const T* data = nullptr;
+  bool varies = false;
+};
+
+// From the sums of uint8 by int8 to the results: zero points, scales, bias, clip and rounding.
+struct Rescale {
+  const int32_t* column_sums = nullptr;  // of the right matrix
+  int32_t left_zero = 0;
+  const int32_t* row_sums = nullptr;  // of the left less its zero; null if the right's zero is 0
+  const int32_t* right_zeros = nullptr;
+
+  DType type = DType::I32;  // of the results; integers of 32 bits take none of the following
+  float left_scale = 1;
+  PerColumn<float> right_scale;
+  BiasClip finish;
+  float step = 1;  // 8-bit results are round(y / step) + zero
+  int32_t zero = 0;
+};
+
+enum class ByteProducts {
+  Vnni,
+  Saturating,  // two products are summed in 16 bits, as on the CPU provider without VNNI
+  Split,       // exact without VNNI, in twice the time
+};
+void multiply_bytes(const Product& product, ByteProducts how, const Rescale& rescale);
+// For sums that another kernel has made. `sums_pitch` counts elements, and `out_pitch` bytes.
+void rescale_sums(const int32_t* sums, int64_t sums_pitch, int64_t rows, int64_t columns,
+                  const Rescale& rescale, std::byte* out, int64_t out_pitch);
+// out[i] = the sum of row i, less `depth` times `zero`
+void sum_rows(const uint8_t* x, int64_t pitch, int64_t rows, int64_t depth, int32_t zero,
+              int32_t* out);
+
+// Interleaves `words` times four rows of `block` bytes into a panel, and adds each column's sum to
+// `sums`. Returns whether two neighbours in a column are so large that their products may saturate.
+bool interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
+                      int32_t* sums);
+
+}  // namespace ep::simd

@@ -1,0 +1,106 @@
+// Products whose right matrix has contiguous columns, so that vectors run along the depth.
+#include "simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "simd/gemm_dots.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/gemm-inl.h"
+
+#if EP_TARGET_IS_USED
+HWY_BEFORE_NAMESPACE();
+namespace ep::simd::HWY_NAMESPACE {
+namespace {
+
+using Four = hn::Full128<float>;
+
+// Long sums are taken in stretches, so that rounding errors do not pile up in one accumulator.
+constexpr int64_t kStretch = 8192;
+constexpr int kMostFew = kRegisters / 8;
+
+// The sum of each one's lanes.
+HWY_INLINE hn::Vec<Four> sum_each(const V (&v)[4]) {
+  const auto mix = [](V a, V b) EP_LAMBDA {
+    return hn::InterleaveLower(D(), a, b) + hn::InterleaveUpper(D(), a, b);
+  };
+  const V blocks = mix(mix(v[0], v[2]), mix(v[1], v[3]));
+  const auto fold = [](auto wide) EP_LAMBDA {
+    const hn::Half<hn::DFromV<decltype(wide)>> half;
+    return hn::LowerHalf(half, wide) + hn::UpperHalf(half, wide);
+  };
+#if HWY_TARGET == HWY_AVX3
+  return fold(fold(blocks));
+#else
+  return fold(blocks);
+#endif
+}
+
+// The rows of one operand, and the way from the result of one to that of the next.
+struct Side {
+  const std::byte* data;
+  int64_t count, pitch, out_pitch;
+
+  const float* row(int64_t index) const {
+    return reinterpret_cast<const float*>(data + std::min(index, count - 1) * pitch);
+  }
+};
+
+// Rows of `few` from `i` by four of `many` from `j`.
+template <int rows>
+HWY_INLINE void dot_block(const Side& few, int64_t i, const Side& many, int64_t j, int64_t depth,
+                          std::byte* out) {
+  const float* const b[4] = {many.row(j), many.row(j + 1), many.row(j + 2), many.row(j + 3)};
+  hn::Vec<Four> totals[rows];
+  for (auto& total : totals) total = hn::Zero(Four());
+  for (int64_t begin = 0; begin < depth; begin += kStretch) {
+    V sums[rows][4];
+    EP_UNROLL for (int n = 0; n < rows * 4; ++n) sums[n / 4][n % 4] = zero();
+    for_vectors(begin, std::min(depth, begin + kStretch), [&](int64_t k, auto lanes) EP_LAMBDA {
+      V x[rows];
+      EP_UNROLL for (int r = 0; r < rows; ++r) x[r] = lanes.load(few.row(i + r) + k);
+      EP_UNROLL for (int c = 0; c < 4; ++c) {
+        const V w = lanes.load(b[c] + k);
+        EP_UNROLL for (int r = 0; r < rows; ++r) sums[r][c] = hn::MulAdd(x[r], w, sums[r][c]);
+      }
+    });
+    EP_UNROLL for (int r = 0; r < rows; ++r) totals[r] = totals[r] + sum_each(sums[r]);
+  }
+  const int64_t count = std::min<int64_t>(4, many.count - j);
+  EP_UNROLL for (int r = 0; r < rows; ++r) {
+    std::byte* to = out + (i + r) * few.out_pitch + j * many.out_pitch;
+    if (count == 4 && many.out_pitch == kWord) {
+      hn::StoreU(totals[r], Four(), reinterpret_cast<float*>(to));
+      continue;
+    }
+    float results[4];
+    hn::StoreU(totals[r], Four(), results);
+    for (int64_t c = 0; c < count; ++c) std::memcpy(to + c * many.out_pitch, results + c, kWord);
+  }
+}
+
+void multiply_by_dots(const Product& product) {
+  Side few{product.left, product.rows, product.left_pitch, product.out_pitch};
+  Side many{product.right, product.columns, product.panel_pitch, kWord};
+  if (few.count > many.count) std::swap(few, many);
+  const int64_t depth = product.words;
+  std::byte* const out = product.out;
+  for (int64_t j = 0; j < many.count; j += 4) {
+    int64_t i = 0;
+    for (; i + kMostFew <= few.count; i += kMostFew)
+      dot_block<kMostFew>(few, i, many, j, depth, out);
+    for (; i + 2 <= few.count; i += 2) dot_block<2>(few, i, many, j, depth, out);
+    if (i < few.count) dot_block<1>(few, i, many, j, depth, out);
+  }
+}
+
+}  // namespace
+}  // namespace ep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace ep::simd {
+
+void multiply_by_dots(const Product& product) { EP_DISPATCH(multiply_by_dots)(product); }
+
+}  // namespace ep::simd
+#endif

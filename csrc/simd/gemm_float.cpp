@@ -1,0 +1,182 @@
+// Products of floats, and of bf16.
+#include "simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "simd/gemm_float.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/gemm-inl.h"
+
+#if EP_TARGET_IS_USED
+HWY_BEFORE_NAMESPACE();
+namespace ep::simd::HWY_NAMESPACE {
+namespace {
+
+// Two such stretches of a panel, the one in use and the one on its way, stay in the second-level
+// cache.
+constexpr int64_t kMostWords = 1024;
+// Rows of a wide matrix that is read in place: as many streams as the prefetcher follows.
+constexpr int64_t kMostScatteredWords = 16;
+
+struct FloatDot {
+  static constexpr int kTemporaries = 0;
+  static HWY_INLINE VI add(VI sum, VI x, VI w) {
+    return hn::BitCast(DI(),
+                       hn::MulAdd(hn::BitCast(D(), x), hn::BitCast(D(), w), hn::BitCast(D(), sum)));
+  }
+};
+
+#if HWY_TARGET == HWY_AVX3
+// Highway has this instruction only in targets that ask for much more of the processor.
+struct Bf16Dot {
+  static constexpr int kTemporaries = 0;
+  static HWY_INLINE VI add(VI sum, VI x, VI w) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(w.raw));
+    return sum;
+  }
+};
+#endif
+
+struct Target {
+  std::byte* out;
+  int64_t out_pitch;
+  BiasClip finish;  // its addend may also be the sums of the stretches before
+};
+
+template <int rows, int vectors, class Last>
+HWY_INLINE void store_block(VI (&sums)[rows][vectors], const Target& given, Last last) {
+  const Target target = given;  // a copy, which the stores cannot alias
+  const BiasClip& finish = target.finish;
+  const auto for_sums = [&](auto body) EP_LAMBDA {
+    EP_UNROLL for (int r = 0; r < rows; ++r) {
+      EP_UNROLL for (int v = 0; v + 1 < vectors; ++v) body(sums[r][v], r, v * kLanes, Whole());
+      body(sums[r][vectors - 1], r, (vectors - 1) * kLanes, last);
+    }
+  };
+  const auto add = [&](const float* from, int64_t pitch) EP_LAMBDA {
+    for_sums([&](VI& sum, int r, int64_t i, auto lanes) EP_LAMBDA {
+      sum = hn::BitCast(DI(), hn::BitCast(D(), sum) + lanes.load(from + r * pitch + i));
+    });
+  };
+  if (finish.bias) add(finish.bias, 0);
+  if (finish.addend) add(finish.addend, finish.addend_pitch);
+  if (finish.low != -kInfinity || finish.high != kInfinity) {
+    for_sums([&](VI& sum, int, int64_t, auto) EP_LAMBDA {
+      sum = hn::BitCast(DI(), clamp(hn::BitCast(D(), sum), all(finish.low), all(finish.high)));
+    });
+  }
+  for_sums([&](VI sum, int r, int64_t i, auto lanes) EP_LAMBDA {
+    lanes.store(hn::BitCast(D(), sum),
+                reinterpret_cast<float*>(target.out + r * target.out_pitch) + i);
+  });
+}
+
+// With `ragged`, the columns end inside the last vector.
+template <class Dot, bool ragged>
+struct Block {
+  template <int rows, int vectors>
+  static HWY_NOINLINE void run(const Pass& pass, const Target& target) {
+    // The results' lines arrive while the sums are taken.
+    const auto* addend = reinterpret_cast<const std::byte*>(target.finish.addend);
+    for (int r = 0; r < rows; ++r) {
+      for (int64_t i = 0; i < vectors * kVectorBytes; i += kCacheLine) {
+        __builtin_prefetch(target.out + r * target.out_pitch + i, 1, 3);
+        if (addend) __builtin_prefetch(addend + r * target.finish.addend_pitch * kWord + i, 0, 3);
+      }
+    }
+    const auto last = [&] {
+      if constexpr (ragged)
+        return Partial{static_cast<size_t>(pass.columns - (vectors - 1) * kLanes)};
+      else
+        return Whole();
+    }();
+    VI sums[rows][vectors];
+    sum_block<Dot>(sums, pass, last);
+    store_block(sums, target, last);
+  }
+};
+
+// The words [word, word + words) of the panel of the columns from `column`.
+template <class Dot>
+HWY_INLINE void multiply_stretch(const Product& product, const BiasClip& finish,
+                                 const std::byte* panel, int64_t column, int64_t word,
+                                 int64_t words) {
+  static constexpr auto kWhole = block_table<Block<Dot, false>>(),
+                        kRagged = block_table<Block<Dot, true>>();
+  const int64_t columns = std::min(product.block, product.columns - column);
+  const int vectors = static_cast<int>((columns + kLanes - 1) / kLanes);
+  const auto& blocks = (columns % kLanes ? kRagged : kWhole)[vectors - 1];
+  const bool is_last = word + words == product.words;
+  const std::byte* right = panel + word * product.step_pitch;
+  const std::byte* ahead = is_last || !product.next ? panel_after(product, panel, column)
+                                                    : right + words * product.step_pitch;
+  Pass pass{product.left + word * kWord,
+            product.left_pitch,
+            right,
+            product.step_pitch,
+            words,
+            columns,
+            ahead,
+            0};
+  Target target{product.out + column * kWord, product.out_pitch, {}};
+  BiasClip& own = target.finish;
+  if (is_last) own.low = finish.low, own.high = finish.high;
+  if (word > 0) {
+    own.addend = reinterpret_cast<float*>(target.out), own.addend_pitch = product.out_pitch / kWord;
+  } else {
+    if (finish.bias) own.bias = finish.bias + column;
+    if (finish.addend) own.addend = finish.addend + column, own.addend_pitch = finish.addend_pitch;
+  }
+  for_blocks(product, vectors, pass, [&](int64_t, int rows) EP_LAMBDA {
+    blocks[rows - 1](pass, target);
+    target.out += rows * target.out_pitch;
+    if (own.addend) own.addend += rows * own.addend_pitch;
+  });
+}
+
+template <class Dot>
+void multiply(const Product& product, const BiasClip& finish) {
+  if (product.step_pitch > 2 * product.panel_pitch && product.columns > 2 * product.block) {
+    for (int64_t word = 0; word < product.words; word += kMostScatteredWords) {
+      const std::byte* panel = product.right;
+      for (int64_t column = 0; column < product.columns;
+           column += product.block, panel += product.panel_pitch) {
+        multiply_stretch<Dot>(product, finish, panel, column, word,
+                              std::min(kMostScatteredWords, product.words - word));
+      }
+    }
+    return;
+  }
+  const int64_t stretch =
+      product.words <= kMostWords
+          ? kMostWords
+          : round_up(ceil_div(product.words, ceil_div(product.words, kMostWords)), kUnrolled);
+  const std::byte* panel = product.right;
+  for (int64_t column = 0; column < product.columns;
+       column += product.block, panel += product.panel_pitch) {
+    int64_t word = 0;
+    do {
+      multiply_stretch<Dot>(product, finish, panel, column, word,
+                            std::min(stretch, product.words - word));
+    } while ((word += stretch) < product.words);
+  }
+}
+
+}  // namespace
+}  // namespace ep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace ep::simd {
+
+void multiply_floats(const Product& product, const BiasClip& finish) {
+  if (use_avx512()) return N_AVX3::multiply<N_AVX3::FloatDot>(product, finish);
+  N_AVX2::multiply<N_AVX2::FloatDot>(product, finish);
+}
+
+void multiply_bf16(const Product& product, const BiasClip& finish) {
+  N_AVX3::multiply<N_AVX3::Bf16Dot>(product, finish);
+}
+
+}  // namespace ep::simd
+#endif

@@ -1,0 +1,10 @@
+import pytest
+
+from onnxruntime_ep_onednn import _native
+
+
+@pytest.fixture
+def force():
+    """Makes a kernel run every product that it accepts, in sessions that the test then opens."""
+    yield _native.force_kernel
+    _native.force_kernel("")

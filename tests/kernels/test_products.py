@@ -1,0 +1,188 @@
+"""Every kernel for products is forced in turn, on all that it accepts, and must be the one that ran."""
+
+import numpy as np
+import onnx
+import pytest
+
+from onnxruntime_ep_onednn import _native
+from tests.support import assert_runs_on, integers, normal, positive
+
+PROCESSOR = _native.processor()
+REPORTED = {"onednn": r"brg.*", "streamed": "streamed", "dots": "dots"}
+# Round the heights of register blocks and of primitives, and the widths of vectors and of panels.
+FEW_ROWS = [1, 2, 3, 5, 6, 7, 8, 9, 13]
+MANY_ROWS = [48, 49, 97, 192, 251]
+SIZES = [(1, 1), (3, 17), (33, 8), (70, 40), (64, 64), (257, 130), (1025, 95), (2100, 16)]
+BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
+
+
+def rows_for(kernel):
+    return MANY_ROWS if kernel == "onednn" else FEW_ROWS + MANY_ROWS[-1:]
+
+
+def check(kernel, oracle, body, feeds, weights, fed=False, **settings):
+    if fed:
+        feeds, weights = [feed | weights for feed in feeds], {}
+    assert_runs_on(REPORTED[kernel], oracle, body, feeds, weights, **settings)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(("depth", "columns"), SIZES)
+@pytest.mark.parametrize("kernel", REPORTED)
+def test_f32_with_a_bias_a_residual_and_a_clip(kernel, depth, columns, fed, force):
+    force(kernel)
+    w, b = normal(depth, columns), normal(columns)
+    check(
+        kernel,
+        lambda x, r, **_: np.maximum(x @ w + b + np.abs(r), 0),
+        "p = MatMul(x, w)  s = Add(p, b)  a = Abs(r)  t = Add(s, a)  y = Relu(t)",
+        [{"x": normal(rows, depth), "r": normal(rows, columns)} for rows in rows_for(kernel)],
+        {"w": w, "b": b},
+        fed,
+    )
+
+
+@pytest.mark.parametrize(("depth", "columns"), SIZES)
+@pytest.mark.parametrize("kernel", REPORTED)
+def test_a_residual_that_the_result_takes_the_place_of(kernel, depth, columns, force):
+    force(kernel)
+    w, v = normal(depth, columns), normal(depth, columns)
+    check(
+        kernel,
+        lambda x: (x @ w + x @ v).T.copy(),
+        "a = MatMul(x, w)  b = MatMul(x, v)  s = Add(a, b)  y = Transpose(s)",
+        [{"x": normal(rows, depth)} for rows in rows_for(kernel)[-2:]],
+        {"w": w, "v": v},
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 3, 64])
+@pytest.mark.parametrize("kernel", REPORTED)
+def test_any_number_of_threads(kernel, threads, force):
+    force(kernel)
+    w = normal(300, 289)
+    feeds = [{"x": normal(rows, 300)} for rows in (50, 1000)]
+    assert_runs_on(
+        REPORTED[kernel], lambda x: x @ w, "y = MatMul(x, w)", feeds, {"w": w}, threads=threads
+    )
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(("depth", "columns"), SIZES)
+@pytest.mark.parametrize("precision", ["bf16", "emulated_bf16"])
+@pytest.mark.parametrize("kernel", ["onednn", "streamed"])
+def test_bf16_rounds_its_operands(kernel, precision, depth, columns, fed, force):
+    if precision == "bf16" and not PROCESSOR.bf16:
+        pytest.skip("this processor has no bf16")
+    force(kernel)
+    w = normal(depth, columns)
+
+    def rounded(x):
+        return x.astype(BFLOAT16).astype(np.float32)
+
+    feeds = [{"x": normal(rows, depth)} for rows in rows_for(kernel)[::2]]
+    check(
+        kernel,
+        lambda x, **_: rounded(x) @ rounded(w),
+        "y = MatMul(x, w)",
+        feeds,
+        {"w": w},
+        fed,
+        options={"precision": precision},
+    )
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(("depth", "columns"), SIZES)
+@pytest.mark.parametrize(("left", "right"), [(np.int8, np.int8), (np.uint8, np.uint8)])
+@pytest.mark.parametrize("kernel", ["onednn", "streamed"])
+def test_int8_is_exact(kernel, left, right, depth, columns, fed, force):
+    if kernel == "onednn" and not PROCESSOR.vnni:
+        pytest.skip("without VNNI, oneDNN has no exact int8 kernel")
+    force(kernel)
+    w, wz, xz = integers(right, depth, columns), integers(right, columns), integers(left)
+    check(
+        kernel,
+        lambda x, **_: (x.astype(np.int32) - xz) @ (w.astype(np.int32) - wz),
+        "y = MatMulInteger(x, w, xz, wz)",
+        [{"x": integers(left, rows, depth)} for rows in rows_for(kernel)[::2]],
+        {"w": w, "xz": xz, "wz": wz},
+        fed,
+    )
+
+
+@pytest.mark.parametrize(("depth", "columns"), SIZES)
+@pytest.mark.parametrize("result", [np.int8, np.uint8])
+@pytest.mark.parametrize("kernel", ["onednn", "streamed"])
+def test_requantising_rounds_a_tie_to_even_and_saturates(kernel, result, depth, columns, force):
+    """The scales are powers of two, so there are many ties, and no other rounding."""
+    if kernel == "onednn" and not PROCESSOR.vnni:
+        pytest.skip("without VNNI, oneDNN may have no fast int8 kernel")
+    force(kernel)
+    w, limits = integers(np.int8, depth, columns, low=-9, high=9), np.iinfo(result)
+    ws = 2 ** np.round(np.log2(positive(columns)))
+    weights = {
+        "w": w,
+        "ws": ws,
+        "wz": np.zeros(columns, np.int8),
+        "one": np.float32(1),
+        "ys": np.float32(2),
+        "z": result(7),
+    }
+    check(
+        kernel,
+        lambda x: np.clip(
+            np.rint((x.astype(np.int32) - 7) @ w * ws / 2) + 7, limits.min, limits.max
+        ).astype(result),
+        "y = QLinearMatMul(x, one, z, w, ws, wz, ys, z)",
+        [{"x": integers(result, rows, depth, low=0, high=14)} for rows in rows_for(kernel)[::2]],
+        weights,
+    )
+
+
+@pytest.mark.parametrize(("kernel", "transposed"), [("streamed", 0), ("dots", 1)])
+@pytest.mark.parametrize(("depth", "columns"), [(40, 1000), (1000, 40), (17, 33)])
+def test_few_rows_read_a_fed_matrix_where_it_lies(kernel, transposed, depth, columns):
+    w = normal(depth, columns)
+    feeds = [{"x": normal(rows, depth), "w": w.T.copy() if transposed else w} for rows in (1, 4)]
+    assert_runs_on(kernel, lambda x, **_: x @ w, f"y = Gemm<transB={transposed}>(x, w)", feeds)
+
+
+@pytest.mark.parametrize("kernel", ["streamed", "dots"])
+def test_a_stack_of_tiny_matrices(kernel, force):
+    force(kernel)
+    feed = {"a": normal(701, 3, 5), "b": normal(701, 5, 2)}
+    check(kernel, lambda a, b: np.tanh(a @ b), "p = MatMul(a, b)  y = Tanh(p)", [feed], {})
+
+
+@pytest.mark.parametrize("kernel", REPORTED)
+def test_attention(kernel, force):
+    force(kernel)
+
+    def exact(q, k, v):
+        weights = np.exp(q @ k)
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    feeds = [
+        {"q": normal(2, 101, 9) / 3, "k": normal(2, 9, keys), "v": normal(2, keys, 21)}
+        for keys in (33, 300)
+    ]
+    check(kernel, exact, "s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v)", feeds, {})
+
+
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+@pytest.mark.parametrize("kernel", ["onednn", "streamed"])
+def test_an_infinity_spoils_no_other_row(kernel, precision, force):
+    if precision == "bf16" and not PROCESSOR.bf16:
+        pytest.skip("this processor has no bf16")
+    force(kernel)
+    x, w = np.ones((100, 33), np.float32), np.ones((33, 16), np.float32)
+    x[1, 0] = np.inf
+    check(
+        kernel,
+        lambda x: x.sum(1, keepdims=True) * w[:1],
+        "y = MatMul(x, w)",
+        [{"x": x}],
+        {"w": w},
+        options={"precision": precision},
+    )

@@ -1,0 +1,64 @@
+"""Without VNNI, uint8 by int8 may saturate where the CPU provider's does, and nowhere else."""
+
+import numpy as np
+import pytest
+
+from onnxruntime_ep_onednn import _native
+from tests.support import build_model, instructions, open_claimed, run
+
+DEQUANTIZED = "a = DequantizeLinear(x, one, xz)  b = DequantizeLinear(w, one, wz) "
+QUANTIZED = " q = QuantizeLinear(c, step, xz)  y = DequantizeLinear(q, step, xz)"
+EXACT_SUM = 4 * 255 * 127
+
+
+def case(body, activations=np.uint8, **settings):
+    image = "Conv" in body
+    x = np.full((1, 4, 1, 1) if image else (1, 4), np.iinfo(activations).max, activations)
+    weights = {
+        "w": np.full((2, 4, 1, 1) if image else (4, 2), 127, np.int8),
+        "one": np.float32(1),
+        "step": np.float32(4 * 127),
+        "xz": activations(np.iinfo(activations).min),
+        "wz": np.int8(0),
+    }
+    return build_model(body, {"x": x}, weights), {"x": x}, settings
+
+
+EXACT = {
+    "a convolution that gives floats": case(DEQUANTIZED + "y = Conv(a, b)"),
+    "a convolution with another reader": case(
+        DEQUANTIZED + "c = Conv(a, b)  z = Identity(c)" + QUANTIZED
+    ),
+    "an activation before the quantising": case(
+        DEQUANTIZED + "d = Conv(a, b)  c = Abs(d)" + QUANTIZED
+    ),
+    "int8 activations": case(DEQUANTIZED + "c = Conv(a, b)" + QUANTIZED, np.int8),
+    "an int8 product": case("y = MatMulInteger(x, w, xz)", np.int8),
+    "ConvInteger": case("y = ConvInteger(x, w)"),
+    "no optimisations": case(DEQUANTIZED + "y = MatMul(a, b)", optimise=False),
+    "disable_quant_qdq": case(
+        DEQUANTIZED + "y = MatMul(a, b)", config={"session.disable_quant_qdq": "1"}
+    ),
+    "x64quantprecision": case("y = MatMulInteger(x, w)", config={"session.x64quantprecision": "1"}),
+}
+SATURATING = {
+    "MatMulInteger": case("y = MatMulInteger(x, w)"),
+    "a product that gives floats": case(DEQUANTIZED + "y = MatMul(a, b)"),
+    "a whole group": case(DEQUANTIZED + "c = Conv(a, b)" + QUANTIZED),
+}
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_sums_are_exact_where_the_cpu_providers_are(name):
+    model, feed, settings = EXACT[name]
+    for result in run(open_claimed(model, **settings), feed):
+        np.testing.assert_array_equal(result, EXACT_SUM)
+    assert not any("exact=0" in one["text"] for one in instructions(model, **settings))
+
+
+@pytest.mark.parametrize("name", SATURATING)
+def test_they_saturate_where_its_own_kernels_do(name):
+    model, feed, _ = SATURATING[name]
+    assert any("exact=0" in one["text"] for one in instructions(model))
+    expected = EXACT_SUM if _native.processor().vnni else 2 * 32767
+    np.testing.assert_allclose(run(open_claimed(model), feed)[0], expected, atol=2 * 127)

@@ -1,0 +1,72 @@
+"""Winograd's algorithm gives each result to the precision of that result's own window."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from tests.support import assert_runs_on, build_model, normal, open_claimed, run
+
+BODY = "y = Conv<pads=[1,1,1,1]>(x, w)"
+
+
+def convolve(x, w, pad=1):
+    padded = np.pad(x.astype(float), [(0, 0), (0, 0), (pad, pad), (pad, pad)])
+    return np.einsum(
+        "nchwij,fcij->nfhw", sliding_window_view(padded, (3, 3), (2, 3)), w.astype(float)
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("channels", "filters", "side", "kernel"),
+    [
+        (16, 16, 16, "winograd4"),
+        (17, 70, 19, "winograd4"),
+        (33, 40, 9, "winograd2"),
+        (700, 33, 14, "winograd4"),
+    ],
+)
+def test_ordinary_images(channels, filters, side, kernel, threads):
+    w = normal(filters, channels, 3, 3)
+    feed = {"x": normal(1, channels, side, side)}
+    assert_runs_on(
+        kernel, lambda x: np.float32(convolve(x, w)), BODY, feed, {"w": w}, threads=threads
+    )
+
+
+def test_the_option_sums_every_convolution_directly():
+    w, feed = normal(16, 16, 3, 3), {"x": normal(1, 16, 16, 16)}
+    assert_runs_on(
+        "streamed",
+        lambda x: np.float32(convolve(x, w)),
+        BODY,
+        feed,
+        {"w": w},
+        options={"winograd": 0},
+    )
+
+
+def spoilt(side, kind):
+    x = normal(2, 16, side, side)
+    if kind == "hole":
+        x[..., 2:7, 3:8] = 0
+    elif kind == "faint half":
+        x[..., side // 2 :] *= 1e-6
+    else:
+        for at in range(0, side, 3):
+            x[at % 2, at % 16, at, side - 1 - at] = kind
+    return x
+
+
+@pytest.mark.parametrize("kind", ["hole", "faint half", 300, -9999, 1e7, 1e36, np.inf, np.nan])
+@pytest.mark.parametrize("pad", [0, 1, 2, 3])
+@pytest.mark.parametrize("side", [9, 18, 23])
+def test_an_outlier_or_a_hole_changes_no_result_whose_window_misses_it(side, pad, kind):
+    x, w = spoilt(side, kind), normal(20, 16, 3, 3)
+    model = build_model(f"y = Conv<pads={[pad] * 4}>(x, w)", {"x": x}, {"w": w})
+    (y,) = run(open_claimed(model), {"x": x})
+    with np.errstate(invalid="ignore"):
+        exact, size = convolve(x, w, pad), convolve(np.abs(x), np.abs(w), pad)
+    finite = np.isfinite(exact)
+    np.testing.assert_array_equal(y[~finite], exact[~finite])
+    assert (np.abs(y[finite] - exact[finite]) <= 3e-5 * size[finite]).all()
