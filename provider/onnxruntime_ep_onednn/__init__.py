@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from pathlib import Path
 
@@ -12,7 +13,20 @@ __all__ = ["__version__", "get_ep_name", "get_ep_names", "get_library_path", "re
 __version__ = _native.VERSION
 
 _OLDEST_ONNXRUNTIME = (1, 25)
-_registering = threading.Lock()
+_registering = threading.RLock()  # a signal handler may register, or fork, amid a registration
+
+
+def _renew_lock() -> None:
+    global _registering
+    _registering = threading.RLock()
+
+
+# A fork waits for a registration, so that the child inherits no held lock and no half-made change.
+os.register_at_fork(
+    before=lambda: _registering.acquire(),
+    after_in_parent=lambda: _registering.release(),
+    after_in_child=_renew_lock,
+)
 
 
 def register(*, legacy_name: bool = False, default: bool = False) -> str:
@@ -24,20 +38,11 @@ def register(*, legacy_name: bool = False, default: bool = False) -> str:
 
     Raises RuntimeError on a processor or an ONNX Runtime that is not supported.
     """
-    import onnxruntime as ort
-
-    if tuple(map(int, ort.__version__.split(".")[:2])) < _OLDEST_ONNXRUNTIME:
-        oldest = ".".join(map(str, _OLDEST_ONNXRUNTIME))
-        raise RuntimeError(
-            f"onnxruntime-ep-onednn needs ONNX Runtime {oldest} or later, not {ort.__version__}"
-        )
-    if not _native.processor().supported:
-        raise RuntimeError(
-            "onnxruntime-ep-onednn needs a processor with AVX2 and FMA; this one lacks them, "
-            "or ONEDNN_MAX_CPU_ISA hides them"
-        )
     name = get_ep_name()
     with _registering:
+        import onnxruntime as ort  # an import holds a lock too
+
+        _require_support(ort.__version__)
         if all(device.ep_name != name for device in ort.get_ep_devices()):
             ort.register_execution_provider_library(name, get_library_path())
         host.name_cpu_provider_after(name)
@@ -46,6 +51,19 @@ def register(*, legacy_name: bool = False, default: bool = False) -> str:
 
             adapter.install(name, legacy_name=legacy_name, default=default)
     return name
+
+
+def _require_support(runtime_version: str) -> None:
+    if tuple(map(int, runtime_version.split(".")[:2])) < _OLDEST_ONNXRUNTIME:
+        oldest = ".".join(map(str, _OLDEST_ONNXRUNTIME))
+        raise RuntimeError(
+            f"onnxruntime-ep-onednn needs ONNX Runtime {oldest} or later, not {runtime_version}"
+        )
+    if not _native.processor().supported:
+        raise RuntimeError(
+            "onnxruntime-ep-onednn needs a processor with AVX2 and FMA; this one lacks them, "
+            "or ONEDNN_MAX_CPU_ISA hides them"
+        )
 
 
 def get_library_path() -> str:

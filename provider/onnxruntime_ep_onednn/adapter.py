@@ -8,12 +8,11 @@ until `install` is called.
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import onnxruntime as ort
-from onnxruntime.capi.onnxruntime_inference_collection import check_and_normalize_provider_args
 
 from .host import CPU
 
@@ -88,7 +87,7 @@ def _adapt_sessions(adapter: _Adapter) -> None:
     def create_adapted(session: Any, providers: Any, options: Any, *rest: Any, **named: Any) -> Any:
         # After a failure ONNX Runtime retries with this very list, which must not bring us back.
         retrying = providers is not None and providers is vars(session).get("_fallback_providers")
-        if not retrying and (asked := _read(providers, options, adapter.available())) is not None:
+        if not retrying and (asked := _read(providers, options)) is not None:
             chosen = adapter.rewrite(asked, session._sess_options)
             providers, options = list(chosen), list(chosen.values())
         return create(session, providers, options, *rest, **named)
@@ -96,11 +95,24 @@ def _adapt_sessions(adapter: _Adapter) -> None:
     ort.InferenceSession._create_inference_session = create_adapted
 
 
-def _read(providers: object, options: object, available: list[str]) -> Providers | None:
+def _read(providers: object, options: object) -> Providers | None:
     """The arguments in one form, or None if they are malformed, which ONNX Runtime will report."""
-    normalize = inspect.unwrap(check_and_normalize_provider_args)  # `host` completes the list later
-    try:
-        names, values = normalize(providers, options, available)
-    except ValueError:
+    if providers is None:
+        return {}
+    if not isinstance(providers, Sequence):
         return None
-    return dict(zip(names, values, strict=True))
+    entries: list[object]
+    if options is None:
+        entries = [(entry, {}) if isinstance(entry, str) else entry for entry in providers]
+    elif isinstance(options, Sequence) and len(options) == len(providers):
+        entries = list(zip(providers, options, strict=True))
+    else:
+        return None
+    asked: Providers = {}
+    for entry in entries:
+        match entry:
+            case tuple((str(name), dict(values))):
+                asked.setdefault(name, values)  # ONNX Runtime too ignores a repeated provider
+            case _:
+                return None
+    return asked

@@ -1,9 +1,10 @@
-"""The two things that the plugin interface leaves to ONNX Runtime's Python layer."""
+"""What the plugin interface leaves to ONNX Runtime's Python layer."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from contextlib import suppress
 from typing import Any
 
@@ -16,10 +17,23 @@ def session_options() -> Any:
     A plugin is shown neither the size of the pool, the arena setting nor the level of
     optimisation, but the frame that creates the session is on the stack.
     """
+    return getattr(_session_being_created(), "_sess_options", None)
+
+
+def forbid_retry() -> None:
+    """The extension calls this when creation is interrupted.
+
+    ONNX Runtime would swallow a ValueError or a RuntimeError, and start again on the CPU provider.
+    """
+    if (session := _session_being_created()) is not None:
+        session.disable_fallback()
+
+
+def _session_being_created() -> Any:
     frame = inspect.currentframe()
     while frame and frame.f_code.co_name != "_create_inference_session":
         frame = frame.f_back
-    return getattr(frame.f_locals.get("self"), "_sess_options", None) if frame else None
+    return frame.f_locals.get("self") if frame else None
 
 
 @functools.cache
@@ -29,9 +43,10 @@ def name_cpu_provider_after(name: str) -> None:
     ONNX Runtime adds it anyway, but then prints a warning if it takes any node, and here falling
     back is the normal course. Lists without our provider are left as they are.
     """
-    from onnxruntime.capi import onnxruntime_inference_collection as layer
-
-    normalize = layer.check_and_normalize_provider_args
+    layer: Any = sys.modules.get("onnxruntime.capi.onnxruntime_inference_collection")
+    normalize: Any = getattr(layer, "check_and_normalize_provider_args", None)
+    if normalize is None:  # it is private, and all that we lose is the silence
+        return
 
     @functools.wraps(normalize)
     def completed(*arguments: Any, **named: Any) -> tuple[list[str], list[dict[str, str]]]:

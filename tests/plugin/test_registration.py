@@ -36,6 +36,48 @@ def test_register_is_idempotent_and_names_the_provider():
     assert ort.get_available_providers().count(name) == 1
 
 
+def test_a_child_forked_amid_a_registration_can_register(script):
+    script(
+        """
+import os, signal, threading
+inside, forking = threading.Event(), threading.Event()
+os.register_at_fork(before=forking.set)  # it runs before the hooks that were added earlier
+list_devices = ort.get_ep_devices
+
+def held_up():
+    inside.set()
+    forking.wait()
+    return list_devices()
+
+ort.get_ep_devices = held_up
+threading.Thread(target=plugin.register, kwargs={"default": True}).start()
+inside.wait()
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    plugin.register(default=True)
+    check(ort.InferenceSession("model.onnx"))
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+"""
+        + ORDINARY_USE
+    )
+
+
+@pytest.mark.parametrize("arguments", ["", "legacy_name=True, default=True"])
+def test_register_does_without_onnx_runtimes_private_function(script, arguments):
+    script(
+        f"""
+import inspect
+from onnxruntime.capi import onnxruntime_inference_collection as layer
+private = "check_and_normalize_provider_args"
+exec(inspect.getsource(layer).replace(private, "renamed"), vars(layer))
+delattr(layer, private)
+ort.InferenceSession = layer.InferenceSession
+check(ort.InferenceSession("model.onnx", providers=[plugin.register({arguments})]))
+"""
+    )
+
+
 def test_the_version_is_the_packages():
     assert onnxruntime_ep_onednn.__version__ == importlib.metadata.version("onnxruntime-ep-onednn")
 
