@@ -1,3 +1,5 @@
+import pytest
+
 import onnxruntime_ep_onednn
 from tests.support import (
     build_model,
@@ -8,7 +10,7 @@ from tests.support import (
     report,
     run_script,
 )
-from tests.two_partitions import FEED, MODEL
+from tests.two_partitions import FEED, MODEL, assert_runs_right
 
 
 def test_it_is_there_as_soon_as_the_session_is(tmp_path):
@@ -76,3 +78,19 @@ def test_a_session_still_alive_at_exit_writes_its_times(tmp_path):
     """
     run_script(code, tmp_path, ORT_DNNL_REPORT_DIR=".")
     assert [partition["runs"] for partition in read_report(tmp_path)["partitions"]] == [1, 1]
+
+
+@pytest.mark.parametrize("options", [{"report_dir": "reports"}, {"dump_subgraphs": "inputs"}])
+def test_a_folder_under_a_deleted_working_folder_is_a_warning(options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    with pytest.warns(RuntimeWarning, match="cannot write to"):
+        assert_runs_right(open_session(MODEL, options))
+
+
+def test_an_absolute_folder_needs_no_working_folder(tmp_path, monkeypatch):
+    (old := tmp_path / "old").mkdir()
+    monkeypatch.chdir(old)
+    old.rmdir()
+    assert_runs_right(open_session(MODEL, {"report_dir": tmp_path}))
+    assert len(read_report(tmp_path)["partitions"]) == 2

@@ -13,7 +13,11 @@ from .log import warn
 
 def folder_from(option: str) -> Path:
     """Absolute, so that it stays the same if the program changes its working folder."""
-    return Path(os.path.expanduser(option)).absolute()  # noqa: PTH111 - Path's raises for ~nobody
+    folder = Path(os.path.expanduser(option))  # noqa: PTH111 - Path's raises for ~nobody
+    try:
+        return folder.absolute()
+    except OSError:  # the working folder is deleted, and `save` will warn of what it cannot write
+        return folder
 
 
 def save(path: Path, write: Callable[[Path], object]) -> bool:
@@ -23,8 +27,9 @@ def save(path: Path, write: Callable[[Path], object]) -> bool:
         write(partial)
         partial.replace(path)
     except OSError as error:
-        with suppress(OSError):
-            partial.unlink()
         warn(f"cannot write to {path.parent}: {error.strerror or error}")
         return False
+    finally:  # an interruption leaves no part of a file either
+        with suppress(OSError):
+            partial.unlink()
     return True
