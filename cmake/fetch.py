@@ -7,9 +7,12 @@ conda packages without conda, so `pip install .` needs nothing else.
 from __future__ import annotations
 
 import asyncio
+import os
 import shutil
 import sys
+import traceback
 from pathlib import Path
+from typing import NoReturn
 
 from rattler import Client, Gateway
 from rattler.package_streaming import download_and_extract
@@ -42,12 +45,29 @@ async def fetch(name: str, folder: Path) -> None:
     wanted = bytes.fromhex(digest)
     urls = [record.url for records in found for record in records if record.sha256 == wanted]
     if not urls:
-        sys.exit(f"conda-forge has no build of '{spec}' with the pinned hash {digest}")
+        raise LookupError(f"conda-forge has no build of '{spec}' with the pinned hash {digest}")
     shutil.rmtree(folder, ignore_errors=True)
     await download_and_extract(Client(), str(urls[0]), folder, wanted)
     stamp.write_text(digest)
 
 
+def leave(status: int) -> NoReturn:
+    """Skip Python's shutdown, in which py-rattler's threads can still call it, and crash."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+async def main(root: Path, names: list[str]) -> NoReturn:
+    """Leaves from inside the event loop, so that those threads never find it closed."""
+    try:
+        for name in names:
+            await fetch(name, root / name)
+    except BaseException:
+        traceback.print_exc()
+        leave(1)
+    leave(0)
+
+
 if __name__ == "__main__":
-    for package in sys.argv[2:]:
-        asyncio.run(fetch(package, Path(sys.argv[1], package)))
+    asyncio.run(main(Path(sys.argv[1]), sys.argv[2:]))
