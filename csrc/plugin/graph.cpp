@@ -131,6 +131,7 @@ GraphInfo read_graph(Ort::ConstGraph graph, std::vector<Ort::Value>& keep) {
   info.path = path_of(graph);
   if (const Ort::ConstNode parent = graph.GetParentNode()) info.owner = parent.GetOperatorType();
   info.model_path = graph.GetModelPath();
+  info.outputs = names_of(graph.GetOutputs());
   info.ir_version = graph.GetOnnxIRVersion();
   for (const auto& [domain, version] : graph.GetOperatorSets()) info.opsets[domain] = version;
   for (const Ort::ConstNode& node : graph.GetNodes()) {

@@ -13,6 +13,7 @@ from .graph import Array, Graph, Node
 from .options import read_options
 from .partition import partition, schedule
 from .program import Program
+from .states import OVERWRITES_STATE, protect_states
 
 NO_HEAVY_OP = "its group has no convolution, matrix product, attention or recurrent op (claim=auto)"
 
@@ -74,7 +75,11 @@ class Backend:
             else:
                 for at in group:
                     reasons[at] = NO_HEAVY_OP
-        self._report.set_nodes(graph, [(nodes[at], reasons[at]) for at in _in_order(nodes)])
+        order = _in_order(nodes)
+        groups, too_early = protect_states(graph, order, groups, heavy)
+        for at in too_early:
+            reasons[at] = OVERWRITES_STATE
+        self._report.set_nodes(graph, [(nodes[at], reasons[at]) for at in order])
         if not groups:
             self._finish()
         return groups
@@ -119,7 +124,7 @@ class Backend:
             program = ops.lower_node(graph, node)
             _native.verify(program)
             return ops.is_heavy(program.instructions)
-        except Unsupported:
+        except (Unsupported, MemoryError):
             raise
         except Exception as error:
             reason = f"its lowering failed with {error!r}"
