@@ -1,5 +1,6 @@
 // Hands the plugin's questions to onnxruntime_ep_onednn.backend.
 #include "python/convert.h"
+#include "python/interruption.h"
 
 namespace ep {
 namespace {
@@ -12,18 +13,25 @@ bool python_is_alive() {
 #endif
 }
 
+[[noreturn]] void throw_as_message(const py::error_already_set& error) {
+  if (error.matches(PyExc_MemoryError)) throw std::bad_alloc();
+  throw std::runtime_error(
+      error.matches(PyExc_ValueError) ? py::str(error.value()).cast<std::string>() : error.what());
+}
+
 // ONNX Runtime may or may not hold the GIL. A Python error leaves as its message alone, since the
 // exception's traceback would keep borrowed arrays alive.
 template <class Body>
 auto in_python(Body body) {
   const py::gil_scoped_acquire gil;
+  InterruptionScope scope;
   try {
-    return body();
+    if (!scope.interrupted()) return body();
   } catch (const py::error_already_set& error) {
-    throw std::runtime_error(error.matches(PyExc_ValueError)
-                                 ? py::str(error.value()).cast<std::string>()
-                                 : error.what());
+    if (!error.matches(PyExc_Exception)) scope.interrupt(error);
+    if (!scope.interrupted()) throw_as_message(error);
   }
+  fail(Cause::InvalidInput, "interrupted");  // no Fault, so nothing is retried
 }
 
 class PythonBackend final : public Backend {

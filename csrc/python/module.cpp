@@ -46,6 +46,14 @@ std::vector<std::shared_ptr<Executable>> load_all(const py::list& sources, int t
   return load(std::move(programs), options);
 }
 
+// Any other Error becomes a RuntimeError, which a caller may take for a fault and work round.
+void translate_lack_of_memory(std::exception_ptr thrown) try {
+  std::rethrow_exception(thrown);
+} catch (const Error& error) {
+  if (error.cause != Cause::OutOfMemory) throw;
+  py::set_error(PyExc_MemoryError, error.what());
+}
+
 py::list measurements(const Executable& executable) {
   py::list result;
   for (const Executable::Measurement& one : executable.measurements()) {
@@ -59,6 +67,7 @@ py::list measurements(const Executable& executable) {
 
 PYBIND11_MODULE(_native, module) {
   using namespace ep;
+  py::register_local_exception_translator(translate_lack_of_memory);
   module.attr("VERSION") = EP_VERSION;
   module.attr("PROVIDER_NAME") = kProviderName;
   module.attr("ONEDNN_VERSION") = onednn_version();
