@@ -1,16 +1,13 @@
 """What a warm run hides: the time to the first result, and memory. Each in a fresh process."""
 
-import ctypes
-import multiprocessing
-import re
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 from benchmarks.corpus import Workload
 from benchmarks.engines import ENGINES
+from benchmarks.memory import in_fresh_process, megabytes
 
 LATER_RUNS = 2  # ONNX Runtime settles on its memory pattern in the second run
 
@@ -41,25 +38,16 @@ def measure_costs(workload: Workload, threads: int, turns: int) -> Costs:
 
 
 def _apart(engine: str, workload: Workload, threads: int) -> tuple[float, float, float]:
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-    with ProcessPoolExecutor(1, context) as process:
-        return process.submit(_measure, engine, workload, threads).result()
+    return in_fresh_process(partial(_measure, engine, workload, threads))
 
 
 def _measure(engine: str, workload: Workload, threads: int) -> tuple[float, float, float]:
     feed = workload.feed()
-    before = _megabytes("VmRSS")
+    before = megabytes("VmRSS")
     start = time.perf_counter()
     run = ENGINES[engine](workload, threads)
     run(feed)
     seconds = time.perf_counter() - start
     for _ in range(LATER_RUNS):
         run(feed)
-    return seconds, _megabytes("VmRSS") - before, _megabytes("VmHWM") - before
-
-
-def _megabytes(field: str) -> float:
-    ctypes.CDLL(None).malloc_trim(0)  # what the allocator merely keeps is not in use
-    status = Path("/proc/self/status").read_text(encoding="utf-8")
-    return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) / 1024
+    return seconds, megabytes("VmRSS") - before, megabytes("VmHWM") - before

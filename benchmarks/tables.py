@@ -31,7 +31,7 @@ def _speed_blocks(section: SpeedSection) -> Iterator[str]:
         rows += map(_speed_cells, group)
         means = [f"**{mean_speedup(group, peer):.2f}**" for peer in PEERS]
         rows.append(["**geometric mean**", precision, *[""] * len(ENGINES), *means, ""])
-    yield _table([*ENGINES, *(f"over {peer}" for peer in PEERS), "of the f32 peak"], rows)
+    yield table([*ENGINES, *(f"over {peer}" for peer in PEERS), "of the f32 peak"], rows)
     for row in section.rows:
         for peer, problem in row.disagreements.items():
             yield f"{peer} gives other results for {row.model} in {row.precision}: {problem}."
@@ -50,7 +50,7 @@ def _cost_blocks(costs: list[Costs]) -> Iterator[str]:
         " gains: held after three runs, with the peak in brackets."
     )
     headings = [f"{engine}, {unit}" for unit in ("s", "MB") for engine in ENGINES]
-    yield _table(headings, map(_cost_cells, costs))
+    yield table(headings, map(_cost_cells, costs))
 
 
 def _cost_cells(row: Costs) -> list[str]:
@@ -60,6 +60,6 @@ def _cost_cells(row: Costs) -> list[str]:
     return [row.model, row.precision, *seconds, *memory]
 
 
-def _table(figures: list[str], rows: Iterable[list[str]]) -> str:
+def table(figures: list[str], rows: Iterable[list[str]]) -> str:
     lines = [["model", "precision", *figures], ["---", "---", *["---:"] * len(figures)], *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
