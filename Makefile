@@ -4,7 +4,7 @@ SECONDS ?= 60
 VENV := .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc cmake -type f -not -name '*.pyc') CMakeLists.txt
-CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE)) benchmarks/fma_peak.cpp
+CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE)) benchmarks/fma_peak.cpp tests/emulate/emulate.c
 # The wheel is built with these too, so that it reuses what `make build` compiled.
 BUILD_SETTINGS := -Cbuild-dir=build/dev -Ccmake.define.WARNINGS_AS_ERRORS=ON
 OLDEST_RUNTIME := onnxruntime==1.25.*
@@ -13,8 +13,8 @@ export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build test lint format demo fuzz sanitize corpus bench wheel test-wheel test-source \
-	test-libraries clean
+.PHONY: build test test-avx2 test-emulated lint format demo fuzz sanitize corpus bench soak wheel \
+	test-wheel test-source test-libraries clean
 
 build: $(VENV)/built
 
@@ -32,6 +32,21 @@ $(VENV)/built: $(VENV)/ready pyproject.toml $(NATIVE)
 
 test: build
 	$(BIN)/pytest --numprocesses=auto --quiet
+
+KERNEL_TESTS := tests/ops tests/kernels tests/passes tests/test_known_faults.py \
+	tests/test_quantized_models.py
+ROUNDING_TESTS := tests/kernels tests/ops/test_quantized.py tests/passes/test_quantized.py \
+	tests/test_quantized_models.py
+
+test-avx2: build
+	@if grep -qwE 'avx512f|avx_vnni' /proc/cpuinfo; then \
+		ONEDNN_MAX_CPU_ISA=AVX2 $(BIN)/pytest --numprocesses=auto --quiet $(KERNEL_TESTS); \
+	else \
+		echo "Skipped: this host has no more than AVX2, so make test covers it."; \
+	fi
+
+test-emulated: build
+	tests/emulate/run $(BIN)/pytest --numprocesses=auto --quiet $(ROUNDING_TESTS) $(ARGS)
 
 lint: build
 	$(BIN)/ruff check .
@@ -73,6 +88,9 @@ corpus: .venv-corpus/ready
 # A CORPUS that is given is used as it is.
 bench: build $(if $(CORPUS),,corpus)
 	$(BIN)/python -m benchmarks "$(or $(CORPUS),build/corpus)" $(ARGS)
+
+soak: build $(if $(CORPUS),,corpus)
+	$(BIN)/python -m benchmarks.soak "$(or $(CORPUS),build/corpus)" $(ARGS)
 
 wheel: build
 	rm -rf build/unchecked dist
