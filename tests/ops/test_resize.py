@@ -106,3 +106,27 @@ def test_large_images_in_both_layouts(mode, threads):
         {"s": f32(1, 1, 2, 2), "w": normal(17, 17, 1, 1)},
         threads=threads,
     )
+
+
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+@pytest.mark.parametrize("coordinates", [*COORDINATES, "tf_half_pixel_for_nn"])
+def test_nearest_breaks_every_tie_alike(coordinates, rounding):
+    body = node(
+        "Resize",
+        'x, "", "", s',
+        nearest_mode=rounding,
+        coordinate_transformation_mode=coordinates,
+        axes=[0],
+    )
+    feeds = [
+        {"x": np.arange(size, dtype=np.float32), "n": np.int64(wanted)}
+        for size in range(2, 30, 2)
+        for wanted in range(1, 30)
+    ]
+    assert_matches_cpu(f"s = Unsqueeze(n, first)  {body}", feeds, {"first": i64(0)}, tolerance=0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_axis_whose_tables_the_plan_does_not_keep(mode):
+    feeds = [{"x": normal(1, 2, 1, 7001)}, {"x": normal(1, 2, 1, 7001)}]
+    assert_matches_cpu(node("Resize", 'x, "", s', mode=mode), feeds, {"s": f32(1, 1, 1, 1.3)})

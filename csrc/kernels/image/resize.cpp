@@ -1,97 +1,119 @@
 // resize: one axis at a time.
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
+#include "kernels/image/sampling.h"
 #include "kernels/lanes/lanes.h"
 #include "program/verify.h"
 
 namespace ep {
 namespace {
 
-struct Stretch {
-  int64_t from, to;
-  float scale;
+// A plan keeps tables of up to so many entries, which serves images. Longer ones, as for sound of
+// many lengths, would crowd out other plans, so each run works them out in the arena.
+constexpr int64_t kLongestKept = 4096;
+
+// For each entry of the result along the axis: its taps' offsets in the input, and their weights.
+struct Tables {
+  Tensor offsets, weights;
 };
 
-// In f32 and in this order, as on the CPU provider, since a tie decides a nearest neighbour.
-float source_position(std::string_view mode, const Stretch& axis, int64_t index) {
-  const auto x = static_cast<float>(index), from = static_cast<float>(axis.from);
-  const auto to = static_cast<float>(axis.to);
-  if (mode == "asymmetric") return x / axis.scale;
-  if (mode == "align_corners") return axis.to == 1 ? 0 : x * (from - 1) / (to - 1);
-  if (mode == "tf_half_pixel_for_nn") return (x + 0.5f) / axis.scale;
-  if (mode == "pytorch_half_pixel" && axis.to == 1) return 0;
-  if (mode == "half_pixel_symmetric") {
-    const float offset = from / 2 * (1 - to / (axis.scale * from));
-    return static_cast<float>(offset + (x + 0.5) / axis.scale - 0.5);
+Tables tables_for(Planner& planner, const Sampling& sampling, int64_t length, int64_t inner) {
+  const int64_t taps = sampling.taps(), entries = checked_multiply(length, taps);
+  const int64_t weighted = taps > 1 ? entries : 0;
+  const auto fill = [=](int64_t* offsets, float* weights, int64_t begin, int64_t end) {
+    sampling.fill(begin, end, offsets, weights);
+    for (int64_t i = begin * taps; inner > 1 && i < end * taps; ++i) offsets[i] *= inner;
+  };
+  if (entries <= kLongestKept) {
+    Dims offsets(entries);
+    std::vector<float> weights(weighted);
+    fill(offsets.data(), weights.data(), 0, length);
+    return {planner.known(DType::I64, {entries}, offsets.data()),
+            planner.known(DType::F32, {weighted}, weights.data())};
   }
-  return (x + 0.5f) / axis.scale - 0.5f;
+  const Tables tables{planner.allocate(DType::I64, {entries}, {0}),
+                      planner.allocate(DType::F32, {weighted}, {0})};
+  Step step;
+  const Ref offsets = planner.write(step, tables.offsets),
+            weights = planner.write(step, tables.weights);
+  planner.emit_ranges(std::move(step), length, 30.0 * taps,
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        fill(task.data<int64_t>(offsets), task.data<float>(weights), begin, end);
+                      });
+  return tables;
 }
 
-Dims nearest_indices(const Instruction& instruction, const Stretch& axis) {
-  const std::string_view rounding = instruction.word("nearest_mode");
-  Dims indices(axis.to);
-  for (int64_t i = 0; i < axis.to; ++i) {
-    const float x = source_position(instruction.word("coordinates"), axis, i);
-    float nearest = std::floor(x);
-    if (rounding == "ceil" || (rounding == "simple" && axis.scale < 1)) nearest = std::ceil(x);
-    if (rounding == "round_prefer_floor") nearest = std::ceil(x - 0.5f);
-    if (rounding == "round_prefer_ceil") nearest = std::floor(x + 0.5f);
-    indices[i] = std::clamp<int64_t>(static_cast<int64_t>(nearest), 0, axis.from - 1);
-  }
-  return indices;
-}
+// One axis of a resize, with the result read as rows of `inner` elements.
+struct Pass {
+  Ref from, to, offsets, weights;
+  Stretch axis;
+  int64_t inner, taps, element_bytes;
 
-float cubic_weight(float distance, float a) {
-  return distance <= 1 ? ((a + 2) * distance - (a + 3)) * distance * distance + 1
-                       : ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
-}
-
-Tensor interpolate(Planner& planner, const Instruction& instruction, const Tensor& input,
-                   int64_t along, const Stretch& axis) {
-  const Lanes x = lanes_of(planner, input, axis_mask({along}, input.rank()), false);
-  const int64_t taps = instruction.word("mode") == "cubic" ? 4 : 2, inner = x.inner;
-  Dims offsets;
-  std::vector<float> weights;
-  for (int64_t i = 0; i < axis.to; ++i) {
-    float position = source_position(instruction.word("coordinates"), axis, i), total = 0;
-    if (taps == 2) position = std::clamp(position, 0.0f, static_cast<float>(axis.from - 1));
-    const int64_t first = static_cast<int64_t>(std::floor(position)) - (taps / 2 - 1);
-    for (int64_t index = first; index < first + taps; ++index) {
-      const float distance = std::abs(position - static_cast<float>(index));
-      const bool dropped =
-          instruction.integer("exclude_outside") && (index < 0 || index >= axis.from);
-      offsets.push_back(std::clamp<int64_t>(index, 0, axis.from - 1) * inner);
-      weights.push_back(dropped     ? 0
-                        : taps == 2 ? 1 - distance
-                                    : cubic_weight(distance, instruction.real("cubic_coeff_a")));
-      total += weights.back();
+  // Calls body(the lane in the input, the row's place along the axis, the row).
+  template <class T, class Body>
+  void for_rows(const Task& task, int64_t begin, int64_t end, Body body) const {
+    const int64_t pitch = inner, length = axis.to, lane_pitch = axis.from * inner;
+    const T* lane = task.data<T>(from) + begin / length * lane_pitch;
+    T* row = task.data<T>(to) + begin * pitch;
+    for (int64_t first = begin % length; begin < end; first = 0, lane += lane_pitch) {
+      const int64_t last = std::min(length, first + end - begin);
+      for (int64_t place = first; place < last; ++place, row += pitch) body(lane, place, row);
+      begin += last - first;
     }
-    for (int64_t tap = 1; tap <= taps && instruction.integer("exclude_outside"); ++tap)
-      weights.end()[-tap] /= total;
   }
+
+  template <class T>
+  void pick(const Task& task, int64_t begin, int64_t end) const {
+    const int64_t* at = task.data<int64_t>(offsets);
+    if (inner == 1) {
+      return for_rows<T>(task, begin, end,
+                         [at](const T* lane, int64_t place, T* row) { *row = lane[at[place]]; });
+    }
+    for_rows<T>(task, begin, end,
+                [at, bytes = inner * sizeof(T)](const T* lane, int64_t place, T* row) {
+                  std::memcpy(row, lane + at[place], bytes);
+                });
+  }
+
+  void interpolate(const Task& task, int64_t begin, int64_t end) const {
+    const int64_t* all_offsets = task.data<int64_t>(offsets);
+    const float* all_weights = task.data<float>(weights);
+    for_rows<float>(task, begin, end, [&](const float* lane, int64_t place, float* row) {
+      const int64_t* at = all_offsets + place * taps;
+      const float* by = all_weights + place * taps;
+      if (inner > 1) return simd::weigh_taps({lane, 0, at, nullptr, taps, 1, inner, row, 0}, by);
+      *row = lane[at[0]] * by[0] + lane[at[1]] * by[1];
+      if (taps == 4) *row += lane[at[2]] * by[2] + lane[at[3]] * by[3];
+    });
+  }
+
+  void operator()(const Task& task, int64_t begin, int64_t end) const {
+    if (taps > 1) return interpolate(task, begin, end);
+    with_word(element_bytes, [&]<class T>(T) { pick<T>(task, begin, end); });
+  }
+};
+
+Tensor resize_along(Planner& planner, const Instruction& instruction, const Tensor& input,
+                    int64_t along, const Stretch& axis) {
+  const Lanes x = lanes_of(planner, input, axis_mask({along}, input.rank()), false);
+  const Sampling sampling(instruction, axis);
+  const Tables tables = tables_for(planner, sampling, axis.to, x.inner);
   Dims shape = input.shape;
   shape[along] = axis.to;
-  const Tensor y = planner.allocate(DType::F32, shape, x.order);
+  const Tensor y = planner.allocate(input.type, shape, x.order);
   Step step;
-  const Ref from = planner.read(step, x.tensor), to = planner.write(step, y);
-  planner.emit_ranges(std::move(step), x.outer * axis.to, static_cast<double>(taps * inner + 8),
-                      [=](const Task& task, int64_t begin, int64_t end) {
-                        const float* source =
-                            task.data<float>(from) + begin / axis.to * axis.from * inner;
-                        float* out = task.data<float>(to) + begin * inner;
-                        for (int64_t i = begin, j = begin % axis.to; i < end; ++i, out += inner) {
-                          const int64_t* at = &offsets[j * taps];
-                          const float* by = &weights[j * taps];
-                          if (inner > 1) {
-                            simd::weigh_taps({source, 0, at, nullptr, taps, 1, inner, out, 0}, by);
-                          } else {
-                            *out = source[at[0]] * by[0] + source[at[1]] * by[1];
-                            if (taps == 4) *out += source[at[2]] * by[2] + source[at[3]] * by[3];
-                          }
-                          if (++j == axis.to) j = 0, source += axis.from * inner;
-                        }
-                      });
+  const Pass pass{planner.read(step, x.tensor),
+                  planner.write(step, y),
+                  planner.read(step, tables.offsets),
+                  planner.read(step, tables.weights),
+                  axis,
+                  x.inner,
+                  sampling.taps(),
+                  size_of(y.type)};
+  planner.emit_ranges(std::move(step), x.outer * axis.to,
+                      static_cast<double>(pass.taps * (x.inner + 4)), pass);
   return y;
 }
 
@@ -144,10 +166,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   for (const int64_t along : order) {
     const Stretch& axis = stretches[along];
     if (unchanged || (axis.scale == 1 && axis.from == axis.to)) continue;
-    require_memory(checked_multiply(axis.to, 64));  // for the tables
-    x = instruction.word("mode") == "nearest"
-            ? take(planner, x, along, nearest_indices(instruction, axis))
-            : interpolate(planner, instruction, x, along, axis);
+    x = resize_along(planner, instruction, x, along, axis);
   }
   planner.set(instruction.outputs[0], x);
 }
@@ -165,13 +184,10 @@ const Kind kResize(
                 optional(planned({"scales", kF32})),
                 optional(planned({"sizes", kWideIntegers}))},
      .outputs = {{"y", kLikeFirst}},
-     .attributes = {word("mode", {"nearest", "linear", "cubic"}),
-                    word("coordinates", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                                         "align_corners", "asymmetric", "tf_half_pixel_for_nn"}),
-                    word("nearest_mode",
-                         {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"}),
-                    choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}),
-                    real("cubic_coeff_a", -0.75), flag("exclude_outside"), list("axes")},
+     .attributes = Sampling::attributes() +
+                   Attributes{
+                       choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}),
+                       list("axes")},
      .check = check},
     plan);
 

@@ -1,7 +1,6 @@
 #include "kernels/lanes/lanes.h"
 
 #include <algorithm>
-#include <cstring>
 
 namespace ep {
 
@@ -43,33 +42,6 @@ Lanes lanes_of(Planner& planner, const Tensor& tensor, const std::vector<bool>& 
   }
   lanes.tensor = dense(planner, tensor, lanes.order);
   return lanes;
-}
-
-Tensor take(Planner& planner, const Tensor& tensor, int64_t axis, Dims indices) {
-  const Lanes x = lanes_of(planner, tensor, axis_mask({axis}, tensor.rank()), false);
-  Dims shape = tensor.shape;
-  const int64_t count = shape[axis] = std::ssize(indices), size = size_of(tensor.type);
-  const Tensor result = planner.allocate(tensor.type, shape, x.order);
-  Step step;
-  const Ref from = planner.read(step, x.tensor), to = planner.write(step, result);
-  planner.emit_ranges(std::move(step), x.outer * count, static_cast<double>(x.inner + 4),
-                      [=, length = x.length, inner = x.inner, indices = std::move(indices)](
-                          const Task& task, int64_t begin, int64_t end) {
-                        with_word(size, [&]<class T>(T) {
-                          const T* source = task.data<T>(from) + begin / count * length * inner;
-                          T* target = task.data<T>(to) + begin * inner;
-                          for (int64_t i = begin, j = begin % count; i < end;
-                               ++i, target += inner) {
-                            if (inner == 1) {
-                              *target = source[indices[j]];
-                            } else {
-                              std::memcpy(target, source + indices[j] * inner, inner * size);
-                            }
-                            if (++j == count) j = 0, source += length * inner;
-                          }
-                        });
-                      });
-  return result;
 }
 
 }  // namespace ep

@@ -21,7 +21,4 @@ std::vector<bool> axes_from(int64_t axis, int64_t rank);
 Lanes lanes_of(Planner& planner, const Tensor& tensor, const std::vector<bool>& marked,
                bool innermost);
 
-// A new tensor in the same layout, with entry i along `axis` taken from entry indices[i].
-Tensor take(Planner& planner, const Tensor& tensor, int64_t axis, Dims indices);
-
 }  // namespace ep
