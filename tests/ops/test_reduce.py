@@ -176,3 +176,26 @@ def test_large_cumsum(axis, threads):
 
 def test_the_logarithm_of_a_tiny_probability_stays_finite():
     assert_matches_cpu("p = Softmax(x)  y = Log(p)", {"x": np.float32([0, -50, -75, -85])})
+
+
+@pytest.mark.parametrize("dtype", INDEX_TYPES)
+@pytest.mark.parametrize("op", ["Sum", "Mean", "Prod", "L1", "SumSquare"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_integers_widen_and_then_saturate(op, dtype, axis):
+    half = np.iinfo(dtype).max // 2 + 1
+    lanes = [[half] * 4, [-half] * 4, [half, half, -half, 0], [-2 * half, 0, 0, 0], [-7, 1, 2, 1]]
+    lanes.append([half, -half, half, half])
+    x = np.array(lanes, dtype)
+    assert_matches_cpu(f"y = Reduce{op}(x, a)", {"x": x if axis else x.T.copy()}, {"a": i64(axis)})
+
+
+@pytest.mark.parametrize("op", ["Sum", "Mean", "Max", "Min"])
+def test_a_long_lane_of_integers_saturates_only_as_a_whole(op):
+    there_and_back = np.repeat(np.int32([2**30, 1 - 2**30]), 100_000)
+    assert_matches_cpu(f"y = Reduce{op}(x)", [{"x": there_and_back}, {"x": abs(there_and_back)}])
+
+
+@pytest.mark.parametrize("dtype", INDEX_TYPES)
+def test_a_running_sum_wraps(dtype):
+    most = np.iinfo(dtype).max
+    assert_matches_cpu("y = CumSum(x, a)", {"x": np.array([most, most, -most], dtype)}, {"a": 0})

@@ -14,25 +14,34 @@ constexpr int64_t kColumns = 256;
 // A lane longer than this is reduced in pieces, so that threads can share it.
 constexpr int64_t kPiece = 16384;
 
+// The result is exact, and saturates only if it does not itself fit its type.
 template <class In, class Out>
-Out reduce_integers(Reduction reduction, const In* x, int64_t count, int64_t stride) {
+Out reduce_integers(Reduction reduction, const In* x, int64_t count, int64_t stride,
+                    int64_t divisor) {
+  __extension__ using Wide = std::conditional_t<sizeof(In) == 1, int64_t, __int128>;
   const auto fold = [&](auto result, auto combine) {
     for (int64_t i = 0; i < count; ++i) result = combine(result, x[i * stride]);
-    return static_cast<Out>(result);
+    return result;
   };
-  using Limits = std::numeric_limits<In>;
-  using Wrapping = std::make_unsigned_t<Out>;
+  using Limits = std::numeric_limits<Out>;
+  const auto saturated = [](Wide value) {
+    return static_cast<Out>(std::clamp<Wide>(value, Limits::lowest(), Limits::max()));
+  };
   switch (reduction) {
-    case Reduction::Sum:
-      return fold(Wrapping{0},
-                  [](Wrapping a, In b) -> Wrapping { return a + static_cast<Wrapping>(b); });
+    case Reduction::Sum: {
+      const Wide sum = fold(Wide{0}, [](Wide a, In b) { return a + b; });
+      return saturated(divisor > 1 ? sum / divisor : sum);
+    }
     case Reduction::Product:
-      return fold(Wrapping{1},
-                  [](Wrapping a, In b) -> Wrapping { return a * static_cast<Wrapping>(b); });
+      // Only a zero makes a product smaller, so past the type's range its sign is all that counts.
+      return saturated(fold(Wide{1}, [](Wide a, In b) {
+        constexpr Wide kBeyond = Wide{Limits::max()} + 1;
+        return std::clamp<Wide>(a * b, -kBeyond, kBeyond);
+      }));
     case Reduction::Max:
-      return fold(Limits::lowest(), [](In a, In b) { return std::max(a, b); });
+      return fold(std::numeric_limits<In>::lowest(), [](In a, In b) { return std::max(a, b); });
     default:
-      return fold(Limits::max(), [](In a, In b) { return std::min(a, b); });
+      return fold(std::numeric_limits<In>::max(), [](In a, In b) { return std::min(a, b); });
   }
 }
 
@@ -54,8 +63,7 @@ struct Reducer {
       } else {
         const auto store = [&]<class Out>(Out* y) {
           for (int64_t i = 0; i < columns; ++i) {
-            y[i] = reduce_integers<T, Out>(reduction, x + i, rows, pitch);
-            if (divisor > 1) y[i] = static_cast<Out>(y[i] / divisor);
+            y[i] = reduce_integers<T, Out>(reduction, x + i, rows, pitch, divisor);
             if (in == DType::Bool) y[i] = y[i] != 0;
           }
         };
@@ -111,7 +119,9 @@ void plan(Planner& planner, const Instruction& instruction) {
     // The pieces follow from the shape alone, so that the sum's order does not vary with threads.
     const int64_t pieces = std::min<int64_t>(length * std::min(x.inner, kColumns) / kPiece, 64) /
                            (x.outer * ceil_div(x.inner, kColumns));
-    if (pieces > 1) {
+    // A piece's sum or product of integers may not fit their type although the whole does.
+    const bool can_split = input.type == DType::F32 || op == "max" || op == "min";
+    if (pieces > 1 && can_split) {
       const Tensor partial = planner.allocate(y.type, {x.outer, pieces, x.inner}, {0, 1, 2});
       emit(planner, x, pieces, partial, reducer);
       x.tensor = partial, x.length = pieces, reducer.in = y.type;

@@ -5,12 +5,29 @@ from __future__ import annotations
 import functools
 import math
 
+import numpy as np
+
+from ..builder import Builder
 from ..graph import Node
 from ..program import Type, Value
 from .registry import BOOLS, FLOATS, NUMBERS, NodeBuilder, op
 
 WIDE_NUMBERS = FLOATS | {Type.I32, Type.I64}
 PLAIN = {"Max": "max", "Mean": "mean", "Min": "min", "Prod": "product", "Sum": "sum"}
+
+
+def _magnitude(b: Builder, x: Value) -> Value:
+    """Integers saturate, as their reductions do."""
+    if x.type is not Type.F32:
+        x = b.apply("max", x, -np.iinfo(x.type.numpy).max)
+    return b.apply("abs", x)
+
+
+def _square(b: Builder, x: Value) -> Value:
+    if x.type is Type.F32:
+        return b.mul(x, x)
+    largest = np.iinfo(x.type.numpy).max
+    return b.where(b.apply("less", math.isqrt(largest), _magnitude(b, x)), largest, b.mul(x, x))
 
 
 @op("ReduceMax", "ReduceMin", types=NUMBERS | BOOLS)
@@ -27,7 +44,7 @@ def reduce(b: NodeBuilder, node: Node) -> Value:
     if name in PLAIN:
         return over(PLAIN[name], x)
     if name == "L1":
-        return over("sum", b.apply("abs", x))
+        return over("sum", _magnitude(b, x))
     if name == "LogSum":
         return b.apply("log", over("sum", x))
     if name == "LogSumExp":
@@ -35,7 +52,7 @@ def reduce(b: NodeBuilder, node: Node) -> Value:
         shift = b.where(b.apply("less", b.apply("abs", peak), math.inf), peak, 0)
         total = over("sum", b.apply("exp", b.sub(x, shift)))
         return b.add(b.apply("log", total), over("max", shift))
-    squares = over("sum", b.mul(x, x))
+    squares = over("sum", _square(b, x))
     return b.apply("sqrt", squares) if name == "L2" else squares
 
 
