@@ -107,6 +107,24 @@ void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t 
   });
 }
 
+void widen_range(const float* x, int64_t count, float& low, float& high) {
+  V lows[4], highs[4];
+  for (int j = 0; j < 4; ++j) lows[j] = all(low), highs[j] = all(high);
+  const auto include = [&](int j, V v) EP_LAMBDA {
+    lows[j] = hn::Min(v, lows[j]), highs[j] = hn::Max(v, highs[j]);
+  };
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    EP_UNROLL
+    for (int j = 0; j < 4; ++j) include(j, hn::LoadU(D(), x + i + j * kLanes));
+  }
+  for_vectors(i, count, [&](int64_t at, auto lanes) EP_LAMBDA {
+    include(0, lanes.only(lanes.load(x + at), hn::NaN(D())));
+  });
+  low = hn::ReduceMin(D(), hn::Min(hn::Min(lows[0], lows[1]), hn::Min(lows[2], lows[3])));
+  high = hn::ReduceMax(D(), hn::Max(hn::Max(highs[0], highs[1]), hn::Max(highs[2], highs[3])));
+}
+
 // Ignores NaN, which a softmax meets again in its sum.
 HWY_INLINE float largest(const float* x, int64_t count) {
   V a = all(-kInfinity), b = a;
@@ -170,26 +188,59 @@ void accumulate(float* y, const float* x, int64_t count, float keep, float scale
   });
 }
 
+// Whether the rounding of a plain sum would show beside the spread, as it does for equal values.
+// The mean is then taken again, of the distances from the first element, which are small or zero.
+HWY_INLINE bool needs_finer_mean(float mean, float variance) {
+  constexpr float kMostDeviations = 64;
+  return !(mean * mean <= kMostDeviations * kMostDeviations * variance && variance < kInfinity);
+}
+
 // Two passes, since the mean of the squares less the square of the mean cancels badly.
 Moments row_moments(const float* x, int64_t count, bool centre, float epsilon) {
   const float size = static_cast<float>(count);
-  const float mean = centre ? HWY_NAMESPACE::reduce_row(Reduction::Sum, x, count) / size : 0;
-  const float squares = Sum::row(count, [&](int64_t i, auto lanes) EP_LAMBDA {
-    const V deviation = lanes.load(x + i) - all(mean);
-    return deviation * deviation;
-  });
-  return {mean, 1 / std::sqrt(squares / size + epsilon)};
+  const auto variance_about = [&](float mean) EP_LAMBDA {
+    const auto square = [&](int64_t i, auto lanes) EP_LAMBDA {
+      const V deviation = lanes.load(x + i) - all(mean);
+      return deviation * deviation;
+    };
+    return Sum::row(count, square) / size;
+  };
+  float mean = centre ? HWY_NAMESPACE::reduce_row(Reduction::Sum, x, count) / size : 0;
+  float variance = variance_about(mean);
+  if (centre && needs_finer_mean(mean, variance)) {
+    const auto distance = [&](int64_t i, auto lanes)
+                              EP_LAMBDA { return lanes.load(x + i) - all(x[0]); };
+    mean = x[0] + Sum::row(count, distance) / size;
+    variance = variance_about(mean);
+  }
+  return {mean, 1 / std::sqrt(variance + epsilon)};
 }
 
 void column_moments(const float* x, int64_t pitch, int64_t rows, int64_t columns, bool centre,
                     float epsilon, float* means, float* scales) {
   const float size = static_cast<float>(rows);
+  const auto sum_squares = [&]() EP_LAMBDA {
+    Sum::columns(rows, columns, scales, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
+      const V deviation = lanes.load(x + row * pitch + i) - lanes.load(means + i);
+      return deviation * deviation;
+    });
+  };
   HWY_NAMESPACE::reduce_columns(Reduction::Sum, x, pitch, centre ? rows : 0, columns, means);
   for (int64_t i = 0; i < columns; ++i) means[i] /= size;
-  Sum::columns(rows, columns, scales, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
-    const V deviation = lanes.load(x + row * pitch + i) - lanes.load(means + i);
-    return deviation * deviation;
-  });
+  sum_squares();
+  const auto is_coarse = [&](int64_t i)
+                             EP_LAMBDA { return needs_finer_mean(means[i], scales[i] / size); };
+  bool has_coarse = false;
+  for (int64_t i = 0; i < columns; ++i) has_coarse |= is_coarse(i);
+  if (centre && has_coarse) {
+    // The other columns start from their means, since their first element may be an outlier.
+    for (int64_t i = 0; i < columns; ++i) means[i] = is_coarse(i) ? x[i] : means[i];
+    Sum::columns(rows, columns, scales, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
+      return lanes.load(x + row * pitch + i) - lanes.load(means + i);
+    });
+    for (int64_t i = 0; i < columns; ++i) means[i] += scales[i] / size;
+    sum_squares();
+  }
   for (int64_t i = 0; i < columns; ++i) scales[i] = 1 / std::sqrt(scales[i] / size + epsilon);
 }
 
@@ -217,6 +268,10 @@ float reduce_row(Reduction reduction, const float* x, int64_t count) {
 void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t rows,
                     int64_t columns, float* out) {
   EP_DISPATCH(reduce_columns)(reduction, x, pitch, rows, columns, out);
+}
+
+void widen_range(const float* x, int64_t count, float& low, float& high) {
+  EP_DISPATCH(widen_range)(x, count, low, high);
 }
 
 void softmax(const float* x, float* y, int64_t count, bool logarithm) {

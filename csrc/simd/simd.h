@@ -52,6 +52,9 @@ float reduce_row(Reduction reduction, const float* x, int64_t count);
 void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t rows,
                     int64_t columns, float* out);
 
+// Moves `low` and `high` out to take in every element that is not NaN.
+void widen_range(const float* x, int64_t count, float& low, float& high);
+
 void softmax(const float* x, float* y, int64_t count, bool logarithm);
 
 // The state of one row of a softmax that sees its scores a block at a time.

@@ -148,3 +148,31 @@ def test_instance_norm_of_one_large_element_is_exactly_its_bias():
         {"scale": f32(1.7291), "bias": f32(1.0277)},
         tolerance=0,
     )
+
+
+EQUAL_VALUES = [1234.1, 40000.1, -1e30]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y, mean, inverse = LayerNormalization(x, g, g)",
+        "y = com.microsoft.SkipLayerNormalization(x, x, g, g)",
+    ],
+)
+def test_layer_norm_of_equal_values_is_the_bias(body):
+    feeds = [{"x": np.full((1, 2, 768), value, np.float32)} for value in EQUAL_VALUES]
+    assert_matches_cpu(body, feeds, {"g": normal(768)})
+
+
+@pytest.mark.parametrize("op", ["InstanceNormalization", "GroupNormalization<num_groups=3>"])
+@pytest.mark.parametrize("perm", [[0, 1, 2], [0, 2, 1]], ids=["rows", "columns"])
+def test_a_channel_of_equal_values_becomes_its_bias(op, perm):
+    bias, image = normal(3), np.tile(f32(*EQUAL_VALUES)[:, None], (1, 1, 777))
+    assert_matches_numpy(
+        lambda x: np.broadcast_to(bias[:, None], image.shape),
+        f"t = Transpose<perm={perm}>(x)  y = {op}(t, b, b)",
+        {"x": image.transpose(perm).copy()},
+        {"b": bias},
+        tolerance=0,
+    )

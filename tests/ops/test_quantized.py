@@ -372,3 +372,9 @@ def test_weights_alone_are_quantized():
         {"x": normal(3, 67)},
         {"w": integers(np.int8, 67, 33), "ws": positive(33)},
     )
+
+
+@pytest.mark.parametrize("odd", [[np.nan], [np.inf], [-np.inf], [np.inf, -np.inf], [np.nan] * 3])
+def test_dynamic_quantization_of_nan_and_infinity(odd):
+    feeds = [{"x": f32(*odd)}, {"x": f32(1, *odd, -2)}, {"x": f32(*odd, *[0] * 5000, 1, -2)}]
+    assert_matches_cpu("y, scale, zero = DynamicQuantizeLinear(x)", feeds, tolerance=0)

@@ -7,7 +7,7 @@
 namespace ep {
 namespace {
 
-// Small enough that the second look at it, for the maximum, finds it in the first-level cache.
+// Small enough that a scale and a zero point for each element stay in the first-level cache.
 constexpr int64_t kBlock = 2048;
 
 struct Range {
@@ -16,7 +16,8 @@ struct Range {
   void include(Range other) { low = std::min(low, other.low), high = std::max(high, other.high); }
   float scale() const { return high == low ? 1 : (high - low) / 255; }
   int32_t zero_point() const {
-    return static_cast<int32_t>(std::nearbyint(std::min(255.0f, std::max(0.0f, -low / scale()))));
+    // In this order a NaN, from an infinite range, gives 255, as on the CPU provider.
+    return static_cast<int32_t>(std::nearbyint(std::max(0.0f, std::min(255.0f, -low / scale()))));
   }
 };
 
@@ -38,9 +39,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   planner.emit(std::move(search), tasks, [=](const Task& task) {
     Range range;
     for_blocks(task, [&](int64_t start, int64_t size) {
-      const float* block = task.data<float>(searched) + start;
-      range.include({simd::reduce_row(simd::Reduction::Min, block, size),
-                     simd::reduce_row(simd::Reduction::Max, block, size)});
+      simd::widen_range(task.data<float>(searched) + start, size, range.low, range.high);
     });
     task.data<Range>(found)[task.index] = range;
   });

@@ -23,6 +23,7 @@ def layer_normalization(b: NodeBuilder, node: Node) -> list[Value]:
     if not (node.wants(1) or node.wants(2)):
         return [y]
     mean = b.reduce("mean", x, from_axis=axis)
+    mean = b.add(mean, b.reduce("mean", b.sub(x, mean), from_axis=axis))  # exact for equal values
     deviation = b.sub(x, mean)
     variance = b.reduce("mean", b.mul(deviation, deviation), from_axis=axis)
     return [y, mean, b.div(1, b.apply("sqrt", b.add(variance, epsilon)))]
