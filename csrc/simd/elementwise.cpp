@@ -159,6 +159,11 @@ HWY_INLINE T remainder(T a, T b, bool like_divisor) {
   return like_divisor && rest != 0 && (rest > 0) != (b > 0) ? T(rest + b) : rest;
 }
 
+HWY_INLINE int64_t checked_index(int64_t index, int64_t size) {
+  require(0 <= index && index < size, index, " is out of range: it must be from 0 to below ", size);
+  return index;
+}
+
 template <class T>
 HWY_INLINE T power(T base, T exponent) {
   if constexpr (std::is_signed_v<T>) {
@@ -182,6 +187,7 @@ TileOp find_integer_op(std::string_view name) {
   EP_SCALAR_OP2("div", T, T, quotient(a, b))
   EP_SCALAR_OP2("fmod", T, T, remainder(a, b, false))
   EP_SCALAR_OP2("mod", T, T, remainder(a, b, true))
+  EP_SCALAR_OP2("index", T, T, checked_index(a, b))
   EP_SCALAR_OP2("pow", T, T, power(a, b))
   EP_SCALAR_OP2("max", T, T, a > b ? a : b)
   EP_SCALAR_OP2("min", T, T, a < b ? a : b)

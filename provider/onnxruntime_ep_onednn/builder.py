@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,17 +50,20 @@ class Builder:
         *others: Value | None,
         type: Type | None = None,
         rank: int | None = None,
+        has_axes: bool = False,
         **attributes: Any,
     ) -> Value:
         """An instruction with one result, by default of the type of its first input."""
-        return self.emit_many(kind, [x, *others], [Value(type or x.type, rank)], **attributes)[0]
+        result = Value(type or x.type, rank, has_axes=has_axes)
+        return self.emit_many(kind, [x, *others], [result], **attributes)[0]
 
     # Elementwise
 
     def elementwise(self, op: str, type: Type, *operands: Value, **attributes: Any) -> Value:
         ranks = [value.rank for value in operands if value.rank is not None]
         rank = max(ranks) if len(ranks) == len(operands) else None
-        return self.emit(op, *operands, type=type, rank=rank, **attributes)
+        has_axes = any(value.least_rank for value in operands)
+        return self.emit(op, *operands, type=type, rank=rank, has_axes=has_axes, **attributes)
 
     def apply(self, op: str, *operands: Operand, **attributes: Any) -> Value:
         """An op on operands of one type, which plain numbers take on."""
@@ -96,7 +100,9 @@ class Builder:
         return result
 
     def clip(self, x: Value, low: float, high: float) -> Value:
-        return self.apply("clip", x, alpha=float(low), beta=float(high))
+        """A limit that is NaN is none, and where the limits cross, the upper one wins."""
+        low, high = -math.inf if math.isnan(low) else low, math.inf if math.isnan(high) else high
+        return self.apply("clip", x, alpha=float(min(low, high)), beta=float(high))
 
     def where(self, condition: Value, a: Operand, b: Operand) -> Value:
         if not (isinstance(a, Value) or isinstance(b, Value)):
@@ -134,8 +140,9 @@ class Builder:
         return self.concat([p if isinstance(p, Value) else self.integers([p]) for p in parts], 0)
 
     def reshape(self, x: Value, shape: Integers, allowzero: int | None = None) -> Value:
-        rank = None if isinstance(shape, Value) else len(shape)
-        return self.emit("reshape", x, self.integers(shape), rank=rank, allowzero=allowzero)
+        sizes = self.integers(shape)
+        rank = None if sizes.data is None else sizes.data.size
+        return self.emit("reshape", x, sizes, rank=rank, allowzero=allowzero)
 
     def reshape_to(self, x: Value, *sizes: Value | int) -> Value:
         """Reshape to exactly these sizes, where 0 means 0."""
@@ -145,6 +152,26 @@ class Builder:
         if list(perm) == sorted(perm):
             return x
         return self.emit("transpose", x, rank=len(perm), perm=tuple(perm))
+
+    def move_axes(
+        self, x: Value, source: Sequence[int], destination: Sequence[int], least_rank: int = 0
+    ) -> Value:
+        """A transpose that needs no rank. An x of fewer than `least_rank` axes stays as it is."""
+        if not source or (x.rank is not None and x.rank < least_rank):
+            return x
+        if x.rank and all(-x.rank <= axis < x.rank for axis in (*source, *destination)):
+            moved = {to % x.rank: at % x.rank for at, to in zip(source, destination, strict=True)}
+            others = (axis for axis in range(x.rank) if axis not in moved.values())
+            if len(set(moved.values())) == len(source):  # else the plan refuses it
+                perm = [moved[to] if to in moved else next(others) for to in range(x.rank)]
+                return self.transpose(x, perm)
+        return self.emit(
+            "move_axes",
+            x,
+            source=tuple(source),
+            destination=tuple(destination),
+            least_rank=least_rank or None,
+        )
 
     def unsqueeze(self, x: Value, axes: Sequence[int]) -> Value:
         rank = None if x.rank is None else x.rank + len(axes)
@@ -177,7 +204,9 @@ class Builder:
     # Others
 
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
-        return self.emit("concat", *parts, rank=parts[0].rank, axis=axis)
+        ranks = {part.rank for part in parts}  # an empty part may have more axes than the others
+        rank = ranks.pop() if len(ranks) == 1 else None
+        return self.emit("concat", *parts, rank=rank, has_axes=True, axis=axis)
 
     def gather(self, x: Value, indices: Value, axis: int = 0) -> Value:
         return self.emit("gather", x, self.cast(indices, Type.I64), axis=axis)
@@ -207,9 +236,8 @@ class Builder:
 
     def matmul(self, left: Value, right: Value, **keywords: Any) -> Value:
         ranks = left.rank or 0, right.rank or 0
-        return self.product(
-            "matmul", left, right, rank=max(ranks) if min(ranks) > 1 else None, **keywords
-        )
+        rank = max(ranks) if min(ranks) > 1 else None
+        return self.product("matmul", left, right, rank=rank, has_axes=max(ranks) > 1, **keywords)
 
     def reduce(
         self, op: str, x: Value, axes: Integers | None = None, keepdims: int = 1, **attributes: Any
@@ -218,10 +246,18 @@ class Builder:
             raise Unsupported(f"arithmetic on {x.type!s} is not supported")
         listed = None if axes is None else self.integers(axes)
         rank = x.rank if keepdims else None
-        return self.emit("reduce", x, listed, rank=rank, op=op, keepdims=keepdims, **attributes)
+        names_axes = listed is not None and listed.data is not None and listed.data.size > 0
+        attributes |= {"op": op, "keepdims": keepdims}
+        has_axes = bool(keepdims) and (names_axes or x.has_axes)
+        return self.emit("reduce", x, listed, rank=rank, has_axes=has_axes, **attributes)
 
-    def norm(self, x: Value, axis: int, epsilon: float, centre: bool = True) -> Value:
-        return self.emit("norm", x, rank=x.rank, axis=axis, epsilon=epsilon, centre=int(centre))
+    def norm(
+        self, x: Value, axes: int | tuple[int, ...], epsilon: float, centre: bool = True
+    ) -> Value:
+        """Over the listed axes, or over all from the one that is given."""
+        attributes: dict[str, Any] = {"axis" if isinstance(axes, int) else "axes": axes}
+        attributes |= {"epsilon": epsilon, "centre": int(centre)}
+        return self.emit("norm", x, rank=x.rank, has_axes=True, **attributes)
 
 
 def _as_values(operands: Sequence[Operand]) -> list[Value]:

@@ -48,9 +48,14 @@ TYPE_OF_DTYPE = {type.numpy: type for type in Type if type is not Type.BF16}
 @dataclass(slots=True, eq=False)
 class Value:
     type: Type
-    rank: int | None = None
+    rank: int | None = None  # as the instructions prove it. What a model declares may be stale
     data: Array | None = field(default=None, repr=False)  # a constant's contents
     name: str = ""  # of the ONNX tensor that it is, if any
+    has_axes: bool = False  # it is proven to be no scalar, although its rank may be unknown
+
+    @property
+    def least_rank(self) -> int:
+        return self.rank or int(self.has_axes)
 
     @property
     def scalar(self) -> float | None:
@@ -65,7 +70,7 @@ def constant(data: Any, type: Type | None = None) -> Value:
 
 def scalar_for(value: Value, other: Value) -> float | None:
     """The number in `value`, if broadcasting it cannot change the shape of `other`."""
-    return value.scalar if (value.rank or 0) <= (other.rank or 0) else None
+    return value.scalar if value.least_rank <= other.least_rank else None
 
 
 class Origin(NamedTuple):

@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import NEWEST_OPSET, THREADS, WIDTHS
-from tests.support import assert_matches_cpu, booleans, integers, node, normal
+from tests.support import (
+    assert_matches_cpu,
+    booleans,
+    build_model,
+    i64,
+    instructions,
+    integers,
+    node,
+    normal,
+    open_claimed,
+)
 
 
 def qkv(queries=5, keys=7, size=8, heads=4, key_heads=4, value_size=None):
@@ -89,3 +99,55 @@ def test_rotary_embedding(interleaved, rotated, packed, positions):
         num_heads=3 if packed else None,
     )
     assert_matches_cpu(body, feed, opset=23)
+
+
+def spoilt(feed):
+    """The feed, and copies with a NaN or an infinity at the last position of Q, K or V."""
+    feeds = [feed]
+    for name, value in [("q", np.nan), ("k", np.nan), ("k", np.inf), ("v", np.nan)]:
+        feeds.append(feed | {name: feed[name].copy()})
+        feeds[-1][name][0, 0, -1, 0] = value
+    return feeds
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+def test_a_nan_is_kept(causal):
+    assert_matches_cpu(node("Attention", "q, k, v", is_causal=causal), spoilt(qkv()), opset=23)
+
+
+@pytest.mark.parametrize("opset", [23, NEWEST_OPSET])
+@pytest.mark.parametrize("hidden", [False, -np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize("queries", [2, 20])
+def test_a_query_that_is_masked_from_every_key(queries, hidden, opset):
+    seen = np.ones((queries, 300), bool)
+    seen[-1], seen[0, :280] = False, False
+    mask = seen if hidden is False else np.where(seen, 0, hidden).astype(np.float32)
+    feeds = spoilt(qkv(queries, 300) | {"m": mask})
+    assert_matches_cpu("y = Attention(q, k, v, m)", feeds, opset=opset)
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+@pytest.mark.parametrize("queries", [1, 20])
+def test_the_unused_end_of_a_key_cache_is_not_read(queries, causal):
+    feeds = [
+        feed
+        for lengths in [(299, 300), (3, 0), (0, 257)]
+        for feed in spoilt(qkv(queries, 300) | {"n": i64(*lengths)})
+    ]
+    body = node("Attention", 'q, k, v, "", "", "", n', is_causal=causal)
+    assert_matches_cpu(body, feeds, opset=24)
+
+
+@pytest.mark.parametrize("length", [-1, 8])
+def test_a_length_outside_the_cache_is_refused(length):
+    feed = qkv() | {"n": i64(1, length)}
+    session = open_claimed(build_model('y = Attention(q, k, v, "", "", "", n)', feed, opset=24))
+    with pytest.raises(Exception, match=f"{length} is out of range"):
+        session.run(None, feed)
+
+
+def test_every_way_of_masking_at_once_is_one_instruction():
+    feed = qkv() | {"m": booleans(5, 7), "n": i64(6, 7)}
+    body = 'y = Attention<is_causal=1, softcap=2.0>(q, k, v, m, "", "", n)'
+    kinds = [one["kind"] for one in instructions(build_model(body, feed, opset=24))]
+    assert [kind for kind in kinds if kind in ("attention", "matmul", "softmax")] == ["attention"]

@@ -156,3 +156,11 @@ def test_where_ignores_nan_on_the_side_that_it_does_not_take():
     assert_matches_cpu(
         "n = IsNaN(x)  y = Where(n, zero, x)", {"x": SPECIAL}, {"zero": np.float32(0)}, opset=9
     )
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_large_odd_exponent_keeps_the_sign(dtype, fed):
+    exponents = np.array([3, 2**24 - 1, 2**24, 2**24 + 1, 2**31 - 1, -(2**24) - 1], dtype)
+    bases = f32(-1, 1, -2, -0.5, -0.0, 0, np.nan, -np.inf)[:, None]
+    assert_matches_cpu("y = Pow(x, e)", **fed_or_constant(fed, {"x": bases}, {"e": exponents}))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import WIDTHS, fed_or_constant
-from tests.support import assert_matches_cpu, integers, node, normal
+from tests.support import assert_matches_cpu, build_model, integers, node, normal, open_claimed
 
 
 def microsoft(op, *arguments, **attributes):
@@ -108,23 +108,53 @@ def test_embed_layer_norm(operands, outputs):
     )
 
 
+@pytest.mark.parametrize("wrong", [-1, 5])
+@pytest.mark.parametrize("name", ["ids", "types", "at"])
+def test_embed_layer_norm_refuses_an_id_outside_its_table(name, wrong):
+    feed = dict.fromkeys(["ids", "types", "at"], np.int32([[0, 4]]))
+    body = microsoft("EmbedLayerNormalization", 'ids, types, t, t, t, g, g, "", at', "y, lengths")
+    session = open_claimed(build_model(body, feed, {"t": normal(5, 4), "g": normal(4)}))
+    with pytest.raises(Exception, match=f"{wrong} is out of range"):
+        session.run(None, feed | {name: np.int32([[0, wrong]])})
+
+
 MASKS = {
     "lengths": np.int32([5, 2]),
     "padding": padding_mask([5, 2], 5),
+    "ends and starts": np.int32([4, 9, -1, 2]),
+    "lengths and totals": np.int32([5, 4, 0, 5, 10, 0, 5, 10]),
+    "one number for each": np.int32([[0], [1]]),
+    "one number": np.int32([[0]]),
     "full": np.int32(np.tril(np.ones((2, 5, 5)))),
 }
 
 
 @pytest.mark.parametrize("unidirectional", [0, 1])
 @pytest.mark.parametrize("mask", [None, *MASKS])
-def test_attention(mask, unidirectional):
+@pytest.mark.parametrize("filtered", [None, -2.0])
+def test_attention(mask, unidirectional, filtered):
     feed = {"x": normal(2, 5, 20)} | ({"m": MASKS[mask]} if mask else {})
     operands = "x, w, b, m" if mask else "x, w, b"
     assert_matches_cpu(
-        microsoft("Attention", operands, num_heads=3, unidirectional=unidirectional),
+        microsoft(
+            "Attention",
+            operands,
+            num_heads=3,
+            unidirectional=unidirectional,
+            mask_filter_value=filtered,
+        ),
         feed,
         {"w": normal(20, 72) / 4, "b": normal(72)},
     )
+
+
+@pytest.mark.parametrize("shape", [(3,), (1, 5), (2, 1, 5), (2, 1, 5, 5)], ids=str)
+def test_attention_refuses_a_mask_of_another_shape(shape):
+    feed = {"x": normal(2, 5, 8), "m": np.ones(shape, np.int32)}
+    body = microsoft("Attention", "x, w, b, m", num_heads=2)
+    session = open_claimed(build_model(body, feed, {"w": normal(8, 24), "b": normal(24)}))
+    with pytest.raises(Exception, match="does not suit a batch of 2 with 5 queries"):
+        session.run(None, feed)
 
 
 def test_attention_with_a_bias_a_scale_and_wider_values():
@@ -152,6 +182,21 @@ def test_multi_head_attention(operands):
     feed |= {"m": padding_mask([7, 3], 7), "n": np.int32([4, 7]), "extra": normal(2, 3, 5, 7)}
     assert_matches_cpu(
         microsoft("MultiHeadAttention", operands, num_heads=3), feed, {"b": normal(60)}
+    )
+
+
+@pytest.mark.parametrize("mask", ["lengths", "lengths and totals", "padding"])
+@pytest.mark.parametrize("past", [0, 2])
+def test_the_last_unidirectional_query_sees_every_key(mask, past):
+    feeds = [
+        {"q": normal(2, queries, 24), "m": MASKS[mask]}
+        | {name: normal(2, 5 - past, 24) for name in "kv"}
+        | {name: normal(2, 3, past, 8) for name in ("pk", "pv")}
+        for queries in (1, 2, 5, 7)
+    ]
+    operands = 'q, k, v, "", m, "", pk, pv'
+    assert_matches_cpu(
+        microsoft("MultiHeadAttention", operands, "y, nk, nv", num_heads=3, unidirectional=1), feeds
     )
 
 

@@ -12,7 +12,15 @@ from tests.ops.cases import (
     fed_or_constant,
     shape_of_rank,
 )
-from tests.support import assert_matches_cpu, i64, integers, node, normal, sample
+from tests.support import (
+    assert_matches_cpu,
+    assert_matches_numpy,
+    i64,
+    integers,
+    node,
+    normal,
+    sample,
+)
 
 PAD_MODES = ["constant", "reflect", "edge", "wrap"]
 
@@ -208,4 +216,33 @@ def test_large_copies(threads):
         },
         {"r": i64(2, 1), "p": i64(1, 2, 3, 4)},
         threads=threads,
+    )
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(1, 0, 4), (3, 5, 2)],
+        [(3, 5, 2), (7, 0, 0)],
+        [(1, 0, 4), (3, 0, 5)],
+        [(0, 2, 4), (0, 3, 5)],
+    ],
+    ids=str,
+)
+def test_concat_ignores_the_other_sizes_of_an_empty_part(shapes):
+    feed = {"a": normal(*shapes[0]), "b": normal(*shapes[1])}
+    assert_matches_cpu("y = Concat<axis=1>(a, b)", feed)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_pads_that_are_longer_than_the_data(mode):
+    assert_matches_numpy(
+        lambda x, p: np.pad(x, p.reshape(2, -1).T, mode),
+        node("Pad", "x, p", mode=mode),
+        [
+            {"x": normal(2, size, 3), "p": i64(1, before, 7, 0, after, 2)}
+            for size in (1, 2, 5)
+            for before, after in [(0, 4), (4, 0), (5, 9), (31, 100)]
+        ],
+        tolerance=0,
     )

@@ -75,3 +75,23 @@ def test_large_images_in_both_layouts(threads):
         {"w": normal(33, 33, 1, 1)},
         threads=threads,
     )
+
+
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+@pytest.mark.parametrize(
+    ("op", "count_include_pad"), [("MaxPool", None), ("AveragePool", 0), ("AveragePool", 1)]
+)
+@pytest.mark.parametrize("opset", [11, 21])
+def test_an_image_smaller_than_the_window(op, count_include_pad, ceil_mode, opset):
+    attributes = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
+    assert_matches_cpu(
+        node(op, "x", kernel_shape=[4, 3], strides=[3, 2], **attributes),
+        [{"x": normal(2, 3, height, width)} for height in (1, 2, 3, 4) for width in (1, 2, 7)],
+        opset=opset,
+    )
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+def test_same_centres_windows_that_skip_part_of_the_image(auto_pad):
+    body = node("AveragePool", "x", kernel_shape=[2], strides=[6], auto_pad=auto_pad)
+    assert_matches_cpu(body, [{"x": normal(1, 3, size)} for size in range(1, 14)])

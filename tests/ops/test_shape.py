@@ -235,3 +235,14 @@ def test_shapes_that_follow_from_values_computed_mid_run():
             "w": normal(8, 1, 3),
         },
     )
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_slice_with_extreme_bounds(dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    bounds = [least, -6, -1, 0, 5, 2**31 - 1, most - 1, most]
+    feeds = [
+        {"x": normal(5)} | dict(zip("set", np.array(limits, dtype)[:, None], strict=True))
+        for limits in itertools.product(bounds, bounds, [least, -2, -1, 1, most])
+    ]
+    assert_matches_cpu("y = Slice(x, s, e, a, t)", feeds, {"a": np.zeros(1, dtype)})

@@ -176,3 +176,32 @@ def test_dropout_keeps_every_element_in_its_mask():
         {"x": normal(3, 5)},
         {"ratio": np.float32(0.5), "training": False},
     )
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("opset", [11, 12, 21])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {},
+        {"low": 0},
+        {"high": 0},
+        {"low": np.inf},
+        {"low": 1, "high": -1},
+        {"low": np.nan, "high": 1},
+        {"low": -1, "high": np.nan},
+    ],
+    ids=str,
+)
+def test_clip_with_missing_crossed_and_nan_limits(limits, dtype, opset, fed):
+    operands = ", ".join(name if name in limits else '""' for name in ("low", "high"))
+    given = {name: dtype(value) for name, value in limits.items()}
+    arguments = fed_or_constant(fed, {"x": SPECIAL.astype(dtype)}, given)
+    assert_matches_cpu(f"y = Clip(x, {operands})", **arguments, opset=opset, tolerance=0)
+
+
+def test_crossed_attributes_of_clip_give_the_upper_limit():
+    assert_matches_numpy(
+        lambda x: np.full_like(x, -1), "y = Clip<min=1.0, max=-1.0>(x)", {"x": normal(9)}, opset=10
+    )

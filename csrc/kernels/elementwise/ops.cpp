@@ -72,6 +72,7 @@ std::vector<Signature> signatures() {
       binary("div", "a / b. Integers round towards 0, and raise for a divisor of 0."),
       binary("mod", "The remainder, with the sign of b.", kIntegers),
       binary("fmod", "The remainder, with the sign of a."),
+      binary("index", "a itself. It raises unless 0 <= a < b.", kWideIntegers),
       binary("pow", "a to the power of b."),
       binary("max", "The larger, or NaN."),
       binary("min", "The smaller, or NaN."),

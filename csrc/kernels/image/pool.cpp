@@ -5,7 +5,7 @@
 namespace ep {
 namespace {
 
-// With count_include_pad, the window counts its pads but not what hangs over them in ceil_mode.
+// With count_include_pad, the window counts its pads but not what hangs over them.
 int64_t padded_taps(const Window& window, int64_t pixel) {
   int64_t taps = 1;
   for (auto axis = window.axes.rbegin(); axis != window.axes.rend(); pixel /= axis++->output) {
@@ -16,8 +16,7 @@ int64_t padded_taps(const Window& window, int64_t pixel) {
 
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& x = planner.input(instruction, 0);
-  const Window window = Window::sliding(instruction, x.shape, instruction.integers("kernel_shape"),
-                                        instruction.integer("ceil_mode"));
+  const Window window = Window::pooling(instruction, x.shape);
   require(x.count() > 0 || x.shape[0] == 0, "only the batch may be empty");
   const Tensor& y = planner.allocate_result(
       instruction.outputs[0], window.output_shape(x.shape[0], x.shape[1]), channels_last(x.rank()));
@@ -33,6 +32,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Ref to = planner.write(step, out);
   const bool averages = instruction.word("op") == "average";
   const bool counts_pads = instruction.integer("count_include_pad");
+  const bool counts_all = instruction.integer("whole_window");
   const int64_t most_taps = std::min(window.taps(), element_count(x.shape, 2));
   const int64_t weights = step.reserve(averages ? most_taps * sizeof(float) : 0);
   planner.emit_ranges(
@@ -42,7 +42,9 @@ void plan(Planner& planner, const Instruction& instruction) {
           run.out = task.data(to) + pixel * pitch * size_of(type);
           run.out_step = pitch;
           if (!averages) return simd::max_pool(run, type);
-          const int64_t count = counts_pads ? padded_taps(windows.window(), pixel) : run.taps;
+          const int64_t count = counts_all    ? windows.window().taps()
+                                : counts_pads ? padded_taps(windows.window(), pixel)
+                                              : run.taps;
           std::fill_n(task.scratch<float>(weights), run.taps, 1.0f / static_cast<float>(count));
           simd::weigh_taps(run, task.scratch<float>(weights));
         });
@@ -56,12 +58,13 @@ void check(const Program& program, const Instruction& instruction) {
 }
 
 const Kind kPool({.name = "pool",
-                  .meaning = "As ONNX's MaxPool or AveragePool.",
+                  .meaning = "As ONNX's MaxPool or AveragePool. With `whole_window`, an average "
+                             "also counts what hangs over the pads.",
                   .inputs = {{"x", kF32 | kBytes}},
                   .outputs = {{"y", kLikeFirst}},
-                  .attributes = Window::attributes() + Attributes{word("op", {"max", "average"}),
-                                                                  flag("ceil_mode"),
-                                                                  flag("count_include_pad")},
+                  .attributes = Window::attributes() +
+                                Attributes{word("op", {"max", "average"}), flag("ceil_mode"),
+                                           flag("count_include_pad"), flag("whole_window")},
                   .check = check},
                  plan);
 

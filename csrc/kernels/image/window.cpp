@@ -15,6 +15,22 @@ Dims per_axis(const Instruction& instruction, const char* name, int64_t count, i
   return values;
 }
 
+// SAME asks for a negative pad where the strides skip the end of the image.
+void apply_auto_pad(WindowAxis& axis, std::string_view auto_pad, bool may_crop) {
+  if (auto_pad == "VALID") axis.pad_begin = axis.pad_end = 0;
+  if (!auto_pad.starts_with("SAME")) return;
+  const int64_t last_start = (ceil_div(axis.input, axis.stride) - 1) * axis.stride;
+  const int64_t needed = last_start - axis.input + axis.extent();
+  const int64_t total = may_crop ? needed : std::max<int64_t>(0, needed);
+  axis.pad_begin = (total + (auto_pad == "SAME_LOWER")) / 2;
+  axis.pad_end = total - axis.pad_begin;
+}
+
+// How far the window can slide.
+int64_t slack(const WindowAxis& axis) {
+  return checked_add(axis.input, axis.pad_begin + axis.pad_end) - axis.extent();
+}
+
 }  // namespace
 
 Attributes Window::attributes() {
@@ -40,22 +56,25 @@ Window Window::read(const Instruction& instruction, const Dims& image, const Dim
   return window;
 }
 
-Window Window::sliding(const Instruction& instruction, const Dims& image, const Dims& kernel,
-                       bool ceil_mode) {
+Window Window::sliding(const Instruction& instruction, const Dims& image, const Dims& kernel) {
   Window window = read(instruction, image, kernel);
-  const std::string_view auto_pad = instruction.word("auto_pad");
   for (WindowAxis& axis : window.used()) {
-    if (auto_pad == "VALID") axis.pad_begin = axis.pad_end = 0;
-    if (auto_pad.starts_with("SAME")) {
-      const int64_t last_start = (ceil_div(axis.input, axis.stride) - 1) * axis.stride;
-      const int64_t total = std::max<int64_t>(0, last_start - axis.input + axis.extent());
-      axis.pad_begin = (total + (auto_pad == "SAME_LOWER")) / 2;
-      axis.pad_end = total - axis.pad_begin;
-    }
-    const int64_t slack = checked_add(axis.input, axis.pad_begin + axis.pad_end) - axis.extent();
-    axis.output = (slack + axis.stride) / axis.stride;
-    if (ceil_mode) {
-      axis.output = ceil_div(slack, axis.stride) + 1;
+    apply_auto_pad(axis, instruction.word("auto_pad"), false);
+    axis.output = (slack(axis) + axis.stride) / axis.stride;
+    require(axis.output >= 0, "the input ", image, " is smaller than the window ", kernel);
+  }
+  return window;
+}
+
+Window Window::pooling(const Instruction& instruction, const Dims& image) {
+  const Dims kernel = instruction.integers("kernel_shape");
+  Window window = read(instruction, image, kernel);
+  for (WindowAxis& axis : window.used()) {
+    apply_auto_pad(axis, instruction.word("auto_pad"), true);
+    // Towards zero, so an image that is less than a stride too small still has one window.
+    axis.output = slack(axis) / axis.stride + 1;
+    if (instruction.integer("ceil_mode")) {
+      axis.output = ceil_div(slack(axis), axis.stride) + 1;
       // The last window must start inside the image or its leading pad.
       if (axis.output > 0 && axis.start(axis.output - 1) >= axis.input) --axis.output;
     }

@@ -34,8 +34,9 @@ struct Window {
   // Reads strides, dilations and pads, and leaves the output sizes to the caller.
   static Window read(const Instruction& instruction, const Dims& image, const Dims& kernel);
   // The same with `auto_pad` applied, and the output sizes set. One may be 0.
-  static Window sliding(const Instruction& instruction, const Dims& image, const Dims& kernel,
-                        bool ceil_mode = false);
+  static Window sliding(const Instruction& instruction, const Dims& image, const Dims& kernel);
+  // The same by the CPU provider's rules for pooling, which differ at the edges.
+  static Window pooling(const Instruction& instruction, const Dims& image);
 
   std::span<WindowAxis> used() { return std::span(axes).last(rank); }
   int64_t taps() const { return element_count({axes[0].kernel, axes[1].kernel, axes[2].kernel}); }

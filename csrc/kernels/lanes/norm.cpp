@@ -1,4 +1,6 @@
 // norm and add_norm. The scale and the bias are part of the epilogue.
+#include <algorithm>
+
 #include "kernels/elementwise/epilogue.h"
 #include "kernels/lanes/lanes.h"
 
@@ -88,16 +90,27 @@ void plan_columns(Planner& planner, const Lanes& x, Settings settings, Epilogue&
       });
 }
 
+std::vector<bool> normalised_axes(const Instruction& instruction, int64_t rank) {
+  const Dims axes = instruction.integers("axes");
+  if (!axes.empty()) return axis_mask(axes, rank);
+  return axes_from(resolve_axis(instruction.integer("axis"), rank), rank);
+}
+
+// A residual is added only to rows that are read as they lie.
+bool takes_residual(const Instruction& instruction, const Tensor& x, const Tensor& residual) {
+  const Order plain = row_major(x.rank());
+  if (residual.shape != x.shape || !is_dense(x, plain) || !is_dense(residual, plain)) return false;
+  const std::vector<bool> marked = normalised_axes(instruction, x.rank());
+  return std::is_sorted(marked.begin(), marked.end());
+}
+
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& input = planner.input(instruction, 0);
   const Tensor* residual = instruction.has_input(1) ? &planner.input(instruction, 1) : nullptr;
-  const Order plain = row_major(input.rank());
-  if (residual &&
-      !(residual->shape == input.shape && is_dense(input, plain) && is_dense(*residual, plain))) {
+  if (residual && !takes_residual(instruction, input, *residual)) {
     return plan_apart(planner, instruction);
   }
-  const int64_t axis = resolve_axis(instruction.integer("axis"), input.rank());
-  const Lanes x = lanes_of(planner, input, axes_from(axis, input.rank()), false);
+  const Lanes x = lanes_of(planner, input, normalised_axes(instruction, input.rank()), false);
   const Settings settings{instruction.integer("centre") != 0, instruction.real("epsilon")};
   Epilogue epilogue(planner, instruction, input.shape,
                     {x.order, x.inner == 1 ? x.length : x.inner});
@@ -108,16 +121,17 @@ void plan(Planner& planner, const Instruction& instruction) {
   epilogue.plan_rest();
 }
 
-const Attributes kAttributes{integer("axis"), real("epsilon"), integer("centre")};
+const Attributes kAttributes{integer("axis", -1), list("axes"), real("epsilon"), integer("centre")};
 
-const Kind kNorm({.name = "norm",
-                  .meaning = "Scales the axes from `axis` on to a mean square of 1, with `centre` "
-                             "after taking off their mean.",
-                  .inputs = {{"x", kF32}},
-                  .outputs = {{"y", kF32}},
-                  .attributes = kAttributes,
-                  .takes_epilogue = true},
-                 plan);
+const Kind kNorm(
+    {.name = "norm",
+     .meaning = "Scales the `axes`, or else those from `axis` on, to a mean square of 1, with "
+                "`centre` after taking off their mean.",
+     .inputs = {{"x", kF32}},
+     .outputs = {{"y", kF32}},
+     .attributes = kAttributes,
+     .takes_epilogue = true},
+    plan);
 const Kind kAddNorm({.name = "add_norm",
                      .meaning = "The norm of x + residual, in one pass.",
                      .inputs = {{"x", kF32}, {"residual", kF32}},

@@ -31,8 +31,11 @@ void plan_concat(Planner& planner, const Instruction& instruction) {
   int64_t total = 0;
   for (const int value : instruction.inputs) {
     const Tensor& piece = planner.get(value);
+    // As on the CPU provider, a part's other sizes do not matter if it leaves nothing to fill.
+    const bool is_void =
+        piece.rank() >= largest->rank() && (piece.shape[axis] == 0 || largest->count() == 0);
     if (piece.rank() == largest->rank()) shape[axis] = piece.shape[axis];
-    require(piece.shape == shape, "cannot join ", largest->shape, " and ", piece.shape,
+    require(is_void || piece.shape == shape, "cannot join ", largest->shape, " and ", piece.shape,
             " along axis ", axis);
     total = checked_add(total, piece.shape[axis]);
   }
@@ -44,6 +47,7 @@ void plan_concat(Planner& planner, const Instruction& instruction) {
   int64_t start = 0;
   for (const int value : instruction.inputs) {
     const Tensor& piece = planner.get(value);
+    if (piece.count() == 0) continue;
     const Tensor place = sliced(y, axis, start, piece.shape[axis]);
     if (!same_view(piece, place)) {
       planner.ask_in_place(value, whole, axis, start);

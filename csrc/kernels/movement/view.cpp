@@ -115,6 +115,26 @@ void plan_transpose(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], transposed(x, permutation));
 }
 
+void plan_move_axes(Planner& planner, const Instruction& instruction) {
+  const Tensor& x = planner.input(instruction, 0);
+  if (x.rank() < instruction.integer("least_rank")) return planner.set(instruction.outputs[0], x);
+  const Dims from = instruction.integers("source"), to = instruction.integers("destination");
+  const std::vector<bool> moved = axis_mask(from, x.rank()), taken = axis_mask(to, x.rank());
+  require(from.size() == to.size() && std::ranges::count(moved, true) == std::ssize(from) &&
+              std::ranges::count(taken, true) == std::ssize(to),
+          "cannot move the axes ", from, " to ", to);
+  Order permutation(x.rank());
+  for (size_t i = 0; i < from.size(); ++i) {
+    permutation[resolve_axis(to[i], x.rank())] = resolve_axis(from[i], x.rank());
+  }
+  for (int64_t place = 0, axis = 0; place < x.rank(); ++place) {
+    if (taken[place]) continue;
+    while (moved[axis]) ++axis;
+    permutation[place] = axis++;
+  }
+  planner.set(instruction.outputs[0], transposed(x, permutation));
+}
+
 void plan_expand(Planner& planner, const Instruction& instruction) {
   const Tensor& x = planner.input(instruction, 0);
   const Dims shape = list_input(planner, instruction, 1);
@@ -143,7 +163,10 @@ void plan_slice(Planner& planner, const Instruction& instruction) {
     const auto bound = [&](int64_t index, int64_t lowest) {
       return std::clamp(index < 0 ? index + size : index, lowest, size - back);
     };
-    const int64_t start = bound(starts[i], 0), end = bound(ends[i], -back);
+    // To the CPU provider these mean "to the end", in whichever direction the slice runs.
+    const bool is_open = ends[i] == INT64_MAX || ends[i] == INT32_MAX;
+    const int64_t start = bound(starts[i], 0);
+    const int64_t end = is_open ? (back ? -1 : size) : bound(ends[i], -back);
     const int64_t length =
         std::max<int64_t>(0, ceil_div(back ? start - end : end - start, std::abs(step)));
     x = sliced(std::move(x), axis, start, length, step);
@@ -215,6 +238,13 @@ const Kind kTranspose({.name = "transpose",
                        .outputs = {kView},
                        .attributes = {list("perm")}},
                       plan_transpose);
+const Kind kMoveAxes(
+    {.name = "move_axes",
+     .meaning = "As NumPy's moveaxis. An x of fewer than `least_rank` axes stays as it is.",
+     .inputs = {kViewed},
+     .outputs = {kView},
+     .attributes = {list("source"), list("destination"), integer("least_rank", 0)}},
+    plan_move_axes);
 const Kind kExpand({.name = "expand",
                     .meaning = "As ONNX's Expand.",
                     .inputs = {kViewed, sizes("shape")},

@@ -7,18 +7,24 @@ import math
 from ..builder import Builder, Unsupported
 from ..graph import Node
 from ..program import Type, Value, constant
-from .registry import NodeBuilder, known_rank, op
+from .registry import NodeBuilder, op
+
+LOWEST_F32 = -3.4028234663852886e38
 
 
-def split_heads(b: Builder, x: Value, heads: int) -> Value:
-    """[batch, length, heads * size] as [batch, heads, length, size]."""
-    split = b.reshape_to(x, b.shape(x, 0, 2), heads, b.div(b.size(x, 2), heads))
-    return b.transpose(split, (0, 2, 1, 3))
+def split_heads(b: Builder, x: Value, heads: int, bias: Value | None = None) -> Value:
+    """[batch, length, heads * size] plus the bias, as [batch, heads, length, size].
+
+    An x that has four axes already stays as it is.
+    """
+    return b.emit("split_heads", x, *filter(None, [bias]), rank=4, heads=heads)
 
 
-def merge_heads(b: Builder, x: Value) -> Value:
-    x = b.transpose(x, (0, 2, 1, 3))
-    return b.reshape_to(x, b.shape(x, 0, 2), b.mul(b.size(x, 2), b.size(x, 3)))
+def merge_heads(b: Builder, x: Value, like: Value | None = None) -> Value:
+    """Unless `like` has four axes."""
+    return (
+        b.emit("merge_heads", x, like, rank=like.rank) if like else b.emit("merge_heads", x, rank=3)
+    )
 
 
 def scaled_scores(b: Builder, q: Value, k: Value, scale: float | None) -> Value:
@@ -42,9 +48,9 @@ def _repeat_heads(b: Builder, x: Value, q: Value) -> Value:
     return result
 
 
-def _bias(b: NodeBuilder, node: Node, q: Value, k: Value) -> Value | None:
+def _bias(b: NodeBuilder, node: Node, q: Value, k: Value, past: Value | int) -> Value | None:
     """All that is added to the scores."""
-    mask, past_key, _, lengths = b.optional(node, 3, 4)
+    (mask,) = b.optional(node, 3, 1)
     if mask is not None:
         if mask.type not in (Type.BOOL, Type.F32):
             raise Unsupported(f"a mask of {mask.type!s} is not supported")
@@ -55,11 +61,6 @@ def _bias(b: NodeBuilder, node: Node, q: Value, k: Value) -> Value | None:
         )
 
     allowed = []
-    past: Value | int = 0 if past_key is None else b.size(past_key, 2)
-    if lengths is not None:
-        lengths = b.reshape(lengths, [-1, 1, 1, 1])
-        allowed.append(b.apply("less", b.positions(b.size(k, 2)), lengths))
-        past = b.sub(lengths, b.size(q, 2)) if past_key is None else past
     behind, ahead = node.attribute("left_window_size", -1), node.attribute("right_window_size", -1)
     ahead = 0 if node.attribute("is_causal", 0) else ahead
     if ahead >= 0:
@@ -71,45 +72,62 @@ def _bias(b: NodeBuilder, node: Node, q: Value, k: Value) -> Value | None:
     return mask
 
 
-@op("Attention", limits="inputs of unknown rank; integer masks")
+def _masked(
+    b: NodeBuilder, node: Node, scores: Value, q: Value, k: Value
+) -> tuple[Value, Value | None]:
+    """The masked scores, and which queries have no key, if any can have none.
+
+    As on the CPU provider, a mask is added, so a NaN under it counts; the unused end of a cache is
+    never read; and a query has no key if its mask is nowhere above the lowest float. That provider
+    runs later versions by ONNX's definition, where only -inf hides a key and any length is valid.
+    """
+    mask, past_key, _, lengths = b.optional(node, 3, 4)
+    past: Value | int = 0 if past_key is None else b.size(past_key, 2)
+    in_use, is_older = None, node.version < 25
+    if lengths is not None:
+        if is_older:
+            lengths = b.apply("index", lengths, b.add(b.size(k, 2), 1))
+        lengths = b.reshape_to(lengths, b.size(q, 0), 1, 1, 1)
+        in_use = b.apply("less", b.positions(b.size(k, 2)), lengths)
+        past = b.sub(lengths, b.size(q, 2)) if past_key is None else past
+    bias = _bias(b, node, q, k, past)
+    scores = b.onto("add", scores, bias)
+    if in_use is not None:
+        scores, bias = b.where(in_use, scores, -math.inf), b.where(in_use, bias or 0, -math.inf)
+    if bias is None or not (mask or lengths or node.attribute("left_window_size", -1) >= 0):
+        return scores, None
+    return scores, b.apply(
+        "less_equal", b.reduce("max", bias, [-1]), LOWEST_F32 if is_older else -math.inf
+    )
+
+
+@op("Attention", limits="integer masks")
 def attention(b: NodeBuilder, node: Node) -> list[Value]:
-    (q, k, v), (past_key, past_value) = b.inputs(node, 3), b.optional(node, 4, 2)
-    q_heads, kv_heads = node.attribute("q_num_heads"), node.attribute("kv_num_heads")
-    merged = known_rank(q) == 3
-    if merged and not (q_heads and kv_heads):
-        raise Unsupported("the numbers of heads are missing")
-    if merged:
-        q, k, v = (
-            split_heads(b, q, q_heads),
-            split_heads(b, k, kv_heads),
-            split_heads(b, v, kv_heads),
-        )
+    (x, k, v), (past_key, past_value) = b.inputs(node, 3), b.optional(node, 4, 2)
+    q = split_heads(b, x, node.attribute("q_num_heads", 0))
+    k, v = (split_heads(b, one, node.attribute("kv_num_heads", 0)) for one in (k, v))
     if past_key is not None and past_value is not None:
         k, v = b.concat([past_key, k], 2), b.concat([past_value, v], 2)
 
-    stages = [scaled_scores(b, q, _repeat_heads(b, k, q), node.attribute("scale"))]
+    scores = scaled_scores(b, q, _repeat_heads(b, k, q), node.attribute("scale"))
     cap = node.attribute("softcap", 0.0)
-    stages.append(b.scale(b.apply("tanh", b.div(stages[-1], cap)), cap) if cap > 0 else stages[-1])
-    stages.append(b.onto("add", stages[-1], _bias(b, node, q, k)))
+    capped = b.scale(b.apply("tanh", b.div(scores, cap)), cap) if cap > 0 else scores
+    masked, has_no_key = _masked(b, node, capped, q, k)
     node.attribute("softmax_precision")  # always f32
-    weights = b.emit("softmax", stages[-1], rank=4, axis=-1)
-    stages.append(b.where(b.apply("is_nan", weights), 0, weights))  # a query with no key gives 0
-    y = b.matmul(stages[-1], _repeat_heads(b, v, q))
-    return [
-        merge_heads(b, y) if merged else y,
-        k,
-        v,
-        stages[node.attribute("qk_matmul_output_mode", 0)],
-    ]
+    finite = b.where(has_no_key, 0, masked) if has_no_key else masked
+    weights = b.emit("softmax", finite, rank=4, axis=-1)
+    y = b.matmul(weights, _repeat_heads(b, v, q))
+    if has_no_key:  # zeroing the result, not the weights, leaves the pattern that a pass fuses
+        factor = b.where(has_no_key, 0, 1)
+        y, weights = b.mul(y, factor), b.mul(weights, factor)
+    stage = (scores, capped, masked, weights)[node.attribute("qk_matmul_output_mode", 0)]
+    return [merge_heads(b, y, like=x), k, v, stage]
 
 
-@op("RotaryEmbedding", limits="an input of unknown rank")
+@op("RotaryEmbedding")
 def rotary_embedding(b: NodeBuilder, node: Node) -> Value:
-    (x, cos, sin), (positions,) = b.inputs(node, 3), b.optional(node, 3, 1)
-    heads, merged = node.attribute("num_heads", 0), known_rank(x) == 3
-    if merged and not heads:
-        raise Unsupported("num_heads is missing")
-    x = split_heads(b, x, heads) if merged else x
+    (given, cos, sin), (positions,) = b.inputs(node, 3), b.optional(node, 3, 1)
+    x = split_heads(b, given, node.attribute("num_heads", 0))
     if positions is not None:
         cos, sin = b.gather(cos, positions), b.gather(sin, positions)
     cos, sin = b.unsqueeze(cos, [1]), b.unsqueeze(sin, [1])
@@ -125,4 +143,4 @@ def rotary_embedding(b: NodeBuilder, node: Node) -> Value:
     imaginary = b.add(b.onto("mul", first, sin), b.onto("mul", second, cos))
     y = b.reshape_to(b.concat([real, imaginary], -1), b.shape(turned))
     y = b.concat([y, b.slice(x, 3, width, None)], 3) if width else y
-    return merge_heads(b, y) if merged else y
+    return merge_heads(b, y, like=given)

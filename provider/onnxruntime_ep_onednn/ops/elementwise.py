@@ -6,12 +6,16 @@ import functools
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 from ..builder import Builder, Unsupported
 from ..graph import Node
 from ..program import Type, Value, constant, scalar_for
 from .registry import ALL_NUMBERS, ANY, BOOLS, MICROSOFT, NodeBuilder, choice, op
 
-LARGEST_F32 = 3.4028234663852886e38
+LARGEST = {Type.F32: (2 - 2**-23) * 2**127, Type.BF16: (2 - 2**-7) * 2**127, Type.F16: 65504.0}
+# Past this, f32 holds only even numbers.
+LARGEST_ODD_F32 = 2**24 - 1
 # Larger whole powers go to the C library, which is more accurate than a run of products.
 MOST_PRODUCTS = 4
 
@@ -82,17 +86,39 @@ def mod(b: NodeBuilder, node: Node) -> Value:
     return b.where(opposed, b.add(rest, y), rest)
 
 
-@op("Pow", types=ALL_NUMBERS, limits="an integer to a fractional or fed float power")
+@op(
+    "Pow",
+    types=ALL_NUMBERS,
+    limits="an integer to a fractional or fed float power; a fed float64 power",
+)
 def power(b: NodeBuilder, node: Node) -> Value:
     base, exponent = b.inputs(node)
-    number = scalar_for(exponent, base)
+    number = exponent.scalar
     if number and number in range(1, MOST_PRODUCTS + 1):
+        if scalar_for(exponent, base) is None:  # it may add axes
+            base = b.mul(base, constant(np.ones((1,) * exponent.least_rank), base.type))
         return functools.reduce(b.mul, [base] * int(number))
     if base.type is Type.F32:
-        return b.apply("pow", base, b.cast(exponent, Type.F32))
+        return _float_power(b, base, exponent)
     if exponent.type is Type.F32 and not (number is not None and number.is_integer()):
         raise Unsupported("an integer to a float power is not supported")
     return b.cast(b.apply("pow", b.cast(base, Type.I64), b.cast(exponent, Type.I64)), base.type)
+
+
+def _float_power(b: Builder, base: Value, exponent: Value) -> Value:
+    rounded = b.cast(exponent, Type.F32)
+    result = b.apply("pow", base, rounded)
+    is_small = exponent.data is not None and bool(
+        (abs(exponent.data.astype(float)) <= LARGEST_ODD_F32).all()
+    )
+    if exponent.type is Type.F32 or is_small:
+        return result
+    # A large odd exponent has been rounded to an even one, and the result has lost its sign.
+    is_odd = b.apply("equal", b.apply("mod", b.cast(exponent, Type.I64), 2), 1)
+    is_large = b.apply("less", LARGEST_ODD_F32, b.apply("abs", rounded))
+    is_negative = b.apply("less", b.add(base, b.div(1, base)), 0)  # -0 too
+    flips = b.apply("and", b.apply("and", is_odd, is_large), is_negative)
+    return b.where(flips, b.apply("neg", result), result)
 
 
 @op("Relu", types=ALL_NUMBERS)
@@ -103,15 +129,21 @@ def relu(b: NodeBuilder, node: Node) -> Value:
 
 @op("Clip", types=ALL_NUMBERS)
 def clip(b: NodeBuilder, node: Node) -> Value:
-    (x,) = b.inputs(node, 1)
+    (x,), limits = b.inputs(node, 1), b.optional(node, 1, 2)
     if x.type is Type.F32:
-        # ONNX's default limits are the largest finite numbers, not the infinities.
-        defaults = node.attribute("min", -LARGEST_F32), node.attribute("max", LARGEST_F32)
+        # The default limits are the largest finite numbers, not the infinities. Before opset 12
+        # the CPU provider clips halves as f32.
+        largest = LARGEST[b.type_of(node.inputs[0]) if node.version >= 12 else Type.F32]
+        defaults = node.attribute("min", -largest), node.attribute("max", largest)
         given = zip((*node.inputs[1:], "", ""), defaults, strict=False)
         low, high = (_float_in(b, name) if name else default for name, default in given)
-        if low is not None and high is not None and low <= high:
+        if low is not None and high is not None:
             return b.clip(x, low, high)
-    for name, limit in zip(("max", "min"), b.optional(node, 1, 2), strict=True):
+        limits = [
+            b.where(b.apply("is_nan", limit), none, limit) if limit else constant(default, x.type)
+            for limit, default, none in zip(limits, defaults, (-math.inf, math.inf), strict=True)
+        ]
+    for name, limit in zip(("max", "min"), limits, strict=True):
         if limit is not None:
             x = b.apply(name, x, b.reshape(limit, []))
     return x

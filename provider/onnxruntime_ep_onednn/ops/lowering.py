@@ -69,7 +69,5 @@ def _lower(b: NodeBuilder, node: Node) -> None:
         result = results[index] if index < len(results) else None
         if result is None:
             raise Unsupported(f"output {index} is not supported")
-        if result.rank is None and (shape := b.static_shape(name)) is not None:
-            result.rank = len(shape)
         result.name = result.name or name
         b.values[name] = result

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..builder import Builder
 from ..graph import Node
 from ..program import Value
-from .registry import MICROSOFT, NodeBuilder, known_rank, op
+from .registry import MICROSOFT, NodeBuilder, op
 
 
 @op("MatMul")
@@ -32,13 +32,13 @@ def gemm(b: NodeBuilder, node: Node) -> Value:
     return product if addend is None or beta == 0 else b.onto("add", product, b.scale(addend, beta))
 
 
-@op("FusedMatMul", domain=MICROSOFT, limits="a transposed operand of unknown rank")
+@op("FusedMatMul", domain=MICROSOFT)
 def fused_matmul(b: NodeBuilder, node: Node) -> Value:
     operands = []
     for side, x in zip("AB", b.inputs(node), strict=True):
-        if node.attribute(f"transBatch{side}", 0) and known_rank(x) > 2:
-            x = b.transpose(x, (*range(1, known_rank(x) - 1), 0, known_rank(x) - 1))
-        if node.attribute(f"trans{side}", 0) and (rank := known_rank(x)) > 1:
-            x = b.transpose(x, (*range(rank - 2), rank - 1, rank - 2))
+        if node.attribute(f"transBatch{side}", 0):
+            x = b.move_axes(x, [0], [-2], least_rank=3)
+        if node.attribute(f"trans{side}", 0):
+            x = b.move_axes(x, [-1], [-2], least_rank=2)
         operands.append(x)
     return b.scale(b.matmul(*operands), node.attribute("alpha", 1.0))

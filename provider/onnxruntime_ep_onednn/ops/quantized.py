@@ -7,7 +7,7 @@ from ..builder import Builder, Unsupported
 from ..graph import Graph, Node
 from ..program import Type, Value, constant
 from .matmul import matrix_product
-from .registry import BYTES, MICROSOFT, NodeBuilder, known_rank, op, require_default
+from .registry import BYTES, MICROSOFT, NodeBuilder, op, require_default
 from .window import LIMITS, convolve, image_rank, window_attributes
 
 PRODUCT_LIMITS = "a zero point for each row"
@@ -99,7 +99,7 @@ def matmul_integer(b: NodeBuilder, node: Node) -> Value:
 def conv_integer(b: NodeBuilder, node: Node) -> Value:
     (x, w), (x_zero, w_zero) = b.inputs(node, 2), b.optional(node, 2, 2)
     attributes = window_attributes(node, "group")
-    rank = image_rank(node, w, x)
+    rank = image_rank(b, node, w, x)
     return b.product("conv", x, w, left_zero=x_zero, right_zero=w_zero, rank=rank, **attributes)
 
 
@@ -135,8 +135,7 @@ def matmul_integer_to_float(b: NodeBuilder, node: Node) -> Value:
 @op("QLinearMatMul", types=BYTES, limits="a scale for each row")
 def qlinear_matmul(b: NodeBuilder, node: Node) -> Value:
     _require_one_number(b, node, 1)
-    per_column = -1 if (b.inputs(node)[4].rank or 0) < 2 else None
-    return _result(b, node, b.matmul(_operand(b, node, 0), _operand(b, node, 3, per_column)), 6)
+    return _result(b, node, b.matmul(_operand(b, node, 0), _operand(b, node, 3, axis=None)), 6)
 
 
 def _bias(b: NodeBuilder, node: Node, index: int) -> Value | None:
@@ -167,9 +166,9 @@ def qlinear_binary(b: NodeBuilder, node: Node) -> Value:
 
 @op("QLinearGlobalAveragePool", domain=MICROSOFT, types=BYTES)
 def qlinear_global_average_pool(b: NodeBuilder, node: Node) -> Value:
-    x = _operand(b, node, 0)
-    axes = range(1, known_rank(x) - 1) if node.attribute("channels_last", 0) else None
-    return _result(b, node, b.reduce("mean", x, axes, from_axis=2), 3)
+    x, moved = _operand(b, node, 0), node.attribute("channels_last", 0)
+    y = b.reduce("mean", b.move_axes(x, [-1], [1]) if moved else x, from_axis=2)
+    return _result(b, node, b.move_axes(y, [1], [-1]) if moved else y, 3)
 
 
 def leave_weight_only_products(graph: Graph, reasons: list[str | None], eager: bool) -> None:

@@ -39,14 +39,19 @@ class NodeBuilder(Builder):
             raise Unsupported(f"the type of '{name}' is not supported") from None
 
     def static_shape(self, name: str) -> list[int] | None:
+        """What the model declares. It may be stale: decline by it, but never compute by it."""
         return self.graph.tensors[name].shape
+
+    def likely_rank(self, name: str) -> int | None:
+        """A hint, as `static_shape` is."""
+        shape = self.static_shape(name)
+        return None if shape is None else len(shape)
 
     def value(self, name: str) -> Value:
         if name not in self.values:
             tensor = self.graph.tensors[name]
             data = None if name in self.graph.inputs else tensor.data
-            shape = tensor.shape if data is None else data.shape
-            rank = None if shape is None else len(shape)
+            rank = None if data is None else data.ndim
             self.arguments[name] = Value(self.type_of(name), rank, data, name)
             self.values[name] = self.widen(self.arguments[name])
         return self.values[name]
@@ -94,12 +99,6 @@ def op(
         return lowering
 
     return register
-
-
-def known_rank(value: Value) -> int:
-    if value.rank is None:
-        raise Unsupported("the rank of an input is not known")
-    return value.rank
 
 
 def choice(node: Node, name: str, default: str, *others: str) -> str:

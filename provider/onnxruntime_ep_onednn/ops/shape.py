@@ -38,8 +38,8 @@ def change_rank(b: NodeBuilder, node: Node) -> Value:
 
 @op("Transpose", types=ANY)
 def transpose(b: NodeBuilder, node: Node) -> Value:
-    (x,) = b.inputs(node)
-    return b.emit("transpose", x, rank=x.rank, perm=node.attribute("perm") or None)
+    (x,), perm = b.inputs(node), node.attribute("perm") or None
+    return b.emit("transpose", x, rank=len(perm) if perm else x.rank, perm=perm)
 
 
 @op("Expand", "Tile", types=ANY)

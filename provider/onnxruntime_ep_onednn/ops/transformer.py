@@ -5,29 +5,11 @@ from __future__ import annotations
 from ..builder import Builder, Unsupported
 from ..graph import Node
 from ..program import Type, Value, constant
-from .attention import distances, merge_heads, scaled_scores, split_heads
+from .attention import LOWEST_F32, distances, merge_heads, scaled_scores, split_heads
 from .quantized import dequantized_product
-from .registry import BYTES, MICROSOFT, NodeBuilder, known_rank, op, require_default
+from .registry import BYTES, MICROSOFT, NodeBuilder, op, require_default
 
-LOWEST_F32 = -3.4028234663852886e38
-ATTENTION_LIMITS = "rotary embedding; a shared past buffer; 4-D masks"
-
-
-def _allowed_keys(b: Builder, mask: Value, q: Value, k: Value) -> Value:
-    """Which keys count, shaped to broadcast to the scores."""
-    rank = known_rank(mask)
-    if rank in (2, 3):
-        return b.unsqueeze(b.apply("less", 0, mask), [1, 2] if rank == 2 else [1])
-    if rank != 1:
-        raise Unsupported(f"a mask of rank {rank} is not supported")
-    # Each sequence's end, then perhaps each one's start.
-    batch, positions = b.size(q, 0), b.positions(b.size(k, 2))
-    limits = b.concat([b.cast(mask, Type.I64), b.expand(constant(0, Type.I64), batch)], 0)
-    ends, starts = b.slice(limits, 0, 0, batch), b.slice(limits, 0, batch, b.mul(batch, 2))
-    before_end = b.apply("less", positions, b.reshape(ends, [-1, 1, 1, 1]))
-    return b.apply(
-        "and", before_end, b.apply("less_equal", b.reshape(starts, [-1, 1, 1, 1]), positions)
-    )
+ATTENTION_LIMITS = "rotary embedding; a shared past buffer"
 
 
 def _attend(
@@ -42,14 +24,15 @@ def _attend(
 ) -> Value:
     """Operands are [batch, heads, length, size]."""
     filtered = node.attribute("mask_filter_value", -10000.0)
-    added = None if mask is None else b.where(_allowed_keys(b, mask, q, k), 0, filtered)
+    added = None
+    if mask is not None:
+        sizes = b.join(b.size(q, 0), b.size(q, 2), b.size(k, 2))
+        added = b.where(b.apply("less", 0, b.emit("key_mask", mask, sizes, rank=4)), 0, filtered)
     if node.attribute("unidirectional", 0):
-        # A lone query sees every key, however long the past.
-        seen = b.apply(
-            "or",
-            b.apply("less_equal", distances(b, q, k, past), 0),
-            b.apply("equal", b.size(q, 2), 1),
-        )
+        # On the CPU provider the last query sees every key, however many there are.
+        queries = b.size(q, 2)
+        is_last = b.apply("equal", b.unsqueeze(b.positions(queries), [1]), b.sub(queries, 1))
+        seen = b.apply("or", b.apply("less_equal", distances(b, q, k, past), 0), is_last)
         added = b.where(seen, 0 if added is None else added, LOWEST_F32)
     scores = b.onto(
         "add", b.onto("add", scaled_scores(b, q, k, node.attribute("scale")), bias), added
@@ -73,7 +56,6 @@ def _self_attention(
         k, v = (
             b.concat([b.gather(past, constant(i, Type.I64)), x], 2) for i, x in enumerate((k, v))
         )
-        k.rank = v.rank = 4
     y = _attend(b, node, q, k, v, mask, bias, 0 if past is None else b.size(past, 3))
     return [y, b.concat([b.unsqueeze(k, [0]), b.unsqueeze(v, [0])], 0)] if node.wants(1) else [y]
 
@@ -100,16 +82,15 @@ def quantized_attention(b: NodeBuilder, node: Node) -> list[Value]:
 def multi_head_attention(b: NodeBuilder, node: Node) -> list[Value]:
     (q,), heads = b.inputs(node, 1), node.attribute("num_heads")
     k, v, bias, mask, score_bias, past_key, past_value, *beams = b.optional(node, 1, 9)
-    if k is None or v is None or known_rank(q) != 3 or known_rank(k) > 4 or any(beams):
+    is_packed = any((b.likely_rank(name) or 0) > 4 for name in node.inputs[:2] if name)
+    if k is None or v is None or is_packed or any(beams):
         raise Unsupported("packed inputs and a shared past buffer are not supported")
-    width = b.size(q, 2)
-    if bias is not None:
+    width, k_bias, v_bias = b.size(q, 2), None, None
+    if bias is not None:  # keys and values that come with their heads split have theirs added
         q = b.onto("add", q, b.slice(bias, 0, 0, width))
-    if known_rank(k) == 3:  # otherwise they come with their heads split and their bias added
-        if bias is not None:
-            k = b.onto("add", k, b.slice(bias, 0, width, b.mul(width, 2)))
-            v = b.onto("add", v, b.slice(bias, 0, b.mul(width, 2), None))
-        k, v = split_heads(b, k, heads), split_heads(b, v, heads)
+        k_bias = b.slice(bias, 0, width, b.mul(width, 2))
+        v_bias = b.slice(bias, 0, b.mul(width, 2), None)
+    k, v = split_heads(b, k, heads, k_bias), split_heads(b, v, heads, v_bias)
     past: Value | int = 0
     if past_key is not None and past_value is not None:
         k, v, past = b.concat([past_key, k], 2), b.concat([past_value, v], 2), b.size(past_key, 2)
@@ -130,6 +111,11 @@ def skip_layer_normalization(b: NodeBuilder, node: Node) -> list[Value | None]:
     return [b.onto("add", b.onto("mul", normalised, scale), shift), None, None, total]
 
 
+def _look_up(b: Builder, table: Value, ids: Value) -> Value:
+    """Unlike Gather, it does not count a negative id from the end."""
+    return b.gather(table, b.apply("index", b.cast(ids, Type.I64), b.size(table, 0)))
+
+
 @op("EmbedLayerNormalization", domain=MICROSOFT, types=frozenset({Type.I32}))
 def embed_layer_normalization(b: NodeBuilder, node: Node) -> list[Value]:
     ids, segment_ids, words, places, segments, scale, shift, mask, positions = b.optional(
@@ -137,14 +123,19 @@ def embed_layer_normalization(b: NodeBuilder, node: Node) -> list[Value]:
     )
     assert ids and words and places
     node.attribute("mask_index_type")
-    total = b.add(b.gather(words, ids), b.gather(places, positions or b.positions(b.size(ids, 1))))
+    length = b.size(ids, 1)
+    positions = (
+        b.reshape_to(positions, b.size(positions, 0), length) if positions else b.positions(length)
+    )
+    total = b.onto("add", _look_up(b, words, ids), _look_up(b, places, positions))
     if segments is not None and segment_ids is not None:
-        total = b.add(total, b.gather(segments, segment_ids))
+        total = b.add(total, _look_up(b, segments, b.reshape_to(segment_ids, b.shape(ids))))
     y = b.onto(
         "add", b.onto("mul", b.norm(total, -1, node.attribute("epsilon", 1e-12)), scale), shift
     )
     if mask is None:
         lengths = b.expand(constant(0, Type.I32), b.size(ids, 0))
     else:
-        lengths = b.reduce("sum", b.cast(b.apply("equal", mask, 1), Type.I32), [1], keepdims=0)
+        is_token = b.apply("equal", b.reshape_to(mask, b.shape(ids)), 1)
+        lengths = b.reduce("sum", b.cast(is_token, Type.I32), [1], keepdims=0)
     return [y, lengths, total]

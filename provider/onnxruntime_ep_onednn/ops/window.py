@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..builder import Builder, Unsupported
+from ..builder import Unsupported
 from ..graph import Node
 from ..program import Type, Value, constant
 from .elementwise import ACTIVATIONS
@@ -36,19 +36,21 @@ def window_attributes(node: Node, *others: str) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value}
 
 
-def image_rank(node: Node, *operands: Value) -> int:
+def image_rank(b: NodeBuilder, node: Node, *operands: Value) -> int | None:
+    """None unless it is proven. The plan works without it."""
     kernel = node.attribute("kernel_shape")
-    rank = len(kernel) + 2 if kernel else next(filter(None, (x.rank for x in operands)), 0)
-    if not 3 <= rank <= 5:
+    filters = 3 if node.op_type == "QLinearConv" else 1
+    hints = (b.likely_rank(node.inputs[index]) for index in (filters, 0))
+    if not 3 <= (len(kernel) + 2 if kernel else next(filter(None, hints), 0)) <= 5:
         raise Unsupported("only windows of one, two or three axes are supported")
-    return rank
+    return len(kernel) + 2 if kernel else next(filter(None, (x.rank for x in operands)), None)
 
 
-def convolve(b: Builder, node: Node, x: Value, filters: Value, bias: Value | None) -> Value:
+def convolve(b: NodeBuilder, node: Node, x: Value, filters: Value, bias: Value | None) -> Value:
     transposed = node.op_type == "ConvTranspose"
     extra = ("output_padding", "output_shape") if transposed else ()
     attributes = window_attributes(node, "group", *extra)
-    rank = image_rank(node, filters, x)
+    rank = image_rank(b, node, filters, x)
     y = b.emit("conv_transpose" if transposed else "conv", x, filters, rank=rank, **attributes)
     return y if bias is None else b.onto("add", y, b.align(bias, y, 1))
 
@@ -74,13 +76,19 @@ def fused_conv(b: NodeBuilder, node: Node) -> Value:
 @op("MaxPool", types=FLOATS | BYTES, limits=f"{LIMITS}; the indices")
 @op("AveragePool", limits=LIMITS)
 def pool(b: NodeBuilder, node: Node) -> Value:
+    if not node.attribute("kernel_shape"):
+        raise Unsupported("kernel_shape is missing")
     node.attribute("storage_order")  # only the indices depend on it
+    attributes = window_attributes(node, "ceil_mode", "count_include_pad")
+    # As on the CPU provider. It shows only on an image that is smaller than the window.
+    if node.version < 19 and "count_include_pad" in attributes and "ceil_mode" not in attributes:
+        attributes["whole_window"] = 1
     return b.emit(
         "pool",
         *b.inputs(node),
-        rank=image_rank(node),
+        rank=image_rank(b, node),
         op=node.op_type.removesuffix("Pool").lower(),
-        **window_attributes(node, "ceil_mode", "count_include_pad"),
+        **attributes,
     )
 
 

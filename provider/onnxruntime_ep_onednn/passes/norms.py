@@ -17,17 +17,16 @@ def fuse_residuals(program: Program, settings: Settings) -> Program:
     return rewrite(program, _fuse_residual)
 
 
-def _first_axis(mean: Instruction | None) -> int | None:
-    """The negative axis from which a mean that keeps its axes runs to the end."""
+def _axes(mean: Instruction | None) -> tuple[int, ...]:
+    """The constant axes of a mean that keeps them, or none if it is anything else."""
     if not mean or mean.attributes["op"] != "mean" or not mean.attributes["keepdims"]:
-        return None
+        return ()
     x, listed = mean.inputs
-    if x is None or listed is None or listed.data is None or not listed.data.size:
-        return None
-    axes = sorted(
-        axis - x.rank if axis >= 0 and x.rank else axis for axis in listed.data.ravel().tolist()
-    )
-    return axes[0] if axes == list(range(-len(axes), 0)) else None
+    if x is None or listed is None or listed.data is None:
+        return ()
+    axes = listed.data.ravel().tolist()
+    rank = x.rank or 0
+    return tuple(sorted(axis - rank if 0 <= axis < rank else axis for axis in axes))
 
 
 def _divisions(uses: Uses, last: Instruction) -> list[tuple[Value, Value, list[Instruction]]]:
@@ -49,8 +48,8 @@ def _fuse_norm(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
         for variance, small in either_way(total) if total else ():
             mean, epsilon = uses.made_once(variance, "reduce"), scalar_for(small, variance)
             square = mean and uses.made_once(mean.operands[0], "mul")
-            axis = _first_axis(mean)
-            if not (root and total and mean and square and axis) or epsilon is None:
+            axes = _axes(mean)
+            if not (root and total and mean and square and axes) or epsilon is None:
                 continue
             if square.operands != [deviation] * 2 or deviation.type is not Type.F32:
                 continue
@@ -61,12 +60,12 @@ def _fuse_norm(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
                 centring
                 and centre
                 and centre.operands[0] is centring.operands[0]
-                and _first_axis(centre) == axis
+                and _axes(centre) == axes
             ):
                 b.absorb(centre, centring, *members)
-                return b.norm(centring.operands[0], axis, epsilon)
+                return b.norm(centring.operands[0], axes, epsilon)
             b.absorb(*members)
-            return b.norm(deviation, axis, epsilon, centre=False)
+            return b.norm(deviation, axes, epsilon, centre=False)
     return None
 
 
