@@ -66,6 +66,6 @@ def _forbids_fallback() -> bool:
 
 
 def has_extended_optimisations(options: Any) -> bool:
-    """Whether the CPU provider would fuse nodes under these SessionOptions, as it does by default."""
+    """Whether the CPU provider would fuse nodes under these SessionOptions, as by default."""
     basic = 1  # ORT_ENABLE_BASIC
     return options is None or int(options.graph_optimization_level) > basic

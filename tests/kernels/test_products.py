@@ -1,4 +1,4 @@
-"""Every kernel for products is forced in turn, on all that it accepts, and must be the one that ran."""
+"""Each kernel for products is forced in turn, and must be the one that ran."""
 
 import numpy as np
 import onnx

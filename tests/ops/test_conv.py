@@ -171,3 +171,11 @@ def test_one_weight_serves_two_different_convolutions():
         {"x": normal(1, 16, 14, 14)},
         {"w": normal(16, 16, 3, 3)},
     )
+
+
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER"])
+@pytest.mark.parametrize(("kernel", "group"), [(1, 1), (2, 1), (1, 4)])
+def test_same_padding_crops_where_the_strides_skip_the_end(auto_pad, kernel, group):
+    body = node("Conv", "x, w", auto_pad=auto_pad, strides=[5, 4], group=group)
+    feeds = [{"x": normal(1, 4, side, side)} for side in (4, 5, 8, 10)]
+    assert_matches_cpu(body, feeds, {"w": normal(4, 4 // group, kernel, kernel)})

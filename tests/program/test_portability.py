@@ -6,7 +6,8 @@ from tests.support import build_model, instructions, integers, normal, run_scrip
 
 LIMITS = ["AVX2", "AVX2_VNNI", "AVX512_CORE", "AVX512_CORE_VNNI", "AVX512_CORE_BF16", "ALL"]
 BODY = """
-    q, s, z = DynamicQuantizeLinear(x)  i = MatMulInteger(q, signed, z)  u = MatMulInteger(q, unsigned, z, uz)
+    q, s, z = DynamicQuantizeLinear(x)  i = MatMulInteger(q, signed, z)
+    u = MatMulInteger(q, unsigned, z, uz)
     f = Cast<to=1>(i)  g = Mul(f, s)  a = MatMul(g, w)  r = Relu(a)  b = MatMul(r, w)
     k = Transpose<perm=[0,2,1]>(b)  t = MatMul(b, k)  p = Softmax(t)  y = MatMul(p, b)
     iq = QuantizeLinear(image, step, sz)  id = DequantizeLinear(iq, step, sz)

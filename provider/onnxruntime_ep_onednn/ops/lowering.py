@@ -24,7 +24,7 @@ def is_heavy(instructions: Iterable[Instruction]) -> bool:
 
 
 def lower(graph: Graph, saturating: Container[Node] = ()) -> Program:
-    """The nodes must be in topological order. The products of those `saturating` need not be exact."""
+    """The nodes must be in topological order. Those `saturating` need no exact sums."""
     b = NodeBuilder(graph)
     producers = {}
     for node in graph.nodes:

@@ -35,7 +35,7 @@ class Stage(NamedTuple):
 
 # Until the last stage no instruction has an epilogue, so a rule sees every elementwise op.
 STAGES = (
-    # Tables come first, or a cast of one would be folded; and again once their scales are constants.
+    # Tables come before a cast of one is folded, and again once their scales are constants.
     Stage("simplify", (gather_before_converting, simplify, mark_precision), fuses=False),
     # Dequantise, a float op and quantise become arithmetic on 8-bit tensors.
     Stage(

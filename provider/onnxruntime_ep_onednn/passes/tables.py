@@ -40,7 +40,7 @@ def _is_only_gathered(uses: Uses, value: Value) -> bool:
 def _for_gathered_rows(
     b: Rewriter, gather: Instruction, table: Value, parameter: Value
 ) -> Value | None:
-    """A scale or a zero point of the whole table, as it applies to the rows; None if that is unclear."""
+    """A scale or a zero point of the table, as it applies to the rows; None if that is unclear."""
     if parameter.data is None:
         return None
     if parameter.data.size == 1:
