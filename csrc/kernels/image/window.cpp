@@ -15,13 +15,14 @@ Dims per_axis(const Instruction& instruction, const char* name, int64_t count, i
   return values;
 }
 
-// SAME asks for a negative pad where the strides skip the end of the image.
-void apply_auto_pad(WindowAxis& axis, std::string_view auto_pad) {
+// SAME asks for a negative pad where the strides skip the end of the image. The CPU provider then
+// crops, and for a convolution it `spares` one pixel before it halves the rest.
+void apply_auto_pad(WindowAxis& axis, std::string_view auto_pad, bool spares) {
   if (auto_pad == "VALID") axis.pad_begin = axis.pad_end = 0;
   if (!auto_pad.starts_with("SAME")) return;
   const int64_t last_start = (ceil_div(axis.input, axis.stride) - 1) * axis.stride;
   const int64_t total = last_start - axis.input + axis.extent();
-  axis.pad_begin = (total + (auto_pad == "SAME_LOWER")) / 2;
+  axis.pad_begin = (total + (spares && total < 0) + (auto_pad == "SAME_LOWER")) / 2;
   axis.pad_end = total - axis.pad_begin;
 }
 
@@ -58,7 +59,7 @@ Window Window::read(const Instruction& instruction, const Dims& image, const Dim
 Window Window::sliding(const Instruction& instruction, const Dims& image, const Dims& kernel) {
   Window window = read(instruction, image, kernel);
   for (WindowAxis& axis : window.used()) {
-    apply_auto_pad(axis, instruction.word("auto_pad"));
+    apply_auto_pad(axis, instruction.word("auto_pad"), true);
     axis.output = (slack(axis) + axis.stride) / axis.stride;
     require(axis.output >= 0, "the input ", image, " is smaller than the window ", kernel);
   }
@@ -69,7 +70,7 @@ Window Window::pooling(const Instruction& instruction, const Dims& image) {
   const Dims kernel = instruction.integers("kernel_shape");
   Window window = read(instruction, image, kernel);
   for (WindowAxis& axis : window.used()) {
-    apply_auto_pad(axis, instruction.word("auto_pad"));
+    apply_auto_pad(axis, instruction.word("auto_pad"), false);
     // Towards zero, so an image that is less than a stride too small still has one window.
     axis.output = slack(axis) / axis.stride + 1;
     if (instruction.integer("ceil_mode")) {
