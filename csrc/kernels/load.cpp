@@ -141,12 +141,14 @@ std::vector<std::shared_ptr<Executable>> load(std::vector<Program> programs,
   }
   const PlanSettings settings{{options.threads, options.tuning.task_cost},
                               std::make_shared<Tuning>(options.tuning),
-                              options.winograd};
+                              options.tuning.l2,
+                              options.winograd,
+                              options.measure,
+                              options.runs_serially};
   std::vector<std::shared_ptr<Executable>> executables;
   for (Program& program : programs) {
     loader.keep_other_constants(program);
-    executables.push_back(
-        std::make_shared<Executable>(std::move(program), settings, options.measure));
+    executables.push_back(std::make_shared<Executable>(std::move(program), settings));
   }
   return executables;
 }

@@ -11,6 +11,7 @@ struct LoadOptions {
   int threads = 1;
   bool winograd = true;
   bool measure = false;
+  bool runs_serially = false;
 };
 
 // Verifies the Programs, and packs or copies their constants, after which the memory that those

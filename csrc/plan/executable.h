@@ -29,12 +29,13 @@ class Executable {
  public:
   struct Measurement {
     std::atomic<int64_t> nanoseconds = 0;
+    std::atomic<int64_t> spread_nanoseconds = 0;  // each step's over the threads that it could use
     std::atomic<int64_t> flops = 0;
     std::atomic<const char*> kernel = "";
   };
 
   // The Program has been verified, and its constants are packed: see kernels/load.h.
-  Executable(Program program, const PlanSettings& settings, bool measure);
+  Executable(Program program, const PlanSettings& settings);
 
   void run(Arguments& arguments, Workspace& workspace, ThreadPool pool);
 
@@ -45,10 +46,16 @@ class Executable {
   const std::vector<Measurement>& measurements() const { return measurements_; }
 
  private:
-  std::shared_ptr<const Plan> first_plan(Arguments& arguments, Workspace& workspace);
-  std::shared_ptr<const Plan> next_plan(const Plan& previous, Workspace& workspace, int cuts);
+  class Steps;
+
+  const Plan& first_plan(Arguments& arguments, Workspace& workspace);
+  const Plan& next_plan(const Plan& previous, Workspace& workspace, int cuts);
+  // The plan for the workspace's key, which that keeps alive until the next run.
+  template <class Make>
+  const Plan& plan_for(Workspace& workspace, int cuts, Make make);
   void bind_outputs(const Plan& plan, Arguments& arguments, Workspace& workspace) const;
   void run_steps(const Plan& plan, Workspace& workspace, const ThreadPool& pool);
+  void record(const Step& step, int64_t nanoseconds);
 
   Program program_;
   const PlanSettings settings_;

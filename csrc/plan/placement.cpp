@@ -20,22 +20,6 @@ void for_each_use(const Plan& plan, const Step& step, Visitor visit) {
   in_arena(step.scratch_buffer);
 }
 
-void drop_dead_steps(Plan& plan) {
-  std::vector<bool> needed(plan.buffers.size());
-  for (const Tensor& output : plan.outputs) needed[output.buffer] = true;
-  if (plan.cut) {
-    for (const auto& [value, tensor] : plan.cut->values) needed[tensor.buffer] = true;
-  }
-  for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
-    if (std::ranges::any_of(step->writes, [&](int buffer) -> bool { return needed[buffer]; })) {
-      for (const int buffer : step->reads) needed[buffer] = true;
-    } else {
-      step->tasks = 0;
-    }
-  }
-  std::erase_if(plan.steps, [](const Step& step) { return step.tasks == 0; });
-}
-
 void find_lifetimes(Plan& plan) {
   plan.lifetimes.assign(plan.buffers.size(), {});
   const int steps = static_cast<int>(plan.steps.size());
@@ -137,8 +121,23 @@ void place_step(Plan& plan, int index, Occupancy& occupancy, std::vector<bool>& 
 
 std::atomic<bool> use_guard_bytes = false;
 
+void drop_dead_steps(Plan& plan) {
+  std::vector<bool> needed(plan.buffers.size());
+  for (const Tensor& output : plan.outputs) needed[output.buffer] = true;
+  if (plan.cut) {
+    for (const auto& [value, tensor] : plan.cut->values) needed[tensor.buffer] = true;
+  }
+  for (auto step = plan.steps.rbegin(); step != plan.steps.rend(); ++step) {
+    if (std::ranges::any_of(step->writes, [&](int buffer) -> bool { return needed[buffer]; })) {
+      for (const int buffer : step->reads) needed[buffer] = true;
+    } else {
+      step->tasks = 0;
+    }
+  }
+  std::erase_if(plan.steps, [](const Step& step) { return step.tasks == 0; });
+}
+
 void place_buffers(Plan& plan) {
-  drop_dead_steps(plan);
   find_lifetimes(plan);
   Occupancy occupancy(plan);
   std::vector<bool> placed(plan.buffers.size());

@@ -1,6 +1,7 @@
 // A plan is what follows from a Program and its input shapes: steps, and a place for each buffer.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -12,6 +13,8 @@ namespace ep {
 
 // A buffer starts at an offset from one of a run's base addresses: none, the arena, then one for
 // each input and one for each output.
+// A buffer that only a band of exists at a time has the negative base ~i, for band i of its task.
+constexpr int kMostBands = 2;
 constexpr int kFixedBase = 0;
 constexpr int kArenaBase = 1;
 constexpr int kFirstInputBase = 2;
@@ -39,14 +42,16 @@ struct Task {
   std::byte* scratch_base;
   const Buffer* buffers;
   std::byte* const* bases;
-  const ThreadPool& pool;
+  const ThreadPool& pool;  // has more than the calling thread only if the step `uses_pool`
+  intptr_t bands[kMostBands] = {};
 
   template <class T = std::byte>
   T* data(Ref ref) const {
     if (!ref) return nullptr;
     const Buffer& buffer = buffers[ref.buffer];
-    return reinterpret_cast<T*>(reinterpret_cast<intptr_t>(bases[buffer.base]) + buffer.offset +
-                                ref.offset);
+    const intptr_t base =
+        buffer.base < 0 ? bands[~buffer.base] : reinterpret_cast<intptr_t>(bases[buffer.base]);
+    return reinterpret_cast<T*>(base + buffer.offset + ref.offset);
   }
 
   template <class T = std::byte>
@@ -62,6 +67,25 @@ struct Held {
   int64_t bytes;
 };
 
+struct Pixels {
+  int64_t first, end;
+};
+
+// What lets a layer run on a few pixels of its result at a time, which the next then finds in
+// cache.
+struct Banding {
+  int64_t pixels = 0;
+  int64_t line = 1;       // a band should be a multiple of so many
+  bool is_dense = false;  // the result is its pixels in order, and nothing else
+  int64_t weight_bytes = 0;
+  // The buffer of the image, if it is dense in the same way, and its pixels.
+  int image = -1;
+  int64_t image_pixels = 0;
+  // The image's pixels that some of the result's need. Empty if they need just their own.
+  std::function<Pixels(Pixels)> needs;
+  std::function<void(const Task&, Pixels)> body;
+};
+
 struct Step {
   std::vector<int> reads;  // a buffer appears once for each view of it
   std::vector<int> writes;
@@ -74,11 +98,21 @@ struct Step {
   std::vector<Held> held;
   int64_t scratch_bytes = 0;  // for each worker
   int scratch_buffer = -1;
+  bool uses_pool = false;  // its one task runs parallel loops of its own
+  std::optional<Banding> banding;
 
   const Instruction* instruction = nullptr;
   int position = 0;  // of the outermost instruction in the Program
   const char* kernel = nullptr;
   double flops = 0;
+  // If it runs several layers band by band: those, and the time in each while steps are measured.
+  struct Layer {
+    int position;
+    const char* kernel;
+    double flops;
+    std::shared_ptr<std::atomic<int64_t>> nanoseconds;
+  };
+  std::vector<Layer> layers;
 
   // Sets aside scratch memory for each task, and returns its offset.
   int64_t reserve(int64_t bytes) {
@@ -114,8 +148,7 @@ struct Plan {
   int64_t guard_bytes = 0;
 };
 
-// Runs all the tasks of a step.
-void run_step(const Step& step, const Buffer* buffers, std::byte* const* bases,
-              const ThreadPool& pool);
+void run_task(const Step& step, int64_t index, int worker, const Buffer* buffers,
+              std::byte* const* bases, const ThreadPool& pool);
 
 }  // namespace ep

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <ranges>
 
+#include "plan/bands.h"
 #include "plan/placement.h"
 
 namespace ep {
@@ -85,6 +86,8 @@ std::shared_ptr<Plan> Planner::make(const Program& program, const PlanSettings& 
   };
   auto [plan, wishes] = attempt({});
   if (!wishes.empty()) plan = attempt(wishes).first;
+  drop_dead_steps(*plan);
+  join_layers(*plan, settings);
   place_buffers(*plan);
   return plan;
 }
@@ -168,7 +171,8 @@ void Planner::run_now_if_known(size_t first_step, size_t first_buffer) {
   }
   std::byte* const no_base = nullptr;
   for (const Step& step : steps) {
-    run_step(step, buffers.data(), &no_base, ThreadPool());
+    for (int64_t task = 0; task < step.tasks; ++task)
+      run_task(step, task, 0, buffers.data(), &no_base, ThreadPool());
     if (step.scratch_buffer >= 0) buffers[step.scratch_buffer].storage.reset();
   }
   plan_->steps.resize(first_step);
@@ -268,6 +272,10 @@ void Planner::ask_in_place(int value, int whole, int64_t axis, int64_t start) {
 const Tensor* Planner::source_of(const Tensor& tensor) const {
   const auto found = sources_.find(tensor.buffer);
   return found == sources_.end() ? nullptr : &found->second;
+}
+
+bool Planner::fills_buffer(const Tensor& tensor, const Order& order) const {
+  return is_dense(tensor, order) && tensor.bytes() == plan_->buffers[tensor.buffer].bytes;
 }
 
 bool Planner::adopt_as_output(const Tensor& tensor, int index) {

@@ -23,7 +23,11 @@ struct Parallelism {
 struct PlanSettings {
   Parallelism parallelism;
   std::shared_ptr<const Tuning> tuning;
+  int64_t cache_bytes = 0;  // of one core's second level
   bool winograd = true;
+  bool measure = false;
+  // For the benchmark: steps are planned for all the threads, and run on the calling one.
+  bool runs_serially = false;
 };
 
 class Planner {
@@ -72,6 +76,8 @@ class Planner {
   // can read the source's strides may spare the copy.
   void note_copy(const Tensor& copy, const Tensor& source) { sources_[copy.buffer] = source; }
   const Tensor* source_of(const Tensor& tensor) const;
+
+  bool fills_buffer(const Tensor& tensor, const Order& order) const;
 
   // Makes `tensor` the Program's output `index`, if its buffer can be the caller's own.
   bool adopt_as_output(const Tensor& tensor, int index);

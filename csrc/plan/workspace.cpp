@@ -1,6 +1,5 @@
 #include "plan/workspace.h"
 
-#include <algorithm>
 #include <cstring>
 
 namespace ep {
@@ -15,7 +14,7 @@ constexpr int64_t kAlwaysKept = 16 << 20;
 }  // namespace
 
 void Workspace::reserve(int64_t bytes, int64_t kept) {
-  recent_peak = std::max(recent_peak, bytes);
+  is_needed |= bytes >= arena.bytes() / kWasteFactor;
   if (arena.data() && bytes <= arena.bytes()) return;
   if (kept == 0) arena = Block();
   Block larger(bytes);
@@ -24,37 +23,50 @@ void Workspace::reserve(int64_t bytes, int64_t kept) {
 }
 
 WorkspacePool::Lease::Lease(WorkspacePool& pool) : pool_(pool) {
-  {
-    const std::lock_guard lock(cache_mutex());
-    if (!pool.idle_.empty()) held_.splice(held_.end(), pool.idle_, pool.idle_.begin());
-  }
-  if (held_.empty()) held_.emplace_back();
+  for (int slot = 0; slot < pool.slots_in_use_ && !held_; ++slot) held_ = pool.take(slot);
+  if (!held_) held_ = std::make_unique<Workspace>();
 }
 
 WorkspacePool::Lease::~Lease() {
-  held_.front().staged_outputs.clear();
-  const std::lock_guard lock(cache_mutex());
-  pool_.idle_.splice(pool_.idle_.begin(), held_);
+  held_->staged_outputs.clear();
+  held_->last_leased = pool_.runs_.load(std::memory_order_relaxed);
+  if (std::exchange(held_->is_needed, false)) held_->last_needed = held_->last_leased;
+  pool_.keep(std::move(held_));
+}
+
+std::unique_ptr<Workspace> WorkspacePool::take(int slot) {
+  return std::unique_ptr<Workspace>(
+      idle_[slot].load(std::memory_order_relaxed) ? idle_[slot].exchange(nullptr) : nullptr);
+}
+
+void WorkspacePool::keep(std::unique_ptr<Workspace> workspace) {
+  for (int slot = 0; slot < std::ssize(idle_); ++slot) {
+    Workspace* empty = nullptr;
+    if (!idle_[slot].compare_exchange_strong(empty, workspace.get())) continue;
+    workspace.release();
+    for (int seen = slots_in_use_;
+         seen <= slot && !slots_in_use_.compare_exchange_weak(seen, slot + 1);) {
+    }
+    return;
+  }
 }
 
 void WorkspacePool::trim() {
-  std::list<Workspace> freed;  // destroyed after the lock is released
-  const std::lock_guard lock(cache_mutex());
-  if (++runs_ < kWindow * std::ssize(idle_)) return;
-  runs_ = 0;
-  for (auto next = idle_.begin(); next != idle_.end();) {
-    const auto workspace = next++;
-    const int64_t needed = std::exchange(workspace->recent_peak, 0);
-    if (workspace->arena.bytes() > std::max(kAlwaysKept, needed * kWasteFactor)) {
-      freed.splice(freed.end(), idle_, workspace);
-    }
+  const int64_t runs = ++runs_;
+  const int slots = slots_in_use_;
+  for (int slot = 0; slot < slots && runs % kWindow == 0; ++slot) {
+    auto workspace = take(slot);
+    if (!workspace) continue;
+    // With runs side by side, each workspace sees only its share of them.
+    const bool is_wasted = workspace->last_leased - workspace->last_needed >= kWindow ||
+                           runs - workspace->last_needed > kWindow * slots;
+    if (is_wasted && workspace->arena.bytes() > kAlwaysKept) workspace->arena = Block();
+    keep(std::move(workspace));
   }
 }
 
 void WorkspacePool::clear() {
-  std::list<Workspace> freed;
-  const std::lock_guard lock(cache_mutex());
-  freed.swap(idle_);
+  for (int slot = 0; slot < slots_in_use_; ++slot) take(slot);
 }
 
 }  // namespace ep

@@ -64,6 +64,8 @@ class Backend {
   virtual Settings settings() = 0;
   // Groups of positions in `graph.nodes`, each to become a partition.
   virtual std::vector<std::vector<size_t>> claim(const GraphInfo& graph) = 0;
+  // Instead of that, for a graph that could not be read.
+  virtual void decline(const std::string& reason) = 0;
   virtual std::vector<Partition> compile(const std::vector<GraphInfo>& graphs) = 0;
   // Returns a sentence that names the files.
   virtual std::string save_inputs(const std::string& partition,

@@ -42,8 +42,16 @@ struct Provider : OrtEp {
     std::vector<std::vector<size_t>> groups;
     keeping_error([&] {
       std::vector<Ort::Value> keep;
-      GraphInfo info = read_graph(graph, keep);
-      mark_shared_constants(info, session_options);
+      GraphInfo info;
+      try {
+        info = read_graph(graph, keep);
+        mark_shared_constants(info, session_options);
+      } catch (...) {
+        const Error failure = current_error();
+        if (failure.cause == Cause::OutOfMemory) throw;
+        return session->backend->decline(std::string("its graph could not be read: ") +
+                                         failure.what());
+      }
       groups = session->backend->claim(info);
     });
     if (!error.empty() && !nodes.empty()) groups = {{0}};

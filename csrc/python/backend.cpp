@@ -70,6 +70,10 @@ class PythonBackend final : public Backend {
     });
   }
 
+  void decline(const std::string& reason) override {
+    in_python([&] { backend_.attr("decline")(decoded(reason)); });
+  }
+
   std::vector<Partition> compile(const std::vector<GraphInfo>& graphs) override {
     return in_python([&] {
       py::list given;

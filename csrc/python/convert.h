@@ -5,6 +5,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "kernels/load.h"
 #include "plugin/backend.h"
 
 namespace ep {
@@ -26,7 +27,7 @@ Program program_from_python(const py::handle& program);
 
 void bind_signatures(py::module_& module);
 void bind_testing(py::module_& module);
-// The kernel that a test has asked for, or nothing.
-const std::string& forced_kernel();
+// Applies what a test or the benchmark has asked for.
+void apply_overrides(LoadOptions& options);
 
 }  // namespace ep

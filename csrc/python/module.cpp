@@ -41,7 +41,7 @@ std::vector<std::shared_ptr<Executable>> load_all(const py::list& sources, int t
   for (const py::handle source : sources) programs.push_back(program_from_python(source));
   LoadOptions options{
       .threads = std::clamp(threads, 1, kMaxThreads), .winograd = winograd, .measure = measure};
-  options.tuning.forced_kernel = forced_kernel();
+  apply_overrides(options);
   const py::gil_scoped_release other_threads_may_run;
   return load(std::move(programs), options);
 }
@@ -57,7 +57,8 @@ void translate_lack_of_memory(std::exception_ptr thrown) try {
 py::list measurements(const Executable& executable) {
   py::list result;
   for (const Executable::Measurement& one : executable.measurements()) {
-    result.append(py::make_tuple(one.kernel.load(), one.nanoseconds.load(), one.flops.load()));
+    result.append(py::make_tuple(one.kernel.load(), one.nanoseconds.load(), one.flops.load(),
+                                 one.spread_nanoseconds.load()));
   }
   return result;
 }

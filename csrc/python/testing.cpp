@@ -1,4 +1,4 @@
-// What the tests need of the runtime, beyond what a session shows.
+// What the tests and the benchmark need of the runtime, beyond what a session shows.
 #include "kernels/gemm/operands.h"
 #include "kernels/gemm/tiling.h"
 #include "plan/placement.h"
@@ -8,6 +8,8 @@ namespace ep {
 namespace {
 
 std::string forced;
+int imagined_threads = 0;
+int64_t imagined_cache = 0;
 
 void enable_self_checks() { use_guard_bytes = refuse_reference_kernels = true; }
 
@@ -35,11 +37,18 @@ py::dict describe_product(const Processor& processor, int threads, int type, int
 
 }  // namespace
 
-const std::string& forced_kernel() { return forced; }
+void apply_overrides(LoadOptions& options) {
+  options.tuning.forced_kernel = forced;
+  if (imagined_cache > 0) options.tuning.l2 = imagined_cache;
+  if (imagined_threads > 0)
+    options.threads = std::min(imagined_threads, kMaxThreads), options.runs_serially = true;
+}
 
 void bind_testing(py::module_& module) {
   module.def("enable_self_checks", &enable_self_checks);
   module.def("force_kernel", [](const std::string& name) { forced = name; }, py::arg("name"));
+  module.def("imagine_threads", [](int count) { imagined_threads = count; }, py::arg("count"));
+  module.def("imagine_cache", [](int64_t bytes) { imagined_cache = bytes; }, py::arg("bytes"));
   module.def(
       "imagined_processor",
       [](bool avx512, bool vnni, bool bf16, bool amx, int64_t l2_bytes) {

@@ -32,6 +32,7 @@ struct Pass {
   int64_t columns;
   const std::byte* ahead;  // what to prefetch, a little at each step
   int64_t ahead_step;
+  int64_t pieces;
 };
 
 HWY_INLINE VI broadcast_word(const std::byte* from) {
@@ -45,8 +46,8 @@ HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2
 // Dot::add(sum, x, w) adds the products of each lane's words. The empty statements hold the
 // compiler to this order, in which nothing is loaded twice or spilt.
 template <class Dot, int rows, int vectors, class Last>
-HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* left, int64_t pitch,
-                         const std::byte* right, Last last) {
+HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* const (&left)[rows],
+                         int64_t at, const std::byte* right, Last last) {
   const auto load = [&](int v) EP_LAMBDA {
     const auto* from = reinterpret_cast<const int32_t*>(right + v * kVectorBytes);
     return v + 1 < vectors ? hn::LoadU(DI(), from) : last.load(DI(), from);
@@ -59,12 +60,12 @@ HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* left, int64
     VI w[vectors];
     EP_UNROLL for (int v = 0; v < vectors; ++v) w[v] = load(v);
     EP_UNROLL for (int r = 0; r < rows; ++r) {
-      const VI x = broadcast_word(left + r * pitch);
+      const VI x = broadcast_word(left[r] + at);
       EP_UNROLL for (int v = 0; v < vectors; ++v) add(r, v, x, w[v]);
     }
   } else if constexpr (Dot::kTemporaries == 0) {
     VI x[rows];
-    EP_UNROLL for (int r = 0; r < rows; ++r) x[r] = broadcast_word(left + r * pitch);
+    EP_UNROLL for (int r = 0; r < rows; ++r) x[r] = broadcast_word(left[r] + at);
     EP_UNROLL for (int v = 0; v < vectors; ++v) {
       VI w = load(v);
       asm volatile("" : "+v"(w.raw));
@@ -72,7 +73,7 @@ HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* left, int64
     }
   } else {  // no register is left for the weights, so each row reads them again
     EP_UNROLL for (int r = 0; r < rows; ++r) {
-      const VI x = broadcast_word(left + r * pitch);
+      const VI x = broadcast_word(left[r] + at);
       EP_UNROLL for (int v = 0; v < vectors; ++v) add(r, v, x, load(v));
       asm volatile("" : "+r"(right));
     }
@@ -85,23 +86,34 @@ HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const Pass& pass, Last last
   EP_UNROLL for (int r = 0; r < rows; ++r) {
     EP_UNROLL for (int v = 0; v < vectors; ++v) sums[r][v] = hn::Zero(DI());
   }
-  const int64_t pitch = pass.left_pitch, step_pitch = pass.step_pitch, ahead_step = pass.ahead_step;
-  const std::byte *left = pass.left, *right = pass.right, *ahead = pass.ahead;
-  const std::byte* const end = left + pass.words * kWord;
+  const int64_t step_pitch = pass.step_pitch, ahead_step = pass.ahead_step,
+                end = pass.words * kWord;
+  const std::byte *right = pass.right, *ahead = pass.ahead;
   // Unrolled where one prefetch is enough for all the steps.
-  const std::byte* const unrolled_end =
-      left +
-      (ahead_step * kUnrolled <= kCacheLine ? pass.words / kUnrolled * kUnrolled * kWord : 0);
-  for (; left != unrolled_end; left += kUnrolled * kWord, ahead += kUnrolled * ahead_step) {
-    prefetch(ahead);
-    EP_UNROLL for (int i = 0; i < kUnrolled; ++i, right += step_pitch) {
-      add_step<Dot>(sums, left + i * kWord, pitch, right, last);
+  const int64_t unrolled_end =
+      ahead_step * kUnrolled <= kCacheLine ? end & -(kUnrolled * kWord) : 0;
+  int64_t piece = 0;
+  do {
+    const std::byte* left[rows];
+    if (pass.pieces) {
+      const auto* table =
+          reinterpret_cast<const std::byte* const*>(pass.left + piece * pass.left_pitch);
+      EP_UNROLL for (int r = 0; r < rows; ++r) left[r] = table[r];
+    } else {
+      EP_UNROLL for (int r = 0; r < rows; ++r) left[r] = pass.left + r * pass.left_pitch;
     }
-  }
-  for (; left != end; left += kWord, right += step_pitch, ahead += ahead_step) {
-    prefetch(ahead);
-    add_step<Dot>(sums, left, pitch, right, last);
-  }
+    int64_t at = 0;
+    for (; at != unrolled_end; at += kUnrolled * kWord, ahead += kUnrolled * ahead_step) {
+      prefetch(ahead);
+      EP_UNROLL for (int i = 0; i < kUnrolled; ++i, right += step_pitch) {
+        add_step<Dot>(sums, left, at + i * kWord, right, last);
+      }
+    }
+    for (; at != end; at += kWord, right += step_pitch, ahead += ahead_step) {
+      prefetch(ahead);
+      add_step<Dot>(sums, left, at, right, last);
+    }
+  } while (++piece < pass.pieces);
 }
 
 // Block::run<rows, vectors> for every size of block, by vectors and then by rows, from 1.
@@ -138,8 +150,8 @@ HWY_INLINE void for_blocks(const Product& product, int vectors, Pass& pass, Body
                                                         : most);
     body(row, rows);
     row += rows;
-    pass.left += rows * pass.left_pitch;
-    pass.ahead += pass.words * pass.ahead_step;
+    pass.left += rows * (pass.pieces ? int64_t{sizeof(void*)} : pass.left_pitch);
+    pass.ahead += std::max<int64_t>(pass.pieces, 1) * pass.words * pass.ahead_step;
   }
 }
 

@@ -21,6 +21,9 @@ struct Product {
   // What follows the last panel, if the panels come from memory. While a kernel works on one, it
   // then fetches the next, which oneDNN's kernels do not.
   const std::byte* next = nullptr;
+  // Where each row is in pieces of `words`, as a window of an image is: `left` is then a table of
+  // [pieces][rows] pointers, and `left_pitch` the bytes from one piece's pointers to the next.
+  int64_t pieces = 0;
 };
 
 // Past eight rows, their addresses no longer fit the registers.

@@ -78,7 +78,8 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
               product.words,
               columns,
               panel_after(product, panel, column),
-              0};
+              0,
+              product.pieces};
     for_blocks(product, vectors, pass, [&](int64_t row, int rows) EP_LAMBDA {
       HWY_ALIGN int32_t sums[kMostRows * kMostVectors * kLanes];
       blocks[rows - 1](pass, sums);

@@ -95,32 +95,39 @@ struct Block {
   }
 };
 
-// The words [word, word + words) of the panel of the columns from `column`.
+// A part of the depth: some words, or if the rows are in pieces, some of those.
+struct Stretch {
+  int64_t first, count, all;
+};
+
+// One stretch of the panel of the columns from `column`.
 template <class Dot>
 HWY_INLINE void multiply_stretch(const Product& product, const BiasClip& finish,
-                                 const std::byte* panel, int64_t column, int64_t word,
-                                 int64_t words) {
+                                 const std::byte* panel, int64_t column, Stretch stretch) {
   static constexpr auto kWhole = block_table<Block<Dot, false>>(),
                         kRagged = block_table<Block<Dot, true>>();
   const int64_t columns = std::min(product.block, product.columns - column);
   const int vectors = static_cast<int>((columns + kLanes - 1) / kLanes);
   const auto& blocks = (columns % kLanes ? kRagged : kWhole)[vectors - 1];
-  const bool is_last = word + words == product.words;
-  const std::byte* right = panel + word * product.step_pitch;
-  const std::byte* ahead = is_last || !product.next ? panel_after(product, panel, column)
-                                                    : right + words * product.step_pitch;
-  Pass pass{product.left + word * kWord,
+  const int64_t count = std::min(stretch.count, stretch.all - stretch.first);
+  const bool is_last = stretch.first + count == stretch.all, in_pieces = product.pieces > 0;
+  const int64_t right_pitch = product.step_pitch * (in_pieces ? product.words : 1);
+  const std::byte* right = panel + stretch.first * right_pitch;
+  const std::byte* ahead =
+      is_last || !product.next ? panel_after(product, panel, column) : right + count * right_pitch;
+  Pass pass{product.left + stretch.first * (in_pieces ? product.left_pitch : kWord),
             product.left_pitch,
             right,
             product.step_pitch,
-            words,
+            in_pieces ? product.words : count,
             columns,
             ahead,
-            0};
+            0,
+            in_pieces ? count : 0};
   Target target{product.out + column * kWord, product.out_pitch, {}};
   BiasClip& own = target.finish;
   if (is_last) own.low = finish.low, own.high = finish.high;
-  if (word > 0) {
+  if (stretch.first > 0) {
     own.addend = reinterpret_cast<float*>(target.out), own.addend_pitch = product.out_pitch / kWord;
   } else {
     if (finish.bias) own.bias = finish.bias + column;
@@ -133,31 +140,37 @@ HWY_INLINE void multiply_stretch(const Product& product, const BiasClip& finish,
   });
 }
 
+// For a wide matrix that is read where it lies, whose rows are far apart.
+template <class Dot>
+void multiply_across(const Product& product, const BiasClip& finish) {
+  for (Stretch stretch{0, kMostScatteredWords, product.words}; stretch.first < stretch.all;
+       stretch.first += stretch.count) {
+    const std::byte* panel = product.right;
+    for (int64_t column = 0; column < product.columns;
+         column += product.block, panel += product.panel_pitch) {
+      multiply_stretch<Dot>(product, finish, panel, column, stretch);
+    }
+  }
+}
+
 template <class Dot>
 void multiply(const Product& product, const BiasClip& finish) {
-  if (product.step_pitch > 2 * product.panel_pitch && product.columns > 2 * product.block) {
-    for (int64_t word = 0; word < product.words; word += kMostScatteredWords) {
-      const std::byte* panel = product.right;
-      for (int64_t column = 0; column < product.columns;
-           column += product.block, panel += product.panel_pitch) {
-        multiply_stretch<Dot>(product, finish, panel, column, word,
-                              std::min(kMostScatteredWords, product.words - word));
-      }
-    }
-    return;
+  if (product.step_pitch > 2 * product.panel_pitch && product.columns > 2 * product.block &&
+      product.words > 0 && !product.pieces) {
+    return multiply_across<Dot>(product, finish);
   }
-  const int64_t stretch =
-      product.words <= kMostWords
-          ? kMostWords
-          : round_up(ceil_div(product.words, ceil_div(product.words, kMostWords)), kUnrolled);
+  const int64_t all = product.pieces ? product.pieces : product.words,
+                words = product.words * std::max<int64_t>(product.pieces, 1);
+  int64_t count = all;
+  if (words > kMostWords)
+    count = round_up(ceil_div(all, ceil_div(words, kMostWords)), product.pieces ? 1 : kUnrolled);
   const std::byte* panel = product.right;
   for (int64_t column = 0; column < product.columns;
        column += product.block, panel += product.panel_pitch) {
-    int64_t word = 0;
+    Stretch stretch{0, count, all};
     do {
-      multiply_stretch<Dot>(product, finish, panel, column, word,
-                            std::min(stretch, product.words - word));
-    } while ((word += stretch) < product.words);
+      multiply_stretch<Dot>(product, finish, panel, column, stretch);
+    } while ((stretch.first += count) < all);
   }
 }
 

@@ -101,17 +101,6 @@ struct PixelRun {
   void* out;
   int64_t out_step;
 };
-// `weights` is [taps of the kernel, weight_pitch].
-void depthwise(const PixelRun& run, const float* weights, int64_t weight_pitch,
-               const BiasClip& finish);
-// The same for 8-bit numbers, into exact sums of (x - zero) * (weight - its zero).
-struct DepthwiseBytes {
-  DType type;  // of the image
-  int32_t zero;
-  const int8_t* weights;
-  const int32_t* weight_zeros;  // for each channel
-};
-void depthwise(const PixelRun& run, const DepthwiseBytes& bytes);
 void max_pool(const PixelRun& run, DType type);
 // out = the sum of weights[tap] * source[tap]
 void weigh_taps(const PixelRun& run, const float* weights);

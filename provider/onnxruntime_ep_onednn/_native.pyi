@@ -45,8 +45,9 @@ class Executable:
     def plan_bytes(self) -> int: ...
     @property
     def runs(self) -> int: ...
-    def measurements(self) -> list[tuple[str, int, int]]:
-        """Each instruction's kernel, and its nanoseconds and flops over all runs."""
+    def measurements(self) -> list[tuple[str, int, int, int]]:
+        """Each instruction's kernel, and over all runs its nanoseconds, its flops, and the
+        nanoseconds that are left if each step's are divided by the threads that it could use."""
 
 def signatures() -> list[Signature]: ...
 def verify(program: object) -> None:
@@ -60,13 +61,19 @@ def evaluate(program: object, most_elements: int) -> list[npt.NDArray[Any]] | No
 def load(programs: list[Any], *, threads: int, winograd: bool, measure: bool) -> list[Executable]:
     """Verifies the Programs of one graph, and packs their weights."""
 
-# For tests.
+# For the tests and the benchmark.
 
 def enable_self_checks() -> None:
     """Put checked guard bytes round each buffer, and refuse oneDNN's reference kernels."""
 
 def force_kernel(name: str) -> None:
     """In Programs loaded from now on, that kernel runs every product that it accepts."""
+
+def imagine_threads(count: int) -> None:
+    """Programs loaded from now on are planned for so many threads, and run on one. 0 undoes it."""
+
+def imagine_cache(bytes: int) -> None:
+    """The same for the size of the second-level cache."""
 
 def imagined_processor(
     *, avx512: bool = ..., vnni: bool = ..., bf16: bool = ..., amx: bool = ..., l2_bytes: int = ...

@@ -55,8 +55,46 @@ class Backend:
             self._dumps = Dumps(options.dump_dir)
 
     def claim(self, graph: Graph) -> list[list[int]]:
-        """Groups of positions in `graph.nodes`."""
-        nodes, self._offered = graph.nodes, graph.path
+        """Groups of positions in `graph.nodes`. No fault of ours may cost the user the session."""
+        self._offered = graph.path
+        try:
+            groups = self._groups(graph)
+        except MemoryError:
+            raise
+        except Exception as error:
+            reason = f"its graph could not be partitioned: {error!r}"
+            self.decline(reason)
+            self._report.set_nodes(graph, [(node, reason) for node in graph.nodes])
+            groups = []
+        if not groups:
+            self._finish()
+        return groups
+
+    def decline(self, reason: str) -> None:
+        warn(f"every node is left to the CPU provider, since {reason}")
+
+    def compile(self, graphs: Sequence[Graph]) -> list[tuple[str, _native.Executable]]:
+        """The partitions of the graph that was offered last."""
+        names = [f"{self._name}_{self._partitions + i}" for i in range(len(graphs))]
+        self._partitions += len(graphs)
+        programs = list(map(self._program_of, names, graphs))
+        executables = _native.load(
+            programs,
+            threads=self._threads,
+            winograd=self.options.winograd,
+            measure=bool(self.options.report_dir),
+        )
+        for parts in zip(names, graphs, programs, executables, strict=True):
+            self._report.add_partition(*parts)
+        self._finish()
+        return list(zip(names, executables, strict=True))
+
+    def save_inputs(self, partition_name: str, inputs: Sequence[Array]) -> str:
+        assert self._dumps
+        return self._dumps.save_inputs(partition_name, inputs)
+
+    def _groups(self, graph: Graph) -> list[list[int]]:
+        nodes = graph.nodes
         reasons: list[str | None] = [None] * len(nodes)
         heavy = set()
         for at, node in enumerate(nodes):
@@ -80,29 +118,7 @@ class Backend:
         for at in too_early:
             reasons[at] = OVERWRITES_STATE
         self._report.set_nodes(graph, [(nodes[at], reasons[at]) for at in order])
-        if not groups:
-            self._finish()
         return groups
-
-    def compile(self, graphs: Sequence[Graph]) -> list[tuple[str, _native.Executable]]:
-        """The partitions of the graph that was offered last."""
-        names = [f"{self._name}_{self._partitions + i}" for i in range(len(graphs))]
-        self._partitions += len(graphs)
-        programs = list(map(self._program_of, names, graphs))
-        executables = _native.load(
-            programs,
-            threads=self._threads,
-            winograd=self.options.winograd,
-            measure=bool(self.options.report_dir),
-        )
-        for parts in zip(names, graphs, programs, executables, strict=True):
-            self._report.add_partition(*parts)
-        self._finish()
-        return list(zip(names, executables, strict=True))
-
-    def save_inputs(self, partition_name: str, inputs: Sequence[Array]) -> str:
-        assert self._dumps
-        return self._dumps.save_inputs(partition_name, inputs)
 
     def _try_node(self, graph: Graph, node: Node) -> bool:
         """Whether the node is a heavy op. Raises Unsupported if we do not take it."""

@@ -179,3 +179,20 @@ def test_same_padding_crops_where_the_strides_skip_the_end(auto_pad, kernel, gro
     body = node("Conv", "x, w", auto_pad=auto_pad, strides=[5, 4], group=group)
     feeds = [{"x": normal(1, 4, side, side)} for side in (4, 5, 8, 10)]
     assert_matches_cpu(body, feeds, {"w": normal(4, 4 // group, kernel, kernel)})
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+@pytest.mark.parametrize("kernel", [2, 3, 5, 7])
+@pytest.mark.parametrize(("channels", "per_group"), [(3, 1), (33, 1), (18, 2), (36, 4), (24, 8)])
+def test_depthwise_and_narrow_groups_at_every_edge(channels, per_group, kernel, stride):
+    body = node(
+        "Conv",
+        "x, w, b",
+        group=channels // per_group,
+        strides=[1, stride],
+        pads=[2, kernel // 2, 0, kernel],
+    )
+    feeds = [{"x": normal(2, channels, 7, width)} for width in (1, 6, 7, 8, 29, 300)]
+    assert_matches_cpu(
+        body, feeds, {"w": normal(channels, per_group, kernel, kernel), "b": normal(channels)}
+    )

@@ -1,5 +1,6 @@
 """The provider in a process that lives long. What measures the process runs in a fresh one."""
 
+import contextlib
 import multiprocessing
 import resource
 import sys
@@ -157,6 +158,45 @@ def memory_kept_after_a_huge_input(use_arena, ordinary_runs):
 @pytest.mark.parametrize(("use_arena", "ordinary_runs"), [(1, 300), (0, 0)])
 def test_memory_comes_back_after_one_huge_input(use_arena, ordinary_runs, alone):
     assert alone(memory_kept_after_a_huge_input, use_arena, ordinary_runs) < 30
+
+
+def memory_kept_after_a_burst_and_a_huge_input():
+    session = open_claimed(HUNGRY, threads=1)
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(lambda _: run(session, rows(20_000)), range(96)))
+    before = resident_mb()
+    run(session, rows(500_000))
+    for _ in range(8):
+        run(session, rows(8))
+    return resident_mb() - before
+
+
+@measures_memory
+def test_a_huge_input_is_forgotten_within_eight_runs_after_a_burst(alone):
+    assert alone(memory_kept_after_a_burst_and_a_huge_input) < 30
+
+
+def result_after_planning_without_memory(spare_kb):
+    def feed(columns):
+        return {"a": np.ones((800, 256), np.float32), "b": np.ones((256, columns), np.float32)}
+
+    session = open_claimed(build_model("p = MatMul(a, b)  y = ReduceMax(p)", feed(1)), threads=1)
+    run(session, feed(500))
+    narrower = feed(333)  # needs primitives of its own
+    filling_the_heap = [bytearray(100_000) for _ in range(200)]
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + spare_kb * 1024, resource.RLIM_INFINITY))
+    with contextlib.suppress(Exception):
+        session.run(None, narrower)
+    resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+    del filling_the_heap
+    return run(session, narrower)[0].item()
+
+
+@measures_memory
+@pytest.mark.parametrize("spare_kb", [0, 300, 900, 6500])
+def test_lack_of_memory_while_making_a_primitive_is_no_crash(spare_kb, alone):
+    assert alone(result_after_planning_without_memory, spare_kb) == 256
 
 
 @pytest.mark.parametrize("count", [2**40, 2**56, 2**62, 2**63 - 1, -5])

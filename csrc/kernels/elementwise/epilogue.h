@@ -70,6 +70,7 @@ class Epilogue {
   // A temporary result with no epilogue.
   Epilogue(Planner& planner, const Tensor& out, const Chain::Layout& layout);
 
+  bool fills_buffer() const { return planner_.fills_buffer(out_, layout_.order); }
   bool is_empty() const { return out_.count() == 0; }
 
   // Takes out of the epilogue what the kernel will apply itself.

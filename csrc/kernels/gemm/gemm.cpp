@@ -13,6 +13,8 @@ class GemmStep {
 
   int64_t tasks() const { return tiling_.tasks(problem()); }
   void operator()(const Task& task) const;
+  // All the batches and columns of some rows.
+  void run_rows(const Task& task, Pixels range) const;
 
  private:
   // The rows of one batch, ready for the kernel.
@@ -26,6 +28,7 @@ class GemmStep {
   Region region_of(const Rows& rows, int64_t column, int64_t columns) const;
   void multiply(const Task& task, const Rows& rows, int64_t column, int64_t columns,
                 std::byte* out) const;
+  void run_tiles(const Task& task, const Rows& rows, int64_t first, int64_t end) const;
   void run_stack(const Task& task) const;
 
   RightOperand right_;
@@ -50,6 +53,13 @@ GemmStep::GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue)
   const Tuning& tuning = planner.tuning();
   const int64_t columns = problem().right.columns;
   right_.declare(planner, step);
+  // Copying windows costs more than oneDNN can gain on our kernel, unless it has AMX or is forced.
+  const GemmKernel& unpieced = choose_kernel(problem(), tuning);
+  const bool needs_rows = &unpieced == &kDotsKernel ||
+                          (&unpieced == &kOneDnnKernel &&
+                           (problem().uses_amx(tuning) || !tuning.forced_kernel.empty())) ||
+                          (integers_ && !integers_->is_centred());
+  if (left_.has_pieces() && !needs_rows) right_.problem.pieces = left_.use_pieces();
   right_.problem.stages_rows = left_.is_staged();
   const GemmKernel& kernel = choose_kernel(problem(), tuning);
   tiling_ = choose_tiling(problem(), !side_by_side_, tuning, planner.settings().parallelism);
@@ -143,13 +153,25 @@ void GemmStep::operator()(const Task& task) const {
   const int64_t group = goes_down ? place / row_tiles_ : place % groups;
   const int64_t row = (goes_down ? place % row_tiles_ : place / groups) * tiling_.rows;
   const Rows rows = stage(task, batch, row, std::min(tiling_.rows, problem().rows - row));
-  for (int64_t tile = column_tiles_ * group / groups; tile < column_tiles_ * (group + 1) / groups;
-       ++tile) {
+  run_tiles(task, rows, column_tiles_ * group / groups, column_tiles_ * (group + 1) / groups);
+}
+
+void GemmStep::run_tiles(const Task& task, const Rows& rows, int64_t first, int64_t end) const {
+  for (int64_t tile = first; tile < end; ++tile) {
     const int64_t column = tile * tiling_.columns,
-                  columns = std::min(tiling_.columns, all_columns - column);
+                  columns = std::min(tiling_.columns, problem().right.columns - column);
     sink_->produce<std::byte>(task, region_of(rows, column, columns), [&](std::byte* out, int64_t) {
       multiply(task, rows, column, columns, out);
     });
+  }
+}
+
+void GemmStep::run_rows(const Task& task, Pixels range) const {
+  for (int64_t row = range.first; row < range.end; row += tiling_.rows) {
+    for (int64_t batch = 0; batch < problem().batches; ++batch) {
+      run_tiles(task, stage(task, batch, row, std::min(tiling_.rows, range.end - row)), 0,
+                column_tiles_);
+    }
   }
 }
 
@@ -162,9 +184,11 @@ void plan_gemm(Planner& planner, const Instruction& instruction, Step step, Gemm
   problem.splits_bytes = gemm.integers && !planner.tuning().vnni && instruction.integer("exact") &&
                          (!instruction.weight || instruction.weight->may_saturate());
   const double cost = problem.cost(planner.tuning());
-  GemmStep tiled(planner, step, std::move(gemm), epilogue);
-  const int64_t tasks = tiled.tasks();
-  planner.emit_small_or_shared(std::move(step), tasks, cost, std::move(tiled));
+  const auto tiled = std::make_shared<const GemmStep>(planner, step, std::move(gemm), epilogue);
+  if (step.banding)
+    step.banding->body = [tiled](const Task& task, Pixels rows) { tiled->run_rows(task, rows); };
+  planner.emit_small_or_shared(std::move(step), tiled->tasks(), cost,
+                               [tiled](const Task& task) { (*tiled)(task); });
 }
 
 }  // namespace ep

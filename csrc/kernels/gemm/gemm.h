@@ -15,7 +15,7 @@ struct Gemm {
   std::optional<IntegerOperands> integers = {};
 };
 
-// Emits `step`, which has already declared what `left` and `integers` read.
+// Emits `step`, which has already declared what `left` and `integers` read, and its banding if any.
 void plan_gemm(Planner& planner, const Instruction& instruction, Step step, Gemm gemm,
                Epilogue& epilogue);
 

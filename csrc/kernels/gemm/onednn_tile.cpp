@@ -18,10 +18,6 @@ constexpr int64_t kMostRowsBesideAmx = 2;
 // oneDNN's fast kernels address a tile in 32 bits.
 constexpr int64_t kMostSpan = INT32_MAX;
 
-bool uses_amx(const GemmProblem& problem, const Tuning& tuning) {
-  return tuning.amx && problem.right.type != DType::F32;
-}
-
 class OneDnnTile final : public Tile {
  public:
   OneDnnTile(const GemmProblem& problem, const TileShape& shape, const Tuning& tuning, Step& step);
@@ -51,7 +47,7 @@ OneDnnTile::OneDnnTile(const GemmProblem& problem, const TileShape& shape, const
     : shape_(shape),
       depth_(problem.right.depth),
       is_int8_(problem.right.is_int8()),
-      overlaps_(uses_amx(problem, tuning)) {
+      overlaps_(problem.uses_amx(tuning)) {
   const WeightLayout& right = problem.right;
   for (const int64_t rows : {kTallFactor * tuning.onednn_rows, tuning.onednn_rows}) {
     if (rows > shape.rows || std::max(shape.left_pitch, shape.out_pitch) > kMostSpan / rows)
@@ -117,14 +113,14 @@ void OneDnnTile::run(const TileCall& call) const {
 
 bool accepts(const GemmProblem& problem, const Tuning& tuning) {
   const WeightLayout& right = problem.right;
-  return !problem.pitch && right.block > 1 && right.depth > 0 &&
+  return !problem.pitch && !problem.pieces && right.block > 1 && right.depth > 0 &&
          problem.rows >= tuning.onednn_rows &&
          (!right.is_int8() || (!problem.splits_bytes && Primitive::has_fast_int8()));
 }
 
 bool suits(const GemmProblem& problem, const Tuning& tuning) {
   const int64_t side = std::min(problem.right.depth, problem.right.columns);
-  if (uses_amx(problem, tuning)) return side >= kLeastAmxSide && problem.flops() >= kLeastAmxFlops;
+  if (problem.uses_amx(tuning)) return side >= kLeastAmxSide && problem.flops() >= kLeastAmxFlops;
   // Our kernel's blocks are lower, and so make more tasks.
   const int64_t blocks =
       problem.batches * (problem.rows / tuning.onednn_rows) * problem.right.panels();

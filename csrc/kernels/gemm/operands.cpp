@@ -33,7 +33,23 @@ LeftOperand::LeftOperand(RowSource source, const GemmProblem& problem, const Tun
   pitch_ = (is_copied_ ? padded : source_.pitch) * size_;
 }
 
+bool LeftOperand::has_pieces() const {
+  return source_.pieces && !convert_ && depth_ > 0 &&
+         depth_ / source_.pieces->count * size_ % 4 == 0;
+}
+
+int64_t LeftOperand::use_pieces() {
+  points_ = true;
+  return source_.pieces->count;
+}
+
 void LeftOperand::reserve(Step& step, int64_t most_rows) {
+  if (points_) {
+    pitch_ = most_rows * sizeof(void*);
+    gathered_ = step.reserve(checked_multiply(source_.pieces->count, pitch_));
+    copy_ = step.reserve(source_.pieces->spare_bytes(most_rows));
+    return;
+  }
   if (source_.gather)
     gathered_ = step.reserve(checked_multiply(most_rows * size_of(source_.type), source_.pitch));
   if (is_copied_) copy_ = step.reserve(checked_multiply(most_rows, pitch_));
@@ -42,6 +58,11 @@ void LeftOperand::reserve(Step& step, int64_t most_rows) {
 const std::byte* LeftOperand::rows(const Task& task, int64_t batch, int64_t row,
                                    int64_t count) const {
   if (depth_ == 0) return task.data(source_.ref);
+  if (points_) {
+    source_.pieces->point(task, batch, row, count, task.scratch<const std::byte*>(gathered_),
+                          pitch_ / sizeof(void*), task.scratch(copy_));
+    return task.scratch(gathered_);
+  }
   if (source_.gather) {
     source_.gather(task, batch, row, count, task.scratch(gathered_), source_.pitch);
     return fitted(task, task.scratch(gathered_), count, depth_);

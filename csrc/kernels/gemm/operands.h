@@ -16,6 +16,17 @@ struct RowSource {
   std::function<void(const Task&, int64_t batch, int64_t row, int64_t rows, std::byte* out,
                      int64_t pitch)>
       gather = {};
+  // A source that gathers may also point to its rows, if they are in a few pieces of one length. It
+  // fills a table of [pieces][pitch] pointers, and may use `spare_bytes` for pieces that it makes
+  // up.
+  struct Pieces {
+    int64_t count;
+    std::function<int64_t(int64_t rows)> spare_bytes;
+    std::function<void(const Task&, int64_t batch, int64_t row, int64_t rows,
+                       const std::byte** table, int64_t pitch, std::byte* spare)>
+        point;
+  };
+  std::optional<Pieces> pieces = {};
 };
 
 // Gives rows in the type that a problem's kernels take, padded to the depth that they read.
@@ -23,9 +34,12 @@ class LeftOperand {
  public:
   LeftOperand(RowSource source, const GemmProblem& problem, const Tuning& tuning);
 
-  bool is_staged() const { return source_.gather || is_copied_; }
-  int64_t pitch() const { return pitch_; }  // in bytes
+  // Whether kernels could read the rows in pieces, where they lie, and an order to give them so.
+  bool has_pieces() const;
+  int64_t use_pieces();
+  bool is_staged() const { return !points_ && (source_.gather || is_copied_); }
   void reserve(Step& step, int64_t most_rows);
+  int64_t pitch() const { return pitch_; }  // in bytes; for pieces, once that is done
 
   const std::byte* rows(const Task& task, int64_t batch, int64_t row, int64_t count) const;
   // The same for rows of the source's type and pitch that the caller has, and which may be shorter.
@@ -36,7 +50,7 @@ class LeftOperand {
   RowSource source_;
   simd::TileOp convert_;
   int64_t depth_, depth_multiple_, size_, pitch_;
-  bool is_copied_;
+  bool is_copied_, points_ = false;
   int64_t gathered_ = 0, copy_ = 0;
 };
 

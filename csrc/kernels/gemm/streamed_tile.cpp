@@ -12,15 +12,17 @@ class OwnTile final : public Tile {
         shape_(shape),
         step_pitch_(problem.step_pitch()),
         panel_pitch_(problem.panel_pitch()),
+        pieces_(problem.pieces),
         fetches_(problem.is_constant),
         bytes_(tuning.vnni            ? simd::ByteProducts::Vnni
                : problem.splits_bytes ? simd::ByteProducts::Split
                                       : simd::ByteProducts::Saturating) {}
 
   void run(const TileCall& call) const override {
+    const int64_t words = (call.depth * size_of(right_.type) + 3) / 4;
     const simd::Product product{
         call.rows,
-        (call.depth * size_of(right_.type) + 3) / 4,
+        pieces_ ? words / pieces_ : words,
         call.columns,
         call.left,
         shape_.left_pitch,
@@ -30,7 +32,8 @@ class OwnTile final : public Tile {
         panel_pitch_,
         call.out,
         shape_.out_pitch,
-        fetches_ ? call.right + ceil_div(call.columns, right_.block) * panel_pitch_ : nullptr};
+        fetches_ ? call.right + ceil_div(call.columns, right_.block) * panel_pitch_ : nullptr,
+        pieces_};
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) return simd::multiply_bytes(product, bytes_, call.results);
     (right_.type == DType::F32 ? simd::multiply_floats : simd::multiply_bf16)(product,
@@ -40,7 +43,7 @@ class OwnTile final : public Tile {
  private:
   WeightLayout right_;
   TileShape shape_;
-  int64_t step_pitch_, panel_pitch_;
+  int64_t step_pitch_, panel_pitch_, pieces_;
   bool fetches_;
   simd::ByteProducts bytes_;
 };

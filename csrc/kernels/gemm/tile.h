@@ -17,6 +17,7 @@ struct GemmProblem {
   // If the right matrices are read where they lie: the bytes from one of their rows to the next,
   // or with a block of 1 from one column to the next.
   std::optional<int64_t> pitch = {};
+  int64_t pieces = 0;         // if the left rows are a table of pointers: see simd::Product
   int threads = 1;            // that share its tiles
   bool is_constant = false;   // the right matrices come from memory, and not from cache
   bool stages_rows = false;   // each task first copies its rows, which tasks side by side repeat
@@ -30,6 +31,7 @@ struct GemmProblem {
   // In simple operations on one element.
   double cost(const Tuning& tuning) const;
 
+  bool uses_amx(const Tuning& tuning) const { return tuning.amx && right.type != DType::F32; }
   DType left_type() const { return right.is_int8() ? DType::U8 : right.type; }
   // The op that makes a left operand of that type fit, or null if it already does.
   simd::TileOp converter(DType type) const;

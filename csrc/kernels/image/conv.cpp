@@ -1,7 +1,7 @@
 // conv: a matrix product whose rows are the image's windows, gathered a tile at a time.
 #include "kernels/image/conv.h"
 
-#include <cstring>
+#include "kernels/image/window_rows.h"
 
 namespace ep {
 namespace {
@@ -17,7 +17,7 @@ std::optional<WeightView> view_of(const Instruction& instruction, const Tensor& 
                                   const Tuning& tuning) {
   const int64_t groups = instruction.integer("group");
   if (!splits_into(filters, groups)) return std::nullopt;
-  if (is_depthwise(instruction, filters)) return depthwise_view(filters);
+  if (is_depthwise(instruction, filters)) return depthwise_view(instruction, filters);
   return product_view(Matrices::of(as_matrices(filters, groups), filters.rank() - 1, 1),
                       precision_of(instruction, tuning), tuning);
 }
@@ -30,38 +30,6 @@ std::optional<RowSource> pixels_as_rows(Planner& planner, Step& step, const Tens
   const int64_t pitch = pixels.size() > 1 ? pixels.strides[0] : channels;
   if (pixels.shape.size() > 1 || pitch < channels) return std::nullopt;
   return RowSource{image.type, planner.read(step, image), pitch, {{groups}, {channels}}};
-}
-
-// `padding` is the byte that stands for zero: a quantised image's zero point.
-RowSource windows_as_rows(Planner& planner, Step& step, const Window& window, const Tensor& image,
-                          int64_t groups, Ref padding) {
-  const int64_t channels = image.shape[1] / groups, size = size_of(image.type);
-  const int64_t taps = window.taps();
-  RowSource rows{image.type};
-  rows.gather = [=, windows = WindowWalk(planner, step, window, image)](
-                    const Task& task, int64_t group, int64_t first, int64_t count, std::byte* out,
-                    int64_t pitch) {
-    windows.walk(task, first, count, [&](int64_t pixel, const simd::PixelRun& run) {
-      std::byte* to = out + (pixel - first) * pitch * size;
-      if (run.taps < taps) {
-        std::memset(to, padding ? *task.data<uint8_t>(padding) : 0, run.pixels * pitch * size);
-      }
-      // Taps that follow on both in the image and in the row are copied as one.
-      for (int64_t tap = 0, length; tap < run.taps; tap += length) {
-        for (length = 1;
-             tap + length < run.taps &&
-             run.tap_offsets[tap + length] == run.tap_offsets[tap] + length * channels &&
-             run.tap_indices[tap + length] == run.tap_indices[tap] + length;) {
-          ++length;
-        }
-        const auto* from = static_cast<const std::byte*>(run.source) +
-                           (run.tap_offsets[tap] + group * channels) * size;
-        simd::copy_block({to + run.tap_indices[tap] * channels * size, pitch, 1},
-                         {from, run.source_step, 1}, run.pixels, length * channels, size);
-      }
-    });
-  };
-  return rows;
 }
 
 void plan_as_product(Planner& planner, const Instruction& instruction, const Window& window,
@@ -78,6 +46,7 @@ void plan_as_product(Planner& planner, const Instruction& instruction, const Win
   const RightOperand right(planner, instruction.weight.get(), filters,
                            *view_of(instruction, filters, planner.tuning()), groups,
                            image.shape[0] * window.pixels());
+  step.banding = banding_of(planner, window, image, right.problem.right, epilogue);
   plan_gemm(planner, instruction, std::move(step), {*rows, right, {{groups}, {1}}, true, integers},
             epilogue);
 }
@@ -128,6 +97,36 @@ std::optional<IntegerOperands> integer_operands(Planner& planner, Step& step,
     return *reshaped(expanded(*reshaped(values, {values.count()}), {count}),
                      {groups, count / groups});
   });
+}
+
+Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
+                   const WeightLayout& filters, const Epilogue& epilogue) {
+  const auto& [depth, height, width] = window.axes;
+  Banding banding;
+  banding.pixels = image.shape[0] * window.pixels();
+  banding.is_dense = epilogue.fills_buffer();
+  banding.weight_bytes = filters.bytes();
+  if (planner.fills_buffer(image, channels_last(image.rank()))) {
+    banding.image = image.buffer;
+    banding.image_pixels = image.shape[0] * element_count(image.shape, 2);
+  }
+  if (window.is_pointwise()) return banding;
+  // Whole slices along the window's outermost axis.
+  const WindowAxis outer = window.axes[3 - window.rank];
+  const int64_t slice = window.pixels() / outer.output,
+                image_slice =
+                    outer.input ? depth.input * height.input * width.input / outer.input : 0;
+  banding.line = slice;
+  banding.needs = [=](Pixels pixels) {
+    const auto edge = [&](int64_t pixel, int64_t reach) {
+      const int64_t index = pixel / slice,
+                    at = std::clamp<int64_t>(outer.start(index % outer.output) + reach, 0,
+                                             outer.input);
+      return (index / outer.output * outer.input + at) * image_slice;
+    };
+    return Pixels{edge(pixels.first, 0), edge(pixels.end - 1, outer.extent())};
+  };
+  return banding;
 }
 
 bool splits_into(const Tensor& filters, int64_t groups) {

@@ -8,9 +8,9 @@ namespace ep {
 
 // Whether each filter reads so few channels that a product would leave its registers empty.
 bool is_depthwise(const Instruction& instruction, const Tensor& filters);
-WeightView depthwise_view(const Tensor& filters);
-void plan_depthwise(Planner& planner, const Instruction& instruction, Window window,
-                    const Tensor& image, Epilogue& epilogue);
+WeightView depthwise_view(const Instruction& instruction, const Tensor& filters);
+void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
+                    Epilogue& epilogue);
 
 // Returns false, having planned nothing, where Winograd's algorithm does not apply or would lose.
 bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,
@@ -20,6 +20,10 @@ bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,
 // floats.
 std::optional<IntegerOperands> integer_operands(Planner& planner, Step& step,
                                                 const Instruction& instruction, int64_t groups);
+
+// All but the body.
+Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
+                   const WeightLayout& filters, const Epilogue& epilogue);
 
 // Filters [groups * n, ...] as [groups, n, ...].
 bool splits_into(const Tensor& filters, int64_t groups);

@@ -1,10 +1,22 @@
 // A depthwise convolution has no matrix product in it: each channel is a short sum of its own.
 #include "kernels/image/conv.h"
+#include "simd/depthwise.h"
 
 namespace ep {
 namespace {
 
-constexpr int64_t kTileElements = 16384;
+// A tile of results stays in the first-level cache for its epilogue, beside the lines that it
+// reads.
+constexpr int64_t kTileElements = 4096;
+constexpr int64_t kTileMultiple = 14;  // of pixels: whole blocks of the kernel's
+
+// The size of the groups if the kernel for narrow groups takes them, or else 0.
+int64_t narrow_group(const Instruction& instruction, const Tensor& filters) {
+  const int64_t inputs = filters.shape[1];
+  const bool fits =
+      filters.type == DType::F32 && filters.shape[0] / instruction.integer("group") == inputs;
+  return fits && (inputs == 2 || inputs == 4 || inputs == 8) ? inputs : 0;
+}
 
 // Gives every filter a channel to itself. The several channels of a group become one more axis.
 Tensor channel_for_each_filter(Planner& planner, const Tensor& image, const Dims& filters) {
@@ -27,7 +39,8 @@ class Filters {
     const Tensor& filters = planner.input(instruction, kRight);
     if (instruction.weight) constant_ = instruction.weight->data;
     if (!instruction.weight)
-      computed_ = planner.read(step, plan_packing(planner, filters, depthwise_view(filters)));
+      computed_ =
+          planner.read(step, plan_packing(planner, filters, depthwise_view(instruction, filters)));
   }
 
   template <class T>
@@ -40,29 +53,117 @@ class Filters {
   Ref computed_;
 };
 
+// Cuts the windows of a line of results into strips.
+class StripMaker {
+ public:
+  StripMaker(Planner& planner, Step& step, const Window& window, const Tensor& image,
+             bool may_slide)
+      : window_(window),
+        image_(planner.read(step, image)),
+        channels_(image.shape[1]),
+        batch_pitch_(image.strides[0] * size_of(image.type)) {
+    for (int64_t i = 0; i < window.rank; ++i)
+      pitches_.end()[i - window.rank] = image.strides[2 + i] * size_of(image.type);
+    const WindowAxis& width = window.axes[2];
+    slides_ = may_slide && width.dilation == 1 && simd::can_slide(width.kernel, width.stride);
+    strips_ = step.reserve(checked_multiply(window.taps(), sizeof(simd::Strip)));
+  }
+
+  // Calls body(strips) for each line of the region, whose results of four bytes go to `out`.
+  template <class Body>
+  void for_lines(const Task& task, const Region& region, const std::byte* weights, std::byte* out,
+                 int64_t out_pitch, Body body) const {
+    const auto& [depth, height, width] = window_.axes;
+    const int taps = slides_ ? static_cast<int>(width.kernel) : 1,
+              stride = slides_ ? static_cast<int>(width.stride) : 1;
+    simd::Strip* const strips = task.scratch<simd::Strip>(strips_);
+    int64_t x = region.row % width.output, line = region.row / width.output;
+    for (int64_t done = 0; done < region.rows; x = 0, ++line) {
+      const int64_t pixels = std::min(region.rows - done, width.output - x);
+      body(simd::Strips{strips, make(task, line, x, strips), taps, stride,
+                        pitches_[2] * (slides_ ? 1 : width.stride), pixels, channels_, weights,
+                        out + done * out_pitch, out_pitch});
+      done += pixels;
+    }
+  }
+
+ private:
+  // For the results from `x` on. Returns how many there are.
+  int64_t make(const Task& task, int64_t line, int64_t x, simd::Strip* strips) const {
+    const auto& [depth, height, width] = window_.axes;
+    const int64_t y = line % height.output, plane = line / height.output;
+    const int64_t z = depth.output > 1 ? plane % depth.output : 0,
+                  batch = depth.output > 1 ? plane / depth.output : plane;
+    const intptr_t image = reinterpret_cast<intptr_t>(task.data(image_)) + batch * batch_pitch_;
+    const int64_t step = slides_ ? 1 : width.stride;
+    const auto reach = [&](int64_t pixels) { return step == 1 ? pixels : ceil_div(pixels, step); };
+    int64_t count = 0;
+    for (int64_t k = 0; k < depth.kernel; ++k) {
+      for (int64_t j = 0; j < height.kernel; ++j) {
+        const int64_t at_z = depth.start(z) + k * depth.dilation,
+                      at_y = height.start(y) + j * height.dilation;
+        const bool exists = 0 <= at_z && at_z < depth.input && 0 <= at_y && at_y < height.input;
+        for (int64_t i = 0; i < (slides_ ? 1 : width.kernel); ++i) {
+          const int64_t at_x = width.start(x) + i * width.dilation;
+          strips[count++] = exists ? simd::Strip{image + at_z * pitches_[0] + at_y * pitches_[1] +
+                                                     at_x * pitches_[2],
+                                                 reach(-at_x), reach(width.input - at_x)}
+                                   : simd::Strip{0, 0, 0};
+        }
+      }
+    }
+    return count;
+  }
+
+  Window window_;
+  Ref image_;
+  int64_t channels_, batch_pitch_, strips_;
+  std::array<int64_t, 3> pitches_{};
+  bool slides_;
+};
+
+// Whole lines if some fit, and else whole blocks of a line.
+int64_t tile_pixels(const Window& window, int64_t channels) {
+  const int64_t line = window.axes[2].output, fitting = kTileElements / channels;
+  return line <= std::max(fitting, kTileMultiple)
+             ? std::max<int64_t>(fitting / line, 1) * line
+             : std::max<int64_t>(fitting / kTileMultiple, 1) * kTileMultiple;
+}
+
 class Depthwise {
  public:
   Depthwise(Planner& planner, Step& step, const Instruction& instruction, const Window& window,
             const Tensor& image, Epilogue& epilogue)
       : channels_(image.shape[1]),
-        tile_pixels_(std::min(image.shape[0] * window.pixels(),
-                              std::max<int64_t>(kTileElements / channels_, 16))),
+        taps_(window.taps()),
+        line_(window.axes[2].output),
+        tile_pixels_(tile_pixels(window, channels_)),
+        group_(narrow_group(instruction, planner.input(instruction, kRight))),
         type_(image.type),
+        vnni_(planner.tuning().vnni),
         filters_(planner, step, instruction),
-        windows_(planner, step, window, image),
+        strips_(planner, step, window, image, group_ == 0),
         integers_(integer_operands(planner, step, instruction, 1)),
         finishing_(epilogue.take_finishing(step, integers_ ? Fuses::Quantize : Fuses::BiasClip)),
         sink_(epilogue.bind(step, tile_pixels_ * channels_)) {
     if (!integers_) return;
     sums_ = step.reserve(tile_pixels_ * channels_ * sizeof(int32_t));
-    weight_zeros_ = step.reserve(channels_ * sizeof(int32_t));
+    wide_filters_ = step.reserve(taps_ * channels_ * sizeof(int32_t));
+    filter_sums_ = step.reserve(channels_ * sizeof(int32_t));
   }
 
-  void operator()(const Task& task, int64_t begin, int64_t end) const {
-    if (integers_)
-      integers_->widen_right_zeros(task, 0, 0, channels_, task.scratch<int32_t>(weight_zeros_));
-    for (int64_t first = begin; first < end; first += tile_pixels_) {
-      const Region region{first, std::min(tile_pixels_, end - first), 0, channels_};
+  void operator()(const Task& task, Pixels pixels) const {
+    if (integers_) {
+      auto* zeros = task.scratch<int32_t>(sums_);
+      integers_->widen_right_zeros(task, 0, 0, channels_, zeros);
+      simd::widen_weights(filters_.data<int8_t>(task), zeros, taps_, channels_,
+                          task.scratch<int32_t>(wide_filters_),
+                          task.scratch<int32_t>(filter_sums_));
+    }
+    for (int64_t first = pixels.first, count; first < pixels.end; first += count) {
+      count = std::min(tile_pixels_, pixels.end - first);
+      if (tile_pixels_ < line_) count = std::min(count, line_ - first % line_);
+      const Region region{first, count, 0, channels_};
       sink_.produce<std::byte>(task, region, [&](std::byte* out, int64_t pitch) {
         integers_ ? sum_bytes(task, region, out, pitch) : sum_floats(task, region, out, pitch);
       });
@@ -70,43 +171,37 @@ class Depthwise {
   }
 
  private:
-  // Calls sum(run) for the region's pixels, whose results of four bytes go to `out`.
-  template <class Sum>
-  void for_runs(const Task& task, const Region& region, std::byte* out, int64_t pitch,
-                Sum sum) const {
-    windows_.walk(task, region.row, region.rows, [&](int64_t pixel, simd::PixelRun& run) {
-      run.out = out + (pixel - region.row) * pitch * 4;
-      run.out_step = pitch;
-      sum(run);
-    });
-  }
-
   void sum_floats(const Task& task, const Region& region, std::byte* out, int64_t pitch) const {
     const simd::BiasClip finish = finishing_.at(task, region).finish;
-    for_runs(task, region, out, pitch, [&](const simd::PixelRun& run) {
-      simd::depthwise(run, filters_.data<float>(task), channels_, finish);
-    });
+    strips_.for_lines(task, region, filters_.data<std::byte>(task), out, pitch * 4,
+                      [&](const simd::Strips& strips) {
+                        group_ ? simd::narrow_groups(strips, group_, finish)
+                               : simd::depthwise(strips, finish);
+                      });
   }
 
   void sum_bytes(const Task& task, const Region& region, std::byte* out, int64_t pitch) const {
-    const simd::DepthwiseBytes bytes{type_, integers_->left_zero(task), filters_.data<int8_t>(task),
-                                     task.scratch<int32_t>(weight_zeros_)};
-    for_runs(task, region, task.scratch(sums_), channels_,
-             [&](const simd::PixelRun& run) { simd::depthwise(run, bytes); });
     simd::Rescale rescale = finishing_.at(task, region);
+    rescale.column_sums = task.scratch<int32_t>(filter_sums_);
+    rescale.left_zero = integers_->left_zero(task);
     integers_->set_scales(task, 0, 0, rescale);
+    strips_.for_lines(task, region, task.scratch(wide_filters_), task.scratch(sums_), channels_ * 4,
+                      [&](const simd::Strips& strips) {
+                        simd::depthwise_bytes(strips, type_, rescale.left_zero, vnni_);
+                      });
     simd::rescale_sums(task.scratch<int32_t>(sums_), channels_, region.rows, channels_, rescale,
                        out, pitch * size_of(rescale.type));
   }
 
-  int64_t channels_, tile_pixels_;
+  int64_t channels_, taps_, line_, tile_pixels_, group_;
   DType type_;
+  bool vnni_;
   Filters filters_;
-  WindowWalk windows_;
+  StripMaker strips_;
   std::optional<IntegerOperands> integers_;
   Finishing finishing_;
   TileSink sink_;
-  int64_t sums_ = 0, weight_zeros_ = 0;
+  int64_t sums_ = 0, wide_filters_ = 0, filter_sums_ = 0;
 };
 
 }  // namespace
@@ -114,35 +209,51 @@ class Depthwise {
 bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
   constexpr int64_t kMostChannels = 4;
   const int64_t groups = instruction.integer("group"), inputs = filters.shape[1];
-  return groups > 1 &&
-         (inputs == 1 || (inputs > 1 && filters.rank() < 5 &&
-                          std::max(inputs, filters.shape[0] / groups) <= kMostChannels));
+  return groups > 1 && (inputs == 1 || narrow_group(instruction, filters) ||
+                        (inputs > 1 && filters.rank() < 5 &&
+                         std::max(inputs, filters.shape[0] / groups) <= kMostChannels));
 }
 
-WeightView depthwise_view(const Tensor& filters) {
-  const Matrices source{filters.type, Axes::of(filters, 0, 0), Axes::of(filters, 1, filters.rank()),
-                        Axes::of(filters, 0, 1)};
+WeightView depthwise_view(const Instruction& instruction, const Tensor& filters) {
+  Matrices source{filters.type, Axes::of(filters, 0, 0), Axes::of(filters, 1, filters.rank()),
+                  Axes::of(filters, 0, 1)};
+  if (narrow_group(instruction, filters)) {  // [taps..., filter of its group][group, input]
+    const Order taps = part(row_major(filters.rank() + 1), 3, filters.rank() + 1);
+    source = Matrices::of(
+        transposed(split_groups(filters, instruction.integer("group")), joined(taps, {1, 0, 2})),
+        filters.rank() - 1, 2);
+  }
   const int64_t channels = filters.shape[0];
   return {source,
           {filters.type == DType::F32 ? DType::F32 : DType::I8, 1, source.depth.size(), channels,
            std::max<int64_t>(channels, 1)}};
 }
 
-void plan_depthwise(Planner& planner, const Instruction& instruction, Window window,
-                    const Tensor& image, Epilogue& epilogue) {
-  const Dims& filters = planner.input(instruction, kRight).shape;
-  const int64_t pixels = image.shape[0] * window.pixels();
-  if (const int64_t inputs = filters[1]; inputs > 1) {
-    ++window.rank;
-    window.used().front() = {.input = inputs, .kernel = inputs};
-  }
+void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
+                    Epilogue& epilogue) {
+  const Tensor& filters = planner.input(instruction, kRight);
+  const int64_t pixels = image.shape[0] * window.pixels(), line = window.axes[2].output;
   Step step;
-  Depthwise depthwise(planner, step, instruction, window,
-                      channel_for_each_filter(planner, image, filters), epilogue);
   step.kernel = "depthwise";
-  step.flops = 2.0 * pixels * filters[0] * window.taps();
-  planner.emit_ranges(std::move(step), pixels, 0.5 * filters[0] * window.taps(),
-                      std::move(depthwise));
+  step.flops = 2.0 * pixels * filters.count();
+  if (!narrow_group(instruction, filters))
+    image = channel_for_each_filter(planner, image, filters.shape);
+  if (image.rank() > filters.rank()) {
+    ++window.rank;
+    window.used().front() = {.input = filters.shape[1], .kernel = filters.shape[1]};
+  }
+  step.banding =
+      banding_of(planner, window, image, depthwise_view(instruction, filters).layout, epilogue);
+  const auto depthwise =
+      std::make_shared<const Depthwise>(planner, step, instruction, window, image, epilogue);
+  step.banding->body = [depthwise](const Task& task, Pixels range) { (*depthwise)(task, range); };
+  const int64_t unit = line <= kTileMultiple ? line : line % kTileMultiple == 0 ? kTileMultiple : 1;
+  const double cost =
+      step.flops / pixels / planner.tuning().flops_per_operation * 2 + filters.shape[0];
+  planner.emit_ranges(std::move(step), pixels / unit, cost * unit,
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        (*depthwise)(task, {begin * unit, end * unit});
+                      });
 }
 
 }  // namespace ep

@@ -95,6 +95,7 @@ Recurrence::Recurrence(Planner& planner, Step& step, const Instruction& instruct
                   : std::clamp<int64_t>(weights.problem.right.matrix_bytes() * 2 / kSharedBytes, 1,
                                         planner.threads());
   share_ = std::min(width_, round_up(ceil_div(width_, shares), weights.problem.right.block));
+  step.uses_pool = share_ < width_;
   GemmProblem problem = weights.problem;
   problem.rows = height_;
   tile_ = choose_kernel(problem, planner.tuning())

@@ -120,6 +120,7 @@ def _save_with_times(
     for partition, executable in zip(data["partitions"], executables, strict=True):
         partition["runs"] = executable.runs
         measured = zip(partition["instructions"], executable.measurements(), strict=True)
-        for instruction, (kernel, nanoseconds, flops) in measured:
+        for instruction, (kernel, nanoseconds, flops, spread) in measured:
             instruction.update(kernel=kernel, milliseconds=nanoseconds / 1e6, flops=flops)
+            instruction["spread_milliseconds"] = spread / 1e6
     _save(path, data)

@@ -1,0 +1,168 @@
+#include "kernels/image/window_rows.h"
+
+#include <cstring>
+
+namespace ep {
+namespace {
+
+// A window is pieces that lie together in the image: whole lines of it if the pixels follow one
+// another with no gap, and else single taps.
+class WindowPieces {
+ public:
+  WindowPieces(Planner& planner, Step& step, const Window& window, const Tensor& image,
+               int64_t groups, Ref padding)
+      : window_(window),
+        image_(planner.read(step, image)),
+        padding_(padding),
+        tap_bytes_(image.shape[1] / groups * size_of(image.type)) {
+    const int64_t size = size_of(image.type);
+    batch_pitch_ = image.strides[0] * size;
+    for (int64_t i = 0; i < window.rank; ++i)
+      pitches_.end()[i - window.rank] = image.strides[2 + i] * size;
+    piece_taps_ = width().dilation * pitches_[2] == tap_bytes_ ? width().kernel : 1;
+  }
+
+  int64_t count() const { return window_.taps() / piece_taps_; }
+  int64_t bytes() const { return piece_taps_ * tap_bytes_; }
+
+  // A piece of padding, and a copy of each that hangs over the image's side.
+  int64_t spare_bytes(int64_t pixels) const {
+    const int64_t per_line =
+        piece_taps_ == 1 ? 0 : width().output - inside(0).end + inside(0).first;
+    return checked_multiply(
+        1 + count() * std::min(pixels, per_line * (pixels / width().output + 2)), bytes());
+  }
+
+  void point(const Task& task, int64_t group, int64_t first, int64_t pixels,
+             const std::byte** table, int64_t pitch, std::byte* spare) const {
+    const std::byte* const outside = spare;
+    std::memset(spare, padding(task), bytes());
+    spare += bytes();
+    for_runs(task, group, first, pixels, [&](const Run& run) {
+      const std::byte** entries = table + run.piece * pitch + run.pixel;
+      if (run.taps == piece_taps_) {
+        for (int64_t i = 0; i < run.pixels; ++i) entries[i] = run.source + i * step();
+      } else if (run.taps == 0) {
+        std::fill_n(entries, run.pixels, outside);
+      } else {
+        copy_partly(task, run, spare);
+        *entries = std::exchange(spare, spare + bytes());
+      }
+    });
+  }
+
+  // `pitch` counts bytes.
+  void gather(const Task& task, int64_t group, int64_t first, int64_t pixels, std::byte* out,
+              int64_t pitch) const {
+    for_runs(task, group, first, pixels, [&](const Run& run) {
+      std::byte* to = out + run.pixel * pitch + run.piece * bytes();
+      if (run.taps == piece_taps_)
+        return simd::copy_block({to, pitch, 1}, {run.source, step(), 1}, run.pixels, bytes(), 1);
+      for (int64_t i = 0; i < run.pixels; ++i) copy_partly(task, run, to + i * pitch);
+    });
+  }
+
+ private:
+  // One piece of some pixels of a line, counted from the first that was asked for. `taps` of it,
+  // after the first `skipped`, are in the image, from `source` on.
+  struct Run {
+    int64_t piece, pixel, pixels;
+    int64_t taps = 0, skipped = 0;
+    const std::byte* source = nullptr;
+  };
+
+  const WindowAxis& width() const { return window_.axes[2]; }
+  int64_t step() const { return width().stride * pitches_[2]; }
+  int padding(const Task& task) const { return padding_ ? *task.data<uint8_t>(padding_) : 0; }
+
+  // The positions along the width at which the piece that starts at `tap` is wholly in the image.
+  Pixels inside(int64_t tap) const {
+    const WindowAxis& axis = width();
+    const int64_t lead = axis.pad_begin - tap * axis.dilation,
+                  room = axis.input + lead - (piece_taps_ - 1) * axis.dilation;
+    const auto position = [&](int64_t x) {
+      return std::clamp<int64_t>(axis.stride == 1 ? x : ceil_div(x, axis.stride), 0, axis.output);
+    };
+    return {position(lead), std::max(position(lead), position(room))};
+  }
+
+  void copy_partly(const Task& task, const Run& run, std::byte* to) const {
+    std::memset(to, padding(task), bytes());
+    if (run.taps > 0) std::memcpy(to + run.skipped * tap_bytes_, run.source, run.taps * tap_bytes_);
+  }
+
+  // The pieces from `piece` on, of the positions `xs`, which read the image's line at `line`.
+  template <class Body>
+  void for_runs_in_line(const std::byte* line, Pixels xs, int64_t piece, int64_t pixel,
+                        Body body) const {
+    const WindowAxis& axis = width();
+    for (int64_t tap = 0; tap < axis.kernel; tap += piece_taps_, ++piece) {
+      const Pixels whole = line ? inside(tap) : Pixels{};
+      for (int64_t x = xs.first; x < xs.end;) {
+        Run run{piece, pixel + x - xs.first, 1};
+        if (!line) {
+          run.pixels = xs.end - x;
+        } else if (whole.first <= x && x < whole.end) {
+          run.pixels = std::min(whole.end, xs.end) - x, run.taps = piece_taps_;
+        } else if (piece_taps_ > 1) {
+          const auto [low, high] = axis.taps(x);
+          run.skipped = low, run.taps = high - low;
+        }
+        if (run.taps > 0)
+          run.source = line + (axis.start(x) + (tap + run.skipped) * axis.dilation) * pitches_[2];
+        body(run);
+        x += run.pixels;
+      }
+    }
+  }
+
+  template <class Body>
+  void for_runs(const Task& task, int64_t group, int64_t first, int64_t pixels, Body body) const {
+    const auto& [depth, height, across] = window_.axes;
+    const int64_t per_line = across.kernel / piece_taps_, line = first / across.output,
+                  plane = line / height.output;
+    int64_t x = first % across.output, y = line % height.output, z = plane % depth.output,
+            batch = plane / depth.output;
+    for (int64_t pixel = 0; pixel < pixels; x = 0) {
+      const Pixels xs{x, std::min(across.output, x + pixels - pixel)};
+      for (int64_t k = 0, piece = 0; k < depth.kernel; ++k) {
+        for (int64_t j = 0; j < height.kernel; ++j, piece += per_line) {
+          const int64_t at_z = depth.start(z) + k * depth.dilation,
+                        at_y = height.start(y) + j * height.dilation;
+          const bool exists = 0 <= at_z && at_z < depth.input && 0 <= at_y && at_y < height.input;
+          const Ref start{image_.buffer, image_.offset + batch * batch_pitch_ + at_z * pitches_[0] +
+                                             at_y * pitches_[1] + group * tap_bytes_};
+          for_runs_in_line(exists ? task.data(start) : nullptr, xs, piece, pixel, body);
+        }
+      }
+      pixel += xs.end - xs.first;
+      if (++y == height.output) y = 0, ++z;
+      if (z == depth.output) z = 0, ++batch;
+    }
+  }
+
+  Window window_;
+  Ref image_, padding_;
+  int64_t tap_bytes_, batch_pitch_, piece_taps_;
+  std::array<int64_t, 3> pitches_{};
+};
+
+}  // namespace
+
+RowSource windows_as_rows(Planner& planner, Step& step, const Window& window, const Tensor& image,
+                          int64_t groups, Ref padding) {
+  const auto pieces =
+      std::make_shared<const WindowPieces>(planner, step, window, image, groups, padding);
+  RowSource rows{image.type};
+  rows.gather = [pieces, size = size_of(image.type)](const Task& task, int64_t group, int64_t first,
+                                                     int64_t count, std::byte* out, int64_t pitch) {
+    pieces->gather(task, group, first, count, out, pitch * size);
+  };
+  // A shorter piece takes longer to point to than to copy.
+  if (pieces->bytes() < 2 * int64_t{sizeof(void*)}) return rows;
+  rows.pieces = {pieces->count(), std::bind_front(&WindowPieces::spare_bytes, pieces),
+                 std::bind_front(&WindowPieces::point, pieces)};
+  return rows;
+}
+
+}  // namespace ep

@@ -1,0 +1,44 @@
+// Convolutions of channels-last images in which a filter reads one channel, or a few.
+#pragma once
+
+#include "simd/simd.h"
+
+namespace ep::simd {
+
+// Evenly spaced pixels of one line of the image. Those in [first, end) exist; the rest are padding.
+struct Strip {
+  intptr_t start;  // the address that pixel 0 has, or would have
+  int64_t first, end;
+};
+
+// Some results of one line. Result i reads `taps` pixels of each strip, from pixel i * stride on.
+struct Strips {
+  const Strip* strips;
+  int64_t count;
+  int taps, stride;
+  int64_t pitch;  // bytes from one pixel of a strip to the next
+  int64_t pixels, channels;
+  const std::byte* weights;  // [count][taps][channels] of four bytes
+  std::byte* out;
+  int64_t out_pitch;  // bytes
+};
+
+// Whether a strip may have so many taps. With one, and a stride of 1, any window is a list of
+// strips.
+constexpr bool can_slide(int64_t taps, int64_t stride) {
+  return (taps == 3 || taps == 5 || taps == 7) && stride <= 2;
+}
+
+void depthwise(const Strips& strips, const BiasClip& finish);
+
+// Gives int32 sums, where padding counts as `zero`. The weights are from widen_weights.
+void depthwise_bytes(const Strips& strips, DType type, int32_t zero, bool vnni);
+// [taps][channels] less each channel's zero point, and their sum for each channel.
+void widen_weights(const int8_t* weights, const int32_t* zeros, int64_t taps, int64_t channels,
+                   int32_t* wide, int32_t* sums);
+
+// For groups of 2, 4 or 8 filters that read as many channels. Strips have one tap, and the weights
+// are [count][filter of its group][channel].
+void narrow_groups(const Strips& strips, int64_t group, const BiasClip& finish);
+
+}  // namespace ep::simd
