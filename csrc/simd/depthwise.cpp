@@ -44,6 +44,7 @@ template <class T, bool vnni>
 struct Bytes {
   using Element = T;
   int32_t zero;
+  const int32_t* offsets;
 
   HWY_INLINE VI padding() const { return hn::Set(DI(), zero); }
   template <class Lanes>
@@ -51,8 +52,8 @@ struct Bytes {
     return load_widened(lanes, reinterpret_cast<const T*>(from));
   }
   template <class Lanes>
-  HWY_INLINE VI start(Lanes, int64_t) const {
-    return hn::Zero(DI());
+  HWY_INLINE VI start(Lanes lanes, int64_t channel) const {
+    return lanes.load(DI(), offsets + channel);
   }
   static HWY_INLINE VI add(VI sum, VI x, VI w) {
     const hn::Repartition<int16_t, D> halves;
@@ -138,14 +139,15 @@ void slide_any(const Strips& strips, const Kind& kind) {
 
 void depthwise(const Strips& strips, const BiasClip& finish) { slide_any(strips, Floats{finish}); }
 
-void depthwise_bytes(const Strips& strips, DType type, int32_t zero, bool vnni) {
-  if (type == DType::I8) return slide_any(strips, Bytes<int8_t, false>{zero});
-  vnni ? slide_any(strips, Bytes<uint8_t, true>{zero})
-       : slide_any(strips, Bytes<uint8_t, false>{zero});
+void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32_t* offsets,
+                     bool vnni) {
+  if (type == DType::I8) return slide_any(strips, Bytes<int8_t, false>{zero, offsets});
+  vnni ? slide_any(strips, Bytes<uint8_t, true>{zero, offsets})
+       : slide_any(strips, Bytes<uint8_t, false>{zero, offsets});
 }
 
-void widen_weights(const int8_t* weights, const int32_t* zeros, int64_t taps, int64_t channels,
-                   int32_t* wide, int32_t* sums) {
+void widen_weights(const int8_t* weights, const int32_t* zeros, int32_t image_zero, int64_t taps,
+                   int64_t channels, int32_t* wide, int32_t* offsets) {
   for_vectors(0, channels, [&](int64_t channel, auto lanes) EP_LAMBDA {
     VI sum = hn::Zero(DI());
     for (int64_t at = channel; at < taps * channels; at += channels) {
@@ -153,7 +155,7 @@ void widen_weights(const int8_t* weights, const int32_t* zeros, int64_t taps, in
       lanes.store(DI(), weight & hn::Set(DI(), 0xFFFF), wide + at);
       sum = sum + weight;
     }
-    lanes.store(DI(), sum, sums + channel);
+    lanes.store(DI(), sum * hn::Set(DI(), -image_zero), offsets + channel);
   });
 }
 
@@ -231,13 +233,14 @@ void depthwise(const Strips& strips, const BiasClip& finish) {
   EP_DISPATCH(depthwise)(strips, finish);
 }
 
-void depthwise_bytes(const Strips& strips, DType type, int32_t zero, bool vnni) {
-  EP_DISPATCH(depthwise_bytes)(strips, type, zero, vnni);
+void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32_t* offsets,
+                     bool vnni) {
+  EP_DISPATCH(depthwise_bytes)(strips, type, zero, offsets, vnni);
 }
 
-void widen_weights(const int8_t* weights, const int32_t* zeros, int64_t taps, int64_t channels,
-                   int32_t* wide, int32_t* sums) {
-  EP_DISPATCH(widen_weights)(weights, zeros, taps, channels, wide, sums);
+void widen_weights(const int8_t* weights, const int32_t* zeros, int32_t image_zero, int64_t taps,
+                   int64_t channels, int32_t* wide, int32_t* offsets) {
+  EP_DISPATCH(widen_weights)(weights, zeros, image_zero, taps, channels, wide, offsets);
 }
 
 void narrow_groups(const Strips& strips, int64_t group, const BiasClip& finish) {

@@ -31,11 +31,13 @@ constexpr bool can_slide(int64_t taps, int64_t stride) {
 
 void depthwise(const Strips& strips, const BiasClip& finish);
 
-// Gives int32 sums, where padding counts as `zero`. The weights are from widen_weights.
-void depthwise_bytes(const Strips& strips, DType type, int32_t zero, bool vnni);
-// [taps][channels] less each channel's zero point, and their sum for each channel.
-void widen_weights(const int8_t* weights, const int32_t* zeros, int64_t taps, int64_t channels,
-                   int32_t* wide, int32_t* sums);
+// Gives int32 sums of (x - zero) * weight. The weights and the offsets are from widen_weights.
+void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32_t* offsets,
+                     bool vnni);
+// [taps][channels] less each channel's zero point, and what the image's zero point adds to each
+// sum.
+void widen_weights(const int8_t* weights, const int32_t* zeros, int32_t image_zero, int64_t taps,
+                   int64_t channels, int32_t* wide, int32_t* offsets);
 
 // For groups of 2, 4 or 8 filters that read as many channels. Strips have one tap, and the weights
 // are [count][filter of its group][channel].

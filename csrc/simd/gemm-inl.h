@@ -80,11 +80,11 @@ HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* const (&lef
   }
 }
 
-// `last` says which lanes of the last vector may be read.
+// Each row of sums starts from `start`. `last` says which lanes of the last vector may be read.
 template <class Dot, int rows, int vectors, class Last>
-HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const Pass& pass, Last last) {
+HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const VI* start, const Pass& pass, Last last) {
   EP_UNROLL for (int r = 0; r < rows; ++r) {
-    EP_UNROLL for (int v = 0; v < vectors; ++v) sums[r][v] = hn::Zero(DI());
+    EP_UNROLL for (int v = 0; v < vectors; ++v) sums[r][v] = start ? start[v] : hn::Zero(DI());
   }
   const int64_t step_pitch = pass.step_pitch, ahead_step = pass.ahead_step,
                 end = pass.words * kWord;

@@ -15,6 +15,10 @@ using Unsigned = hn::Repartition<uint8_t, D>;
 using Signed = hn::Repartition<int8_t, D>;
 using Words = hn::Repartition<int16_t, D>;
 
+constexpr int64_t kPanel = kMostVectors * kLanes;
+// Enough to repay setting the rescaling up, and few enough for the first-level cache.
+constexpr int64_t kRescaledRows = 24;
+
 // Highway has this instruction only in targets that ask for much more of the processor.
 struct VnniDot {
   static constexpr int kTemporaries = 0;
@@ -49,9 +53,9 @@ struct SplitDot {
 template <class Dot>
 struct Block {
   template <int rows, int vectors>
-  static HWY_NOINLINE void run(const Pass& pass, int32_t* out) {
+  static HWY_NOINLINE void run(const Pass& pass, const VI (&start)[kMostVectors], int32_t* out) {
     VI sums[rows][vectors];
-    sum_block<Dot>(sums, pass, Whole());
+    sum_block<Dot>(sums, start, pass, Whole());
     EP_UNROLL for (int r = 0; r < rows; ++r) {
       EP_UNROLL for (int v = 0; v < vectors; ++v)
           hn::Store(sums[r][v], DI(), out + (r * kMostVectors + v) * kLanes);
@@ -65,12 +69,13 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
                                       block_table<Block<SplitDot>>()};
   const int64_t size = size_of(rescale.type);
   const std::byte* panel = product.right;
+  HWY_ALIGN int32_t sums[(kRescaledRows + kMostRows) * kPanel];
   for (int64_t column = 0; column < product.columns;
        column += product.block, panel += product.panel_pitch) {
     const int64_t columns = std::min(product.block, product.columns - column);
     const int vectors = static_cast<int>((columns + kLanes - 1) / kLanes);
     const auto& blocks = kTables[static_cast<int>(how)][vectors - 1];
-    const PanelRescale results(rescale, column, columns);
+    const PanelRescale results(rescale, column, columns, /*is_offset=*/true);
     Pass pass{product.left,
               product.left_pitch,
               panel,
@@ -80,20 +85,21 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
               panel_after(product, panel, column),
               0,
               product.pieces};
+    int64_t stored = 0;
     for_blocks(product, vectors, pass, [&](int64_t row, int rows) EP_LAMBDA {
-      HWY_ALIGN int32_t sums[kMostRows * kMostVectors * kLanes];
-      blocks[rows - 1](pass, sums);
-      results.store(sums, kMostVectors * kLanes, row, rows,
-                    product.out + row * product.out_pitch + column * size, product.out_pitch);
+      blocks[rows - 1](pass, results.offsets(), sums + (row - stored) * kPanel);
+      if (row + rows - stored < kRescaledRows && row + rows < product.rows) return;
+      results.store(sums, kPanel, stored, row + rows - stored,
+                    product.out + stored * product.out_pitch + column * size, product.out_pitch);
+      stored = row + rows;
     });
   }
 }
 
 void rescale_sums(const int32_t* sums, int64_t sums_pitch, int64_t rows, int64_t columns,
                   const Rescale& rescale, std::byte* out, int64_t out_pitch) {
-  constexpr int64_t kPanel = kMostVectors * kLanes;
   for (int64_t column = 0; column < columns; column += kPanel) {
-    PanelRescale(rescale, column, std::min(kPanel, columns - column))
+    PanelRescale(rescale, column, std::min(kPanel, columns - column), !rescale.column_sums)
         .store(sums + column, sums_pitch, 0, rows, out + column * size_of(rescale.type), out_pitch);
   }
 }

@@ -90,7 +90,7 @@ struct Block {
         return Whole();
     }();
     VI sums[rows][vectors];
-    sum_block<Dot>(sums, pass, last);
+    sum_block<Dot>(sums, nullptr, pass, last);
     store_block(sums, target, last);
   }
 };

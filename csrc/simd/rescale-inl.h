@@ -12,18 +12,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace ep::simd::HWY_NAMESPACE {
 
-// A Rescale for up to four vectors of columns: round(clamp((sum - offset) * scale + shift)) + zero.
+// A Rescale for up to four vectors of columns: round(clamp((sum + offset) * scale + shift)) + zero.
 class PanelRescale {
  public:
-  HWY_INLINE PanelRescale(const Rescale& rescale, int64_t column, int64_t columns)
-      : rescale_(rescale), column_(column), columns_(columns) {
+  // With `is_offset`, the sums will have started from the offsets.
+  HWY_INLINE PanelRescale(const Rescale& rescale, int64_t column, int64_t columns, bool is_offset)
+      : rescale_(rescale), column_(column), columns_(columns), is_offset_(is_offset) {
+    bool fits_int32 = true;  // whatever the sum
     const V step = all(rescale.step);
     for_vectors(0, columns, [&](int64_t i, auto lanes) EP_LAMBDA {
       const int64_t at = column + i, v = i / kLanes;
       const auto integers = [&](const int32_t* from) EP_LAMBDA {
         return from ? lanes.load(DI(), from + at) : hn::Zero(DI());
       };
-      offsets_[v] = integers(rescale.column_sums) * hn::Set(DI(), rescale.left_zero);
+      offsets_[v] = integers(rescale.column_sums) * hn::Set(DI(), -rescale.left_zero);
       right_zeros_[v] = integers(rescale.right_zeros);
       if (rescale.type == DType::I32) return;
       const PerColumn<float> scale = rescale.right_scale;
@@ -31,23 +33,32 @@ class PanelRescale {
           (scale.varies ? lanes.load(scale.data + at) : all(*scale.data)) * all(rescale.left_scale);
       shifts_[v] = rescale.finish.bias ? lanes.load(rescale.finish.bias + at) : zero();
       if (rescale.step != 1) scales_[v] = scales_[v] / step, shifts_[v] = shifts_[v] / step;
+      fits_int32 &= hn::AllTrue(
+          D(), hn::MulAdd(hn::Abs(scales_[v]), all(0x1p31f), hn::Abs(shifts_[v])) < all(0x1p31f));
     });
     low_ = rescale.finish.low, high_ = rescale.finish.high;
     if (size_of(rescale.type) > 1) return;
     const auto least = static_cast<float>((rescale.type == DType::I8 ? -128 : 0) - rescale.zero);
     low_ = std::clamp(low_ / rescale.step, least, least + 255);
     high_ = std::clamp(high_ / rescale.step, least, least + 255);
+    only_narrows_ =
+        is_offset && fits_int32 && !rescale.row_sums && low_ == least && high_ == least + 255;
   }
+
+  using Offsets = VI[kMostVectors];
+  HWY_INLINE const Offsets& offsets() const { return offsets_; }
 
   // `sums` and `out` start at the panel's first column, and at row `row` of the product.
   HWY_INLINE void store(const int32_t* sums, int64_t sums_pitch, int64_t row, int64_t rows,
                         std::byte* out, int64_t out_pitch) const {
     const Rows given{sums, sums_pitch, row, rows, out, out_pitch};
-    if (columns_ == kMostVectors * kLanes) return store_vectors<4>(given, Whole());
-    const Partial last{static_cast<size_t>((columns_ - 1) % kLanes + 1)};
-    if (columns_ > 3 * kLanes) return store_vectors<4>(given, last);
-    if (columns_ > 2 * kLanes) return store_vectors<3>(given, last);
-    columns_ > kLanes ? store_vectors<2>(given, last) : store_vectors<1>(given, last);
+    const auto store_with = [&](auto last) EP_LAMBDA {
+      if (columns_ > 3 * kLanes) return store_vectors<4>(given, last);
+      if (columns_ > 2 * kLanes) return store_vectors<3>(given, last);
+      columns_ > kLanes ? store_vectors<2>(given, last) : store_vectors<1>(given, last);
+    };
+    columns_ % kLanes ? store_with(Partial{static_cast<size_t>(columns_ % kLanes)})
+                      : store_with(Whole());
   }
 
  private:
@@ -68,7 +79,8 @@ class PanelRescale {
     VI offsets[vectors];
     V scales[vectors], shifts[vectors];
     for_each([&](int v, auto) EP_LAMBDA {
-      offsets[v] = offsets_[v], scales[v] = scales_[v], shifts[v] = shifts_[v];
+      offsets[v] = is_offset_ ? hn::Zero(DI()) : offsets_[v], scales[v] = scales_[v],
+      shifts[v] = shifts_[v];
     });
     const V low = all(low_), high = all(high_);
     const int32_t* const row_sums = rescale_.row_sums;
@@ -76,7 +88,7 @@ class PanelRescale {
       for (int64_t r = 0; r < rows.count; ++r) {
         VI sums[vectors];
         for_each([&](int v, auto lanes) EP_LAMBDA {
-          sums[v] = lanes.load(DI(), rows.sums + r * rows.sums_pitch + v * kLanes) - offsets[v];
+          sums[v] = lanes.load(DI(), rows.sums + r * rows.sums_pitch + v * kLanes) + offsets[v];
         });
         if (row_sums) {
           const VI row_sum = hn::Set(DI(), row_sums[rows.first + r]);
@@ -113,22 +125,35 @@ class PanelRescale {
       const auto zero = hn::Set(words, static_cast<int16_t>(rescale_.zero + flip));
       const auto flips = hn::Set(bytes, static_cast<uint8_t>(flip));
       const auto count = static_cast<size_t>(columns_);
-      for_rows([&](VI* sums, int64_t, std::byte* out) EP_LAMBDA {
+      const auto store_bytes = [&](std::byte* out, auto result) EP_LAMBDA {
         VI y[4];
-        EP_UNROLL for (int v = 0; v < 4; ++v) {
-          y[v] = v < vectors
-                     ? hn::NearestIntInRange(DI(), hn::Min(hn::Max(scaled(sums, v), low), high))
-                     : y[0];
-        }
-        const auto narrowed = narrow_four(hn::ReorderDemote2To(words, y[0], y[1]) + zero,
-                                          hn::ReorderDemote2To(words, y[2], y[3]) + zero) ^
-                              flips;
-        if constexpr (std::is_same_v<Last, Whole>) {
-          hn::StoreU(narrowed, bytes, reinterpret_cast<uint8_t*>(out));
+        EP_UNROLL for (int v = 0; v < 4; ++v) y[v] =
+            v < vectors ? hn::NearestIntInRange(DI(), result(v)) : y[0];
+        const auto first = hn::SaturatedAdd(hn::ReorderDemote2To(words, y[0], y[1]), zero);
+        const auto second =
+            vectors > 2 ? hn::SaturatedAdd(hn::ReorderDemote2To(words, y[2], y[3]), zero) : first;
+        const auto narrowed = narrow_four(first, second) ^ flips;
+        if constexpr (std::is_same_v<Last, Whole> && vectors != 3) {
+          const hn::CappedTag<uint8_t, vectors * kLanes> part;
+          hn::StoreU(hn::ResizeBitCast(part, narrowed), part, reinterpret_cast<uint8_t*>(out));
         } else {
           hn::StoreN(narrowed, bytes, reinterpret_cast<uint8_t*>(out), count);
         }
-      });
+      };
+      if (!only_narrows_) {
+        return for_rows([&](VI* sums, int64_t, std::byte* out) EP_LAMBDA {
+          store_bytes(
+              out, [&](int v) EP_LAMBDA { return hn::Min(hn::Max(scaled(sums, v), low), high); });
+        });
+      }
+      for (int64_t r = 0; r < rows.count; ++r) {
+        VI sums[vectors];
+        for_each([&](int v, auto lanes) EP_LAMBDA {
+          sums[v] = lanes.load(DI(), rows.sums + r * rows.sums_pitch + v * kLanes);
+        });
+        store_bytes(rows.out + r * rows.out_pitch,
+                    [&](int v) EP_LAMBDA { return scaled(sums, v); });
+      }
     }
   }
 
@@ -146,6 +171,8 @@ class PanelRescale {
 
   const Rescale& rescale_;
   int64_t column_, columns_;
+  bool is_offset_;
+  bool only_narrows_ = false;  // the saturation of narrowing is all the clamping that is needed
   VI offsets_[kMostVectors], right_zeros_[kMostVectors];
   V scales_[kMostVectors] = {}, shifts_[kMostVectors] = {};
   float low_, high_;

@@ -121,6 +121,7 @@ bool accepts(const GemmProblem& problem, const Tuning& tuning) {
 bool suits(const GemmProblem& problem, const Tuning& tuning) {
   const int64_t side = std::min(problem.right.depth, problem.right.columns);
   if (problem.uses_amx(tuning)) return side >= kLeastAmxSide && problem.flops() >= kLeastAmxFlops;
+  if (problem.right.is_int8()) return false;  // ours is a tenth faster, as it rescales in cache
   // Our kernel's blocks are lower, and so make more tasks.
   const int64_t blocks =
       problem.batches * (problem.rows / tuning.onednn_rows) * problem.right.panels();

@@ -149,16 +149,16 @@ class Depthwise {
     if (!integers_) return;
     sums_ = step.reserve(tile_pixels_ * channels_ * sizeof(int32_t));
     wide_filters_ = step.reserve(taps_ * channels_ * sizeof(int32_t));
-    filter_sums_ = step.reserve(channels_ * sizeof(int32_t));
+    offsets_ = step.reserve(channels_ * sizeof(int32_t));
   }
 
   void operator()(const Task& task, Pixels pixels) const {
     if (integers_) {
       auto* zeros = task.scratch<int32_t>(sums_);
       integers_->widen_right_zeros(task, 0, 0, channels_, zeros);
-      simd::widen_weights(filters_.data<int8_t>(task), zeros, taps_, channels_,
-                          task.scratch<int32_t>(wide_filters_),
-                          task.scratch<int32_t>(filter_sums_));
+      simd::widen_weights(filters_.data<int8_t>(task), zeros, integers_->left_zero(task), taps_,
+                          channels_, task.scratch<int32_t>(wide_filters_),
+                          task.scratch<int32_t>(offsets_));
     }
     for (int64_t first = pixels.first, count; first < pixels.end; first += count) {
       count = std::min(tile_pixels_, pixels.end - first);
@@ -182,12 +182,11 @@ class Depthwise {
 
   void sum_bytes(const Task& task, const Region& region, std::byte* out, int64_t pitch) const {
     simd::Rescale rescale = finishing_.at(task, region);
-    rescale.column_sums = task.scratch<int32_t>(filter_sums_);
-    rescale.left_zero = integers_->left_zero(task);
     integers_->set_scales(task, 0, 0, rescale);
     strips_.for_lines(task, region, task.scratch(wide_filters_), task.scratch(sums_), channels_ * 4,
                       [&](const simd::Strips& strips) {
-                        simd::depthwise_bytes(strips, type_, rescale.left_zero, vnni_);
+                        simd::depthwise_bytes(strips, type_, integers_->left_zero(task),
+                                              task.scratch<int32_t>(offsets_), vnni_);
                       });
     simd::rescale_sums(task.scratch<int32_t>(sums_), channels_, region.rows, channels_, rescale,
                        out, pitch * size_of(rescale.type));
@@ -201,7 +200,7 @@ class Depthwise {
   std::optional<IntegerOperands> integers_;
   Finishing finishing_;
   TileSink sink_;
-  int64_t sums_ = 0, wide_filters_ = 0, filter_sums_ = 0;
+  int64_t sums_ = 0, wide_filters_ = 0, offsets_ = 0;
 };
 
 }  // namespace

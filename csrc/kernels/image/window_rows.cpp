@@ -5,6 +5,25 @@
 namespace ep {
 namespace {
 
+// Copies rows of `size` to twice `size` bytes as two moves that overlap.
+template <int64_t size>
+void copy_short_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
+                     int64_t rows, int64_t bytes) {
+  for (const int64_t last = bytes - size; rows > 0; --rows, to += to_pitch, from += from_pitch) {
+    std::memcpy(to, from, size);
+    std::memcpy(to + last, from + last, size);
+  }
+}
+
+void copy_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
+               int64_t rows, int64_t bytes) {
+  if (bytes < 4 || bytes > 32)
+    return simd::copy_block({to, to_pitch, 1}, {from, from_pitch, 1}, rows, bytes, 1);
+  (bytes < 8    ? copy_short_rows<4>
+   : bytes < 16 ? copy_short_rows<8>
+                : copy_short_rows<16>)(to, to_pitch, from, from_pitch, rows, bytes);
+}
+
 // A window is pieces that lie together in the image: whole lines of it if the pixels follow one
 // another with no gap, and else single taps.
 class WindowPieces {
@@ -57,7 +76,7 @@ class WindowPieces {
     for_runs(task, group, first, pixels, [&](const Run& run) {
       std::byte* to = out + run.pixel * pitch + run.piece * bytes();
       if (run.taps == piece_taps_)
-        return simd::copy_block({to, pitch, 1}, {run.source, step(), 1}, run.pixels, bytes(), 1);
+        return copy_rows(to, pitch, run.source, step(), run.pixels, bytes());
       for (int64_t i = 0; i < run.pixels; ++i) copy_partly(task, run, to + i * pitch);
     });
   }
