@@ -94,3 +94,11 @@ def test_an_absolute_folder_needs_no_working_folder(tmp_path, monkeypatch):
     old.rmdir()
     assert_runs_right(open_session(MODEL, {"report_dir": tmp_path}))
     assert len(read_report(tmp_path)["partitions"]) == 2
+
+
+def test_a_reason_outlives_the_inlining_of_a_function():
+    model = build_model("a = Relu(x)  y = HardSwish(a)", {"x": normal(3)})
+    nodes = report(model, options={"exclude_ops": "Relu,HardSwish"})["nodes"]
+    reasons = {node["op_type"]: node["reason"] for node in nodes}
+    assert "HardSwish" not in reasons
+    assert reasons["Relu"] == "exclude_ops names its op type"

@@ -50,8 +50,11 @@ class Report:
         if not self._wanted:
             return
         self.data["model"] = graph.model_path or self.data["model"]
-        entries = {k: v for k, v in self._nodes.get(graph.path, {}).items() if v["partition"]}
+        earlier = self._nodes.get(graph.path, {})
+        entries = {k: v for k, v in earlier.items() if v["partition"]}
         for node, reason in verdicts:
+            if node.provider and node.outputs in earlier:  # it was taken because we had declined it
+                reason = earlier[node.outputs]["reason"]
             if node.provider != _native.PROVIDER_NAME:
                 entries[node.outputs] = {
                     "index": node.index,
