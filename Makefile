@@ -13,8 +13,8 @@ export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build test test-avx2 test-emulated lint format demo fuzz sanitize corpus bench soak wheel \
-	test-wheel test-source test-libraries clean
+.PHONY: build test test-avx2 test-emulated lint format demo fuzz build-sanitized sanitize \
+	fuzz-sanitized corpus bench soak wheel test-wheel test-source test-libraries clean
 
 build: $(VENV)/built
 
@@ -64,17 +64,24 @@ demo: build
 	$(BIN)/python -m models.demo $(if $(MODEL),"$(MODEL)")
 
 fuzz: build
-	$(BIN)/python -m tests.fuzz --seconds $(SECONDS)
+	$(BIN)/python -m tests.fuzz --seconds $(SECONDS) $(ARGS)
 
 # Python is not built with the sanitizers, so their runtime must be loaded first, and libstdc++ with
 # it, or it cannot intercept exceptions. Python never frees all, so leaks are not looked for.
-# pytest must not capture the descriptors, or a report would die with the process.
-sanitize:
+SANITIZED = ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	.venv-sanitize/bin/python
+
+build-sanitized:
 	$(MAKE) build VENV=.venv-sanitize \
 		BUILD_SETTINGS="-Cbuild-dir=build/sanitize -Ccmake.define.SANITIZE=ON"
-	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-		.venv-sanitize/bin/pytest --numprocesses=auto --quiet --capture=sys \
+
+fuzz-sanitized: build-sanitized
+	$(SANITIZED) -m tests.fuzz --seconds $(SECONDS) $(ARGS)
+
+# pytest must not capture the descriptors, or a report would die with the process.
+sanitize: build-sanitized
+	$(SANITIZED) -m pytest --numprocesses=auto --quiet --capture=sys \
 		--ignore=tests/benchmarks --ignore=tests/examples $(ARGS)
 
 .venv-corpus/ready: requirements-corpus.txt
