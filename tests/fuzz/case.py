@@ -15,7 +15,9 @@ from tests.fuzz.rules import RULES
 from tests.support import build_model
 
 SEEDS = strategies.integers(0, 2**32 - 1)
-OPSETS = [17, 21, 23]
+OPSETS = [17, 21, 23, 24]
+KERNELS = ["onednn", "streamed", "dots"]
+MANY_THREADS = [5, 8, 17, 64]
 
 
 @dataclass
@@ -26,6 +28,26 @@ class Case:
     threads: int
     optimise: bool
     config: dict[str, str]
+    kernel: str
+    external_data: bool
+    full_range: bool
+    stale_ranks: dict[str, int]
+
+    @property
+    def settings(self):
+        return {"threads": self.threads, "optimise": self.optimise, "config": self.config}
+
+    def declared_model(self):
+        """The model with its stale ranks."""
+        model = onnx.load_from_string(self.model)
+        for graph in _graphs(model.graph):
+            made = {name for node in graph.node for name in node.output}
+            graph.value_info.extend(
+                onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None] * rank)
+                for name, rank in self.stale_ranks.items()
+                if name in made
+            )
+        return model
 
     def __str__(self):
         """The graph and its inputs. Large arrays are cut short, since the recipe repeats them."""
@@ -39,8 +61,16 @@ class Case:
             + np.array2string(array.ravel(), threshold=12, max_line_width=200, precision=4)
             for name, array in arrays.items()
         ]
-        settings = f"{self.options=} {self.threads=} {self.optimise=} {self.config=}"
-        return "\n".join([onnx.printer.to_text(model), *lines, settings.replace("self.", "")])
+        settings = [f"{k}={v!r}" for k, v in vars(self).items() if k not in ("model", "feeds")]
+        return "\n".join([onnx.printer.to_text(model), *lines, " ".join(settings)])
+
+
+def _graphs(graph):
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _graphs(attribute.g)
 
 
 def recipes(rules=tuple(RULES), most_steps=6):
@@ -51,7 +81,7 @@ def recipes(rules=tuple(RULES), most_steps=6):
 def build_case(recipe):
     seed, steps = recipe
     settings = random.Random(seed)
-    graph = Graph(settings.choice(OPSETS), exact_int8=settings.random() < 0.5)
+    graph = Graph(settings.choice(OPSETS), list(RULES.values()), settings.random() < 0.75)
     for rule, step_seed in steps:
         graph.reseed(step_seed)
         RULES[rule](graph)
@@ -64,9 +94,13 @@ def build_case(recipe):
             "precision": "emulated_bf16" if settings.random() < 0.15 else "f32",
             "enable_fusion": settings.choice("110"),
         },
-        threads=settings.choice([1, 1, 2, 3]),
+        threads=settings.choice(MANY_THREADS if settings.random() < 0.1 else [1, 1, 2, 3]),
         optimise=settings.random() < 0.6,
-        config={"session.x64quantprecision": "1"} if graph.exact_int8 else {},
+        config={"session.x64quantprecision": "1"} if settings.random() < 0.2 else {},
+        kernel=settings.choice(KERNELS) if settings.random() < 0.2 else "",
+        external_data=settings.random() < 0.3,
+        full_range=graph.full_range,
+        stale_ranks=graph.stale_ranks,
     )
 
 
@@ -79,8 +113,10 @@ def _finish(serialised, graph, settings):
             name = f"copy{len(model.graph.output)}"
             model.graph.node.append(onnx.helper.make_node("Identity", [value.name], [name]))
         model.graph.output.add(name=name)
+    if settings.random() < 0.3:
+        _move_weights_into_bodies(model.graph)
     static = settings.random() < 0.5
-    for declared in model.graph.input:
+    for declared in (one for one in model.graph.input if one.name not in graph.unsized):
         first, second = (feed[declared.name] for feed in graph.feeds)
         # Without the length of a fed shape, nothing after it has a rank, and little would fuse.
         if static or (first.dtype, first.ndim) == (np.int64, 1):
@@ -88,3 +124,14 @@ def _finish(serialised, graph, settings):
                 if first.shape[axis] == second.shape[axis]:
                     size.dim_value = first.shape[axis]
     return model.SerializeToString()
+
+
+def _move_weights_into_bodies(main):
+    reads = [
+        (graph, {name for node in graph.node for name in node.input}) for graph in _graphs(main)
+    ]
+    for weight in list(main.initializer):
+        readers = [graph for graph, names in reads if weight.name in names]
+        if len(readers) == 1 and readers[0] is not main:
+            readers[0].initializer.append(weight)
+            main.initializer.remove(weight)

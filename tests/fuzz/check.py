@@ -1,71 +1,100 @@
-"""Runs one case on the provider, and judges the results."""
+"""Runs one case on the provider, and has its results judged."""
 
+import contextlib
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnxruntime as ort
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+import onnx
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
+from onnxruntime_ep_onednn import _native
+from onnxruntime_ep_onednn.states import OVERWRITES_STATE
 from tests import support
-from tests.fuzz.sensitivity import deviations, distance
+from tests.fuzz.judge import judge
+from tests.fuzz.reference import open_reference
 
-# For each precision: the share of a result's scale that passes at once, and the size of a
-# rounding error, by which any larger difference is judged.
-TOLERANCES = {"f32": (1e-4, 1e-5), "emulated_bf16": (2e-2, 4e-3)}
-# How many times the largest change that noise made is still put down to rounding.
-MARGIN = 4
+# Shape inference cannot read external data, so lists of sizes must stay in the model.
+LEAST_EXTERNAL_BYTES = 160
+REFUSALS = (errors.Fail, errors.InvalidArgument, errors.InvalidGraph, errors.RuntimeException)
 
 
 def check(case):
+    expected = settle(case)
+    with staged(case) as model:
+        session = support.open_session(model, case.options, **case.settings)
+        if support.left_to_cpu(session) - {"If", "Loop"}:
+            for node in support.report(model, (), case.options, **case.settings)["nodes"]:
+                assert node["partition"] or _may_be_declined(node), f"declined: {node}"
+        # The first feed comes twice, to meet a cached plan and an arena that has been used.
+        for index in (0, 1, 0):
+            results = support.run(session, case.feeds[index])
+            names = [f"{output.name} of feed {index}" for output in session.get_outputs()]
+            judge(case, case.feeds[index], names, results, expected[index])
+
+
+def settle(case):
+    """Drop the settings under which the CPU provider is no oracle, and return its results."""
     try:
-        reference = _open_reference(case)
-    except InvalidArgument:
+        expected = _reference_results(case, case.model)
+    except errors.InvalidArgument:
         # ONNX Runtime's own fusion of LayerNormalization can remove a value that is still read.
         case.optimise = False
-        reference = _open_reference(case)
-    expected = [reference.run(None, feed) for feed in case.feeds]
-    settings = {"threads": case.threads, "optimise": case.optimise, "config": case.config}
-    session = support.open_session(case.model, case.options, **settings)
-    if support.left_to_cpu(session):
-        # After fed axes no rank is known, and a few ops need one.
-        for node in support.report(case.model, (), case.options, **settings)["nodes"]:
-            assert node["partition"] or "rank" in node["reason"], f"declined: {node}"
-    # The first feed comes twice, to meet a cached plan and an arena that has been used.
-    for index in (0, 1, 0):
-        results = support.run(session, case.feeds[index])
-        names = [f"{output.name} of feed {index}" for output in session.get_outputs()]
-        _compare(case, case.feeds[index], names, results, expected[index])
+        expected = _reference_results(case, case.model)
+    if case.stale_ranks and not _reference_ignores_stale_ranks(case, expected):
+        case.stale_ranks = {}
+    if case.full_range and not _native.processor().vnni and _may_saturate(case):
+        case.config["session.x64quantprecision"] = "1"
+    return expected
 
 
-def _open_reference(case, save_as=""):
-    """The CPU provider, given the graph that we are given: after the basic optimisations alone."""
-    settings = support.session_options(threads=1, optimise=case.optimise)
-    if case.optimise:
-        settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    settings.optimized_model_filepath = save_as
-    return ort.InferenceSession(case.model, settings, [support.CPU], enable_fallback=0)
-
-
-def _compare(case, feed, names, results, expected):
-    tolerance, rounding = TOLERANCES[case.options["precision"]]
-    allowed = None
-    for index, (name, got, want) in enumerate(zip(names, results, expected, strict=True)):
-        assert (got.dtype, got.shape) == (want.dtype, want.shape), (
-            f"{name} is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
-        )
-        error = distance(got, want)
-        if error and want.dtype.kind == "f":
-            error -= tolerance * (float(np.abs(want[np.isfinite(want)]).max(initial=0)) + 0.1)
-        if error > 0:
-            allowed = allowed or deviations(_optimised_model(case), feed, rounding)
-            assert error <= MARGIN * allowed[index], (
-                f"{name} is off by {error:.3g}, where rounding explains {allowed[index]:.3g}"
+@contextlib.contextmanager
+def staged(case):
+    """The model as the provider gets it, bytes or a path, with the case's kernel forced."""
+    _native.force_kernel(case.kernel)
+    try:
+        if not case.external_data:
+            yield case.declared_model().SerializeToString()
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            path = str(Path(folder, "model.onnx"))
+            onnx.save(
+                case.declared_model(),
+                path,
+                save_as_external_data=True,
+                location="weights",
+                size_threshold=LEAST_EXTERNAL_BYTES,
             )
+            yield path
+    finally:
+        _native.force_kernel("")
 
 
-def _optimised_model(case):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx")
-        _open_reference(case, str(path))
-        return path.read_bytes()
+def _may_be_declined(node):
+    """After fed axes no rank is known, and a few ops need one."""
+    reason = node["reason"]
+    return node["op_type"] in ("If", "Loop") or "rank" in reason or reason == OVERWRITES_STATE
+
+
+def _reference_results(case, model):
+    reference = open_reference(model, case.optimise)
+    return [reference.run(None, feed) for feed in case.feeds]
+
+
+def _reference_ignores_stale_ranks(case, expected):
+    """Its shape inference may refuse such a rank, and its optimisers may act on one."""
+    try:
+        found = _reference_results(case, case.declared_model().SerializeToString())
+    except REFUSALS:
+        return False
+    return all(
+        np.array_equal(got, want, equal_nan=True)
+        for results in zip(found, expected, strict=True)
+        for got, want in zip(*results, strict=True)
+    )
+
+
+def _may_saturate(case):
+    with staged(case) as model:
+        instructions = support.instructions(model, (), case.options, **case.settings)
+    return any("exact=0" in instruction["text"] for instruction in instructions)

@@ -1,11 +1,14 @@
 """A graph under construction, which knows each value's shape in both of its two feeds."""
 
+import contextlib
+import itertools
 import math
 import operator
 import random
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 
 from tests.support import node
 
@@ -95,10 +98,37 @@ class Value:
         return shape
 
 
+class Body:
+    """The graph of an If or a Loop. Its repr is its text, as that of any attribute."""
+
+    def __init__(self, graph):
+        self.graph, self.name = graph, graph.new_name()
+        self.inputs, self.outputs, self.nodes = [], [], []
+
+    def input(self, shape, dtype):
+        self.inputs.append(Value(self.graph.new_name(), tuple(shape), dtype))
+        return self.inputs[-1]
+
+    def __repr__(self):
+        inputs = ", ".join(map(_declaration, self.inputs))
+        outputs = ", ".join(value.name for value in self.outputs)
+        return f"{self.name} ({inputs}) => ({outputs}) {{ {''.join(self.nodes)} }}"
+
+
+def _declaration(value):
+    element = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(value.dtype))
+    axes = f"[{','.join('?' * value.rank)}]" if value.rank else ""
+    return f"{element.lower()}{axes} {value.name}"
+
+
 class Graph:
-    def __init__(self, opset, exact_int8):
+    def __init__(self, opset, rules, full_range):
         self.opset = opset
-        self.exact_int8 = exact_int8
+        self.rules = rules
+        self.full_range = full_range
+        self.stale_ranks = {}
+        self.unsized = set()  # inputs whose length the model must not declare
+        self.serials = itertools.count()
         self.nodes = []
         self.feeds = [{}, {}]
         self.weights = {}
@@ -109,6 +139,17 @@ class Graph:
     def reseed(self, seed):
         self.random = random.Random(seed)
         self.data = np.random.default_rng(seed)
+
+    def new_name(self):
+        return f"v{next(self.serials)}"
+
+    @contextlib.contextmanager
+    def body(self):
+        """Nodes that are added meanwhile go into a Body, and their values stay there."""
+        body, outer = Body(self), (self.nodes, self.values, self.computed)
+        self.nodes, self.values, self.computed = body.nodes, list(self.values), []
+        yield body
+        self.nodes, self.values, self.computed = outer
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -183,12 +224,14 @@ class Graph:
         return self.emit_many(op, inputs, [(shape, dtype or inputs[0].dtype)], **attributes)[0]
 
     def emit_many(self, op, inputs, results, **attributes):
+        """Each result is a shape and a type, or None for an output that is left out."""
         outputs = [
-            Value(f"v{len(self.computed) + index}", tuple(map(dim, shape)), np.dtype(dtype))
-            for index, (shape, dtype) in enumerate(results)
+            result and Value(self.new_name(), tuple(map(dim, result[0])), np.dtype(result[1]))
+            for result in results
         ]
         listed = [", ".join(v.name if v else '""' for v in values) for values in (inputs, outputs)]
         self.nodes.append(node(op, *listed, **attributes))
+        outputs = list(filter(None, outputs))
         self.computed += outputs
         return [self._offer(value) for value in outputs]
 
@@ -199,8 +242,11 @@ class Graph:
 
     def hide_all_but(self, value, since):
         """Keep later nodes from reading the inner values of a pattern, such as a mask of -inf."""
-        del self.values[since:]
+        self.hide(since)
         return self._offer(value)
+
+    def hide(self, since):
+        del self.values[since:]
 
     def find(self, suits):
         """An earlier value that suits, most often the latest, or else None."""

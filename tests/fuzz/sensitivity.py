@@ -2,12 +2,13 @@
 
 A Floor or a QuantizeLinear after a sum, or a difference of near equals, turns the last bit into a
 large change. Rather than avoid such graphs, we add noise of the size of a rounding error round
-each inexact node, on the CPU provider, and see how far the results move.
+each inexact node, on the CPU provider, and see how far each element of the results moves.
 """
 
 import numpy as np
 import onnx
 
+from tests.fuzz.unroll import unrolled
 from tests.support import open_cpu_session
 
 EXACT = frozenset(
@@ -58,39 +59,85 @@ EXACT = frozenset(
         "Where",
     ]
 )
-REQUANTIZING = frozenset(["QLinearAdd", "QLinearConv", "QLinearMatMul"])
+REQUANTIZING = frozenset(
+    [
+        "QGemm",
+        "QLinearAdd",
+        "QLinearConv",
+        "QLinearGlobalAveragePool",
+        "QLinearMatMul",
+        "QLinearMul",
+    ]
+)
+# Their error is in proportion to their operands, so a zero among their results is exact.
+PROPORTIONAL = frozenset(["Conv", "ConvTranspose", "Gemm", "MatMul", "Mul", "Sqrt"])
+# What attention is made of. Past any other op, a NaN may honestly become a number.
+DEFINED_ON_NAN = frozenset(
+    [
+        "Add",
+        "Attention",
+        "Div",
+        "Identity",
+        "IsNaN",
+        "MatMul",
+        "Mul",
+        "Softmax",
+        "Transpose",
+        "Where",
+    ]
+)
 # Their other operands are scales, which say what to compute and are never rounded.
 ONE_DATA_OPERAND = frozenset(["Resize", "QuantizeLinear", "DequantizeLinear"])
-TRIALS = 6
+TRIALS = 48
 # Larger values are attention masks, which say nothing of a tensor's scale.
 MASKED = 1e3
 
 
 def deviations(model, feed, rounding):
-    """The largest change in each output under noise of relative size `rounding`."""
-    model = onnx.load_from_string(model)
+    """After each trial, the largest change so far in each element of each output.
+
+    The noise has the relative size `rounding`.
+    """
+    model = unrolled(onnx.load_from_string(model), feed)
     tensors = _all_tensors(model, feed)
-    if any(np.isnan(tensor).any() for tensor in tensors.values()):
-        return [np.inf] * len(model.graph.output)
-    shaken = {name: tensors[name] for name in _rounded_tensors(model.graph, tensors)}
+    expected = [tensors[output.name] for output in model.graph.output]
+    if _has_stray_nan(model.graph, tensors):
+        yield [np.full(want.shape, np.inf) for want in expected]
+        return
+    weights = {weight.name for weight in model.graph.initializer}
+    shaken = {n: tensors[n] for n in _rounded_tensors(model.graph, tensors) if n not in weights}
+    approximate = {
+        name
+        for node in model.graph.node
+        if node.op_type not in EXACT | PROPORTIONAL
+        for name in node.output
+    }
+    sizes = {name: rounding * _sizes(shaken[name], name in approximate) for name in shaken}
     session = open_cpu_session(_with_noise_inputs(model, shaken))
     random = np.random.default_rng(0)
-    worst = np.zeros(len(model.graph.output))
-    for _ in range(TRIALS):
-        draws = {name: random.standard_normal(tensor.shape) for name, tensor in shaken.items()}
+    worst = [np.zeros(want.shape) for want in expected]
+    for trial in range(TRIALS):
+        draws = {name: size * random.standard_normal(size.shape) for name, size in sizes.items()}
         for sign in (1, -1):
-            noise = {f"{n}_noise": _noise(shaken[n], sign * draws[n], rounding) for n in shaken}
-            results = session.run(None, feed | noise)
-            moved = map(distance, results, (tensors[o.name] for o in model.graph.output))
-            worst = np.maximum(worst, list(moved))
-    return list(worst)
+            noise = {f"{n}_noise": _noise(shaken[n], sign * draws[n], trial % 2) for n in shaken}
+            moved = map(distances, session.run(None, feed | noise), expected)
+            worst = list(map(np.maximum, worst, moved))
+        yield worst
 
 
-def distance(got, want):
-    """The largest difference between two arrays. It is infinite if only one holds NaN."""
+def distances(got, want):
+    """The difference at each element. It is infinite where only one array holds NaN."""
     differs = (got != want) & ~(np.isnan(got) & np.isnan(want))
-    gaps = np.abs(got[differs].astype(np.float64) - want[differs])
-    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
+    gaps = np.zeros(want.shape)
+    gaps[differs] = np.abs(got[differs].astype(np.float64) - want[differs])
+    return np.where(np.isnan(gaps), np.inf, gaps)
+
+
+def _has_stray_nan(graph, tensors):
+    read = {
+        name for node in graph.node if node.op_type not in DEFINED_ON_NAN for name in node.input
+    }
+    return any(np.isnan(tensors[name]).any() for name in read & tensors.keys())
 
 
 def _all_tensors(model, feed):
@@ -132,17 +179,29 @@ def _with_noise_inputs(model, shaken):
         node.input[:] = [f"{name}_shaken" if name in shaken else name for name in node.input]
         nodes.append(node)
         shake(node.output)
+    for output in graph.output:
+        if output.name in shaken and shaken[output.name].dtype != np.float32:
+            output.name += "_shaken"
     graph.CopyFrom(
         onnx.helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
     )
     return model.SerializeToString()
 
 
-def _noise(tensor, draw, rounding):
-    if tensor.dtype != np.float32:  # a requantised result may be one step off
-        limits = np.iinfo(tensor.dtype)
-        moved = np.clip(tensor + np.sign(draw), limits.min, limits.max).astype(tensor.dtype)
-        return np.asarray(moved - tensor)
-    size = np.where(np.isfinite(tensor), np.abs(tensor), 0).astype(np.float64)
-    typical = np.minimum(size, MASKED).mean() if size.size else 0
-    return np.asarray(draw * rounding * (size + typical + 0.01), np.float32)
+def _sizes(tensor, is_approximate):
+    """An approximation also errs on results near zero. The median is blind to outliers."""
+    size = np.where(np.isfinite(tensor), np.abs(tensor.astype(np.float64)), 0)
+    if is_approximate and size.size:
+        return size + min(np.median(size), MASKED) + 0.01
+    return size
+
+
+def _noise(tensor, draw, keeps_range):
+    """Free noise always widens a range, which takes a dynamic quantisation's ties away."""
+    if tensor.dtype == np.float32:
+        if keeps_range and tensor.size and np.isfinite(tensor).all():
+            draw = np.clip(tensor + draw, tensor.min(), tensor.max()) - tensor
+        return np.asarray(draw, np.float32)
+    limits = np.iinfo(tensor.dtype)  # a requantised result may be one step off
+    moved = np.clip(tensor + np.sign(draw), limits.min, limits.max).astype(tensor.dtype)
+    return np.asarray(moved - tensor)

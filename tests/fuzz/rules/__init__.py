@@ -1,10 +1,17 @@
 """A rule adds one op, or one pattern of ops, to a graph. To cover a new op, add a rule here."""
 
-from tests.fuzz.rules import attention, elementwise, images, products, quantized, reductions, views
+from tests.fuzz.rules import (
+    attention,
+    bodies,
+    contrib,
+    elementwise,
+    images,
+    products,
+    quantized,
+    reductions,
+    views,
+)
 
 # Hypothesis shrinks towards the first, so the simplest rules lead.
-RULES = {
-    rule.__name__: rule
-    for module in (elementwise, views, reductions, products, images, attention, quantized)
-    for rule in module.RULES
-}
+MODULES = (elementwise, views, reductions, products, images, attention, quantized, contrib, bodies)
+RULES = {rule.__name__: rule for module in MODULES for rule in module.RULES}

@@ -133,4 +133,42 @@ def attention(g):
         epilogue(g, project(g, y, x.shape[2].fixed))
 
 
-RULES = [attention]
+def cache(g, shape, lengths, poisons):
+    """Keys or values, which hold one of `poisons` here and there past each sequence's length."""
+    arrays = [g.array(each) for each in in_each_feed(shape)]
+    for array, ends in zip(arrays, lengths, strict=True):
+        is_unused = np.arange(array.shape[2])[:, None] >= ends[:, None, None, None]
+        array[is_unused & (g.data.random(array.shape) < 0.3)] = g.choose(*poisons)
+    return g.feed(*arrays)
+
+
+def attention_over_a_dirty_cache(g):
+    """Whether the NaN and Inf of masked places reach the result depends on the mask's spelling."""
+    since, size, heads = len(g.values), g.choose(4, 8, 17), g.choose(1, 2)
+    shape = [g.size([1, 2, 3]), heads, g.size([*LENGTHS[1:], 300]), size]
+    lengths = [g.data.integers(1, each[2] + 1, each[0]) for each in in_each_feed(shape)]
+    q = g.input([shape[0], heads, g.size(LENGTHS), size])
+    k = cache(g, shape, lengths, [np.nan, np.nan, np.inf, -np.inf])
+    v = cache(g, shape, lengths, g.choose([1e30], [1e30], [np.nan]))
+    in_use = [
+        np.arange(each[2]) < ends[:, None, None, None]
+        for each, ends in zip(in_each_feed(shape), lengths, strict=True)
+    ]
+    if g.opset >= 24 and g.chance(0.7):
+        g.emit("Attention", q, k, v, None, None, None, g.feed(*lengths), shape=q.shape)
+    elif g.opset >= 23 and g.chance(0.5):
+        rows = zip(in_use, q.shape[2], strict=True)
+        mask = g.feed(*(np.repeat(mask, queries, 2) for mask, queries in rows))
+        g.emit("Attention", q, k, v, mask, shape=q.shape)
+    else:
+        scores, mask = scaled_scores(g, q, swap_last_axes(g, k)), g.feed(*in_use)
+        low = g.scalar(g.choose(LOWEST, -np.inf))
+        if g.chance(0.7):
+            scores = g.emit("Where", mask, scores, low, dtype=FLOAT)
+        else:
+            scores = g.emit("Add", scores, g.emit("Where", mask, g.scalar(0), low, dtype=FLOAT))
+        multiply(g, g.emit("Softmax", scores, axis=-1), v)
+    g.hide(since)
+
+
+RULES = [attention, attention_over_a_dirty_cache]

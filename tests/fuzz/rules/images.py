@@ -2,13 +2,17 @@
 
 import math
 
-from tests.fuzz.graph import FLOAT, MOST_ELEMENTS, product
+import numpy as np
+
+from tests.fuzz.graph import FLOAT, MOST_ELEMENTS, in_each_feed, product
 from tests.fuzz.rules.elementwise import epilogue
 from tests.fuzz.rules.views import join
 
 CHANNELS = [1, 3, 4, 7, 8, 9, 16, 17, 24, 32, 33]
 WIDE_CHANNELS = [16, 17, 24, 32, 40, 64]
 SIDES = [1, 2, 3, 5, 7, 8, 12, 13]
+WINOGRAD_SIDES = [12, 13, 14, 16, 19, 28]
+OUTLIERS = [-9999, 65535, 1e6, -1e7]
 
 
 def image(g, ranks=(1, 2, 2, 2, 3), channels=CHANNELS, sides=SIDES):
@@ -74,9 +78,44 @@ def convolution(g):
 
 
 def winograd_convolution(g):
-    x = image(g, [2], WIDE_CHANNELS, [12, 13, 14, 16, 19, 28])
+    x = image(g, [2], WIDE_CHANNELS, WINOGRAD_SIDES)
     unpadded = {"kernel_shape": [3, 3]}, [side + -2 for side in x.shape[2:]]
     convolve(g, x, g.choose(*WIDE_CHANNELS), same_size_window(x, 3) if g.chance(0.8) else unpadded)
+
+
+def punch_a_hole(g, pixels):
+    top, left = (g.random.randrange(side - 3) for side in pixels.shape[2:])
+    pixels[..., top : top + g.choose(3, 5, 9), left : left + g.choose(3, 5, 9)] = 0
+
+
+def plant_an_outlier(g, pixels):
+    image, channel, y, x = map(g.random.randrange, pixels.shape)
+    pixels[image, g.choose(channel, slice(None)), y, x] = g.choose(*OUTLIERS)
+
+
+def blemished_image(g, blemishes, brighten=np.asarray):
+    shape = [
+        g.size([1, 1, 2]),
+        g.choose(*WIDE_CHANNELS[:4]),
+        *(g.size(WINOGRAD_SIDES) for _ in "yx"),
+    ]
+    images = [brighten(g.array(each)) for each in in_each_feed(shape)]
+    for pixels in images:
+        for _ in range(g.choose(1, 1, 3)):
+            g.choose(*blemishes)(g, pixels)
+    return g.feed(*images)
+
+
+def convolution_beside_outliers(g):
+    x = blemished_image(g, [plant_an_outlier, plant_an_outlier, punch_a_hole])
+    convolve(g, x, g.choose(*WIDE_CHANNELS), same_size_window(x, 3))
+
+
+def root_of_a_blur_with_holes(g):
+    """No term is negative, so a sum that is turns into NaN."""
+    x, channels = blemished_image(g, [punch_a_hole], np.abs), g.choose(*WIDE_CHANNELS)
+    filters = g.constant(np.abs(g.array((channels, x.shape[1].fixed, 3, 3))) / 100)
+    g.emit("Sqrt", g.emit("Conv", x, filters, shape=x.resized(1, channels), pads=[1] * 4))
 
 
 def pointwise_then_depthwise(g):
@@ -163,6 +202,8 @@ def resize(g):
 RULES = [
     convolution,
     winograd_convolution,
+    convolution_beside_outliers,
+    root_of_a_blur_with_holes,
     pointwise_then_depthwise,
     concat_of_convolutions,
     transposed_convolution,

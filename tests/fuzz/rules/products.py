@@ -1,8 +1,10 @@
 """Matrix products and recurrent layers."""
 
-from tests.fuzz.graph import FLOAT, ONE, SIZES, broadcast
+import numpy as np
+
+from tests.fuzz.graph import FLOAT, ONE, SIZES, broadcast, dim
 from tests.fuzz.rules.elementwise import either_order, epilogue
-from tests.fuzz.rules.views import permute
+from tests.fuzz.rules.views import indices, permute
 
 COLUMNS = [*SIZES, 48, 64, 65, 100]
 
@@ -67,6 +69,33 @@ def gemm(g):
     epilogue(g, y)
 
 
+def stored_table(g, rows, width):
+    table = g.array((rows, width)) / np.float32(width**0.5)
+    storage = g.choose(FLOAT, FLOAT, np.float16, np.int8)
+    if storage == FLOAT:
+        return g.constant(table)
+    if storage == np.float16:
+        return g.emit("Cast", g.constant(table, storage), dtype=FLOAT, to=1)
+    scale = np.abs(table).max(axis=g.choose(None, 1)) / 127
+    steps = g.constant(np.round(table / np.reshape(scale, (-1, 1))), storage)
+    return g.emit(
+        "DequantizeLinear", steps, g.constant(scale), shape=steps.shape, dtype=FLOAT, axis=0
+    )
+
+
+def tied_embedding(g):
+    """A table that is gathered, and often a product's weight too. The large ones get mapped."""
+    rows, width = g.choose((33, 8), (100, 17), (1030, 65), (2100, 128))
+    since, table = len(g.values), stored_table(g, rows, width)
+    at = indices(g, [g.size([1, 2, 5, 17])], dim(rows))
+    y = g.hide_all_but(g.emit("Gather", table, at, shape=[*at.shape, width]), since)
+    use = g.choose("none", "MatMul", "Gemm")
+    if use == "MatMul":
+        multiply(g, y, swap_last_axes(g, table))
+    elif use == "Gemm":
+        g.emit("Gemm", y, table, shape=y.resized(1, rows), transB=1)
+
+
 def product_of_activations(g):
     a = g.pick(2, FLOAT, lambda v: min(v.shape[-1]) > 0 and max(v.shape[-2]) < 70)
     if g.chance(0.3):
@@ -102,4 +131,12 @@ def recurrent(g):
     )
 
 
-RULES = [linear, wide_layers, sibling_products, gemm, product_of_activations, recurrent]
+RULES = [
+    linear,
+    wide_layers,
+    sibling_products,
+    gemm,
+    tied_embedding,
+    product_of_activations,
+    recurrent,
+]

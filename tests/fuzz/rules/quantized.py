@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests.fuzz.graph import FLOAT, Value
+from tests.fuzz.graph import FLOAT, Value, in_each_feed
+from tests.fuzz.reference import reference_saturates
 from tests.fuzz.rules.elementwise import either_order, epilogue
 from tests.fuzz.rules.images import CHANNELS, any_group, image, pooled, same_size_window, window
 from tests.fuzz.rules.products import COLUMNS, features
 from tests.fuzz.rules.views import join
 
-# Without VNNI, sums of products may saturate unless no weight exceeds this.
-SAFE_WEIGHT = 50
+BYTES = (np.uint8, np.int8)
 
 
 @dataclass
@@ -28,8 +28,10 @@ class Grid:
 
 def activation_grid(g, dtype):
     lowest = np.iinfo(dtype).min
-    zero = g.choose(lowest, lowest + 128, lowest + 117)
-    return Grid(g.scalar(g.random.uniform(0.02, 0.05)), g.constant(zero, dtype))
+    zero = lowest + g.choose(0, 128, 117, 255, g.random.randrange(256))
+    return Grid(
+        g.scalar(g.choose(0.005, 0.02, 0.02) * g.random.uniform(1, 2.5)), g.constant(zero, dtype)
+    )
 
 
 def quantize(g, x, grid):
@@ -44,21 +46,34 @@ def snap(g, x, grid):
     return dequantize(g, quantize(g, x, grid), grid)
 
 
-def quantized_weight(g, shape, axis, dtype, limit=SAFE_WEIGHT):
-    """Weights and their grid: one for each channel along `axis`, or one for all if that is None."""
+def weight_type(g, activations):
+    """Most of the CPU provider's integer ops have no kernel for int8 by uint8."""
+    return g.choose(*BYTES) if activations == np.uint8 else np.int8
+
+
+def quantized_weight(g, shape, axis, dtype, activations=None, one_zero=False):
+    """Weights and their grid: one for each channel along `axis`, or one for all if that is None.
+
+    `activations` is the type that an integer op multiplies them by. Seven bits never saturate.
+    """
+    saturates = (activations, dtype) == (np.uint8, np.int8) and reference_saturates()
+    limit = 128 if g.full_range and not saturates else 64
     grid_shape = () if axis is None else (shape[axis],)
     fan_in = math.prod(shape) / shape[axis or 0]
     scale = g.data.uniform(1, 2, grid_shape) / limit / math.sqrt(fan_in)
     middle = 128 if dtype == np.uint8 else 0
-    zero = np.full(grid_shape, middle + (g.choose(0, 5, -9) if middle else 0))
-    weight = g.constant(g.data.integers(-limit, limit + 1, shape) + middle, dtype)
-    return weight, Grid(g.constant(scale, FLOAT), g.constant(zero, dtype))
+    shift = g.choose(0, 0, 0, 10, limit)
+    zeros = g.data.integers(-shift, max(shift, 1), () if one_zero else grid_shape)
+    steps = g.data.integers(-limit, limit, shape)
+    if g.chance(0.2):
+        steps = np.where(steps < 0, -limit, limit - 1)
+    zero = g.constant(np.full(grid_shape, zeros + middle), dtype)
+    return g.constant(steps + middle, dtype), Grid(g.constant(scale, FLOAT), zero)
 
 
 def dequantized_weight(g, shape, axis):
     axis = g.choose(axis, None)
-    limit = 127 if g.exact_int8 else SAFE_WEIGHT
-    weight, grid = quantized_weight(g, shape, axis, g.choose(np.int8, np.int8, np.uint8), limit)
+    weight, grid = quantized_weight(g, shape, axis, g.choose(np.int8, *BYTES))
     return dequantize(g, weight, grid, axis), grid
 
 
@@ -69,9 +84,15 @@ def dequantized_bias(g, channels, input_grid, weight_grid):
     return dequantize(g, bias, grid, 0)
 
 
-def qdq_convolution(g, x, grid):
+def group_and_channels(g, x):
     group = any_group(g, x)
-    channels = g.choose(*CHANNELS, x.shape[1].fixed) if group == 1 else x.shape[1].fixed
+    if group == 1:
+        return group, g.choose(*CHANNELS, x.shape[1].fixed)
+    return group, g.choose(x.shape[1].fixed, group * g.choose(1, 2, 3))
+
+
+def qdq_convolution(g, x, grid):
+    group, channels = group_and_channels(g, x)
     attributes, sides = window(g, x) if g.chance(0.4) else same_size_window(x, g.choose(1, 3))
     shape = (channels, x.shape[1].fixed // group, *attributes["kernel_shape"])
     weight, weight_grid = dequantized_weight(g, shape, 0)
@@ -82,7 +103,7 @@ def qdq_convolution(g, x, grid):
 
 
 def qdq_network(g):
-    x, dtype = image(g, [1, 2, 2]), g.choose(np.uint8, np.int8)
+    x, dtype = image(g, [1, 2, 2]), g.choose(*BYTES)
     since, grid = len(g.values), activation_grid(g, dtype)
     layers = [snap(g, x, grid)]
     for _ in range(g.random.randint(1, 4)):
@@ -95,13 +116,13 @@ def qdq_network(g):
         else:
             y = either_order(g, "Add", x, other) if kind == "add" else join(g, [x, other], 1)
         if kind in ("conv", "add") or g.chance(0.3):
-            grid = activation_grid(g, dtype)
+            grid = activation_grid(g, g.choose(dtype, dtype, *BYTES))
         layers.append(snap(g, y, grid) if g.chance(0.9) else y)
     g.hide_all_but(layers[-1], since)
 
 
 def qdq_product(g):
-    x, dtype, columns = features(g), g.choose(np.uint8, np.int8), g.choose(*COLUMNS)
+    x, dtype, columns = features(g), g.choose(*BYTES), g.choose(*COLUMNS)
     since = len(g.values)
     weight, _ = dequantized_weight(g, (x.shape[-1].fixed, columns), 1)
     y = g.emit(
@@ -111,40 +132,90 @@ def qdq_product(g):
     epilogue(g, g.hide_all_but(y, since))
 
 
-def integer_layer(g, x, convolve, per_channel):
+def integer_layer(g, x, types, convolve, per_channel):
     """Weights for x, their grid, and the attributes and shape of the node that applies them."""
-    dtype, channels = g.choose(np.int8, np.uint8), g.choose(*CHANNELS)
+    activations, dtype = types
     if convolve:
-        attributes, sides = window(g, x)
-        shape = (channels, x.shape[1].fixed, *attributes["kernel_shape"])
-        keywords = attributes | {"shape": [x.shape[0], channels, *sides]}
+        (group, channels), (attributes, sides) = group_and_channels(g, x), window(g, x)
+        shape = (channels, x.shape[1].fixed // group, *attributes["kernel_shape"])
+        keywords = attributes | {"group": group, "shape": [x.shape[0], channels, *sides]}
     else:
+        channels = g.choose(*CHANNELS)
         shape, keywords = (x.shape[-1].fixed, channels), {"shape": x.resized(-1, channels)}
     axis = (0 if convolve else 1) if per_channel else None
-    return *quantized_weight(g, shape, axis, dtype), keywords
+    # The CPU provider's convolutions want the same zero point for every channel.
+    return *quantized_weight(g, shape, axis, dtype, activations, one_zero=convolve), keywords
+
+
+def layer_input(g, convolve):
+    if convolve:
+        return image(g, [1, 2])
+    return g.pick(2, FLOAT, lambda v: v.filled and v.shape[-1].fixed)
+
+
+def integer_bias(g, channels):
+    return g.constant(g.data.integers(-5000, 5000, channels), np.int32) if g.chance(0.6) else None
+
+
+def integer_sums(g):
+    """Fed bytes over their whole range, whose sums must be exact."""
+    convolve, dtype = g.chance(0.5), g.choose(*BYTES)
+    like, limits = layer_input(g, convolve), np.iinfo(dtype)
+    since = len(g.values)
+    x = g.feed(
+        *(
+            g.data.integers(limits.min, limits.max + 1, each, dtype)
+            for each in in_each_feed(like.shape)
+        )
+    )
+    types = dtype, g.choose(*BYTES) if convolve else weight_type(g, dtype)
+    weight, grid, keywords = integer_layer(g, x, types, convolve, not convolve and g.chance(0.5))
+    zeros = [activation_grid(g, dtype).zero, grid.zero][: g.choose(0, 1, 2, 2)]
+    op = "ConvInteger" if convolve else "MatMulInteger"
+    g.emit(op, x, weight, *zeros, dtype=np.int32, **keywords)
+    g.hide(since)
 
 
 def operator_form(g):
-    convolve = g.chance(0.6)
-    x = image(g, [1, 2]) if convolve else g.pick(2, FLOAT, lambda v: v.filled and v.shape[-1].fixed)
+    convolve, dtype = g.chance(0.6), g.choose(*BYTES)
+    x = layer_input(g, convolve)
     since = len(g.values)
-    before, after, last = (activation_grid(g, np.uint8) for _ in range(3))
-    weight, grid, keywords = integer_layer(g, x, convolve, g.chance(0.5))
-    op = "QLinearConv" if convolve else "QLinearMatMul"
-    y = g.emit(op, quantize(g, x, before), *before, weight, *grid, *after, **keywords)
+    before, after, last = (activation_grid(g, dtype) for _ in range(3))
+    types = dtype, weight_type(g, dtype)
+    weight, grid, keywords = integer_layer(g, x, types, convolve, g.chance(0.5))
+    operands = [quantize(g, x, before), *before, weight, *grid]
+    bias = integer_bias(g, weight.shape[0 if convolve else 1].fixed)
+    if convolve:
+        y = g.emit("QLinearConv", *operands, *after, bias, **keywords)
+    elif x.rank == 2 and g.chance(0.7):
+        y = g.emit(
+            "com.microsoft.QGemm", *operands, bias, *after, alpha=g.choose(1.0, 0.5), **keywords
+        )
+    else:
+        y = g.emit("QLinearMatMul", *operands, *after, **keywords)
     if g.chance(0.4):
+        op = f"com.microsoft.QLinear{g.choose('Add', 'Mul')}"
         other = quantize(g, g.input(y.shape), before)
-        y, after = g.emit("com.microsoft.QLinearAdd", y, *after, other, *before, *last), last
+        y, after = g.emit(op, y, *after, other, *before, *last), last
+    elif convolve and g.chance(0.3):
+        shape = [*y.shape[:2], *[1] * (y.rank - 2)]
+        y, after = (
+            g.emit("com.microsoft.QLinearGlobalAveragePool", y, *after, *last, shape=shape),
+            last,
+        )
     g.hide_all_but(dequantize(g, y, after), since)
 
 
 def dynamic_quantization(g):
     convolve = g.chance(0.3)
-    x = image(g, [1, 2]) if convolve else g.pick(2, FLOAT, lambda v: v.filled and v.shape[-1].fixed)
+    x = layer_input(g, convolve)
     since, results = len(g.values), [(x.shape, np.uint8), ([], FLOAT), ([], np.uint8)]
     quantized, scale, zero = g.emit_many("DynamicQuantizeLinear", [x], results)
     for _ in range(g.choose(1, 1, 2, 3)):
-        weight, grid, keywords = integer_layer(g, x, convolve, not convolve and g.chance(0.5))
+        types = np.uint8, g.choose(*BYTES)
+        weight, grid, keywords = integer_layer(
+            g, x, types, convolve, not convolve and g.chance(0.5)
+        )
         op = "ConvInteger" if convolve else "MatMulInteger"
         sums = g.emit(op, quantized, weight, zero, grid.zero, dtype=np.int32, **keywords)
         y = g.emit("Cast", sums, dtype=FLOAT, to=1)
@@ -153,4 +224,4 @@ def dynamic_quantization(g):
         since = len(g.values)
 
 
-RULES = [qdq_network, qdq_product, operator_form, dynamic_quantization]
+RULES = [qdq_network, qdq_product, integer_sums, operator_form, dynamic_quantization]

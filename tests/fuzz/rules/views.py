@@ -63,6 +63,16 @@ def reshape(g):
     reshape_to(g, x, shape)
 
 
+def stale_rank(g):
+    """A value whose rank cannot be inferred, and is declared wrongly. Another rule reads it."""
+    x = g.pick(0, FLOAT, lambda v: v.filled)
+    sizes = g.feed(*(np.array(each, INT64) for each in in_each_feed(x.shape)))
+    g.unsized.add(sizes.name)
+    y = g.emit("Reshape", x, sizes, shape=x.shape)
+    g.stale_ranks[y.name] = g.choose(*(rank for rank in range(1, 5) if rank != x.rank))
+    g.choose(*g.rules)(g)
+
+
 def add_or_drop_an_axis(g):
     x = g.pick()
     shape = list(x.shape)
@@ -197,4 +207,5 @@ RULES = [
     triangle,
     views_meet_again,
     shape_arithmetic,
+    stale_rank,
 ]
