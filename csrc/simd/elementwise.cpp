@@ -27,11 +27,14 @@ HWY_INLINE V softplus(V x) {
   return hn::Max(zero(), x) + hn::Log1p(D(), exp_of_negative(hn::Neg(hn::Abs(x))));
 }
 
+// A fit may pass 1 by a rounding, which would make sqrt(1 - y * y) NaN.
+HWY_INLINE V within_one(V y) { return clamp(y, all(-1.0f), all(1.0f)); }
+
 // Highway's sine and cosine hold up to 39,000. The C library takes the rest.
 template <bool cosine>
 HWY_INLINE V circular(V x) {
   if (hn::AllTrue(D(), hn::Abs(x) < all(39000.0f))) {
-    return cosine ? hn::Cos(D(), x) : hn::Sin(D(), x);
+    return within_one(cosine ? hn::Cos(D(), x) : hn::Sin(D(), x));
   }
   float lanes[kLanes];
   hn::StoreU(x, D(), lanes);
@@ -92,7 +95,7 @@ HWY_INLINE void map_vectors(const Tile& tile, Function function) {
   UNARY(log, log(x))                                                                      \
   UNARY(sin, circular<false>(x))                                                          \
   UNARY(cos, circular<true>(x))                                                           \
-  UNARY(erf, erf(x))                                                                      \
+  UNARY(erf, within_one(erf(x)))                                                          \
   UNARY(tanh, tanh(x))                                                                    \
   UNARY(sigmoid, sigmoid(x))                                                              \
   UNARY(softplus, softplus(x))                                                            \

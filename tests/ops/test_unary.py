@@ -205,3 +205,10 @@ def test_crossed_attributes_of_clip_give_the_upper_limit():
     assert_matches_numpy(
         lambda x: np.full_like(x, -1), "y = Clip<min=1.0, max=-1.0>(x)", {"x": normal(9)}, opset=10
     )
+
+
+@pytest.mark.parametrize("op", ["Sin", "Cos", "Erf", "Tanh", "Sigmoid"])
+def test_a_function_that_is_bounded_by_one_never_passes_it(op):
+    feed = {"x": np.linspace(-20, 20, 1_000_001, dtype=np.float32)}
+    (y,) = open_claimed(build_model(f"y = {op}(x)", feed)).run(None, feed)
+    assert np.abs(y).max() == 1
