@@ -31,8 +31,9 @@ def judge(case, feed, names, results, expected):
     fault, error = faults[index], errors[index]
     at = np.unravel_index(np.where(fault, error, 0).argmax(), fault.shape)
     raise AssertionError(
-        f"{names[index]} is off by {error[at]:.3g} at {list(map(int, at))}, where rounding explains "
-        f"{explained[index][at]:.3g}: {results[index][at]} for {expected[index][at]}. "
+        f"{names[index]} is off by {error[at]:.3g} at {list(map(int, at))}, "
+        f"where rounding explains {explained[index][at]:.3g}: "
+        f"{results[index][at]} for {expected[index][at]}. "
         f"{fault.sum()} of {fault.size} elements are wrong"
     )
 

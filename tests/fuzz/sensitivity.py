@@ -116,10 +116,10 @@ def deviations(model, feed, rounding):
     session = open_cpu_session(_with_noise_inputs(model, shaken))
     random = np.random.default_rng(0)
     worst = [np.zeros(want.shape) for want in expected]
-    for trial in range(TRIALS):
+    for _ in range(TRIALS):
         draws = {name: size * random.standard_normal(size.shape) for name, size in sizes.items()}
         for sign in (1, -1):
-            noise = {f"{n}_noise": _noise(shaken[n], sign * draws[n], trial % 2) for n in shaken}
+            noise = {f"{n}_noise": _noise(shaken[n], sign * draws[n]) for n in shaken}
             moved = map(distances, session.run(None, feed | noise), expected)
             worst = list(map(np.maximum, worst, moved))
         yield worst
@@ -196,11 +196,8 @@ def _sizes(tensor, is_approximate):
     return size
 
 
-def _noise(tensor, draw, keeps_range):
-    """Free noise always widens a range, which takes a dynamic quantisation's ties away."""
+def _noise(tensor, draw):
     if tensor.dtype == np.float32:
-        if keeps_range and tensor.size and np.isfinite(tensor).all():
-            draw = np.clip(tensor + draw, tensor.min(), tensor.max()) - tensor
         return np.asarray(draw, np.float32)
     limits = np.iinfo(tensor.dtype)  # a requantised result may be one step off
     moved = np.clip(tensor + np.sign(draw), limits.min, limits.max).astype(tensor.dtype)
