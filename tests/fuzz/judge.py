@@ -3,13 +3,11 @@
 import numpy as np
 
 from tests.fuzz.reference import as_the_reference_runs_it
-from tests.fuzz.sensitivity import deviations, distances
+from tests.fuzz.sensitivity import allowances, distances
 
 # For each precision: the share of an element that passes at once, and the size of a rounding
 # error, by which any larger difference is judged.
 TOLERANCES = {"f32": (1e-4, 1e-5), "emulated_bf16": (2e-2, 4e-3)}
-# How many times the largest change that noise made is still put down to rounding.
-MARGIN = 4
 
 
 def judge(case, feed, names, results, expected):
@@ -21,10 +19,9 @@ def judge(case, feed, names, results, expected):
     errors = [_excess(got, want, tolerance) for got, want in zip(results, expected, strict=True)]
     if not any(error.any() for error in errors):
         return
-    for explained in deviations(
-        as_the_reference_runs_it(case.model, case.optimise), feed, rounding
-    ):
-        faults = [error > MARGIN * moved for error, moved in zip(errors, explained, strict=True)]
+    model = as_the_reference_runs_it(case.model, case.optimise)
+    for explained in allowances(model, feed, rounding):
+        faults = list(map(np.greater, errors, explained))
         if not any(fault.any() for fault in faults):
             return
     index = next(index for index, fault in enumerate(faults) if fault.any())

@@ -5,6 +5,8 @@ large change. Rather than avoid such graphs, we add noise of the size of a round
 each inexact node, on the CPU provider, and see how far each element of the results moves.
 """
 
+import copy
+
 import numpy as np
 import onnx
 
@@ -88,13 +90,18 @@ DEFINED_ON_NAN = frozenset(
 )
 # Their other operands are scales, which say what to compute and are never rounded.
 ONE_DATA_OPERAND = frozenset(["Resize", "QuantizeLinear", "DequantizeLinear"])
+# Their results jump, so the margin must be given to their operand.
+STEPS = frozenset(["Ceil", "DynamicQuantizeLinear", "Floor", "QuantizeLinear", "Round", "Sign"])
+# How many times the largest change that noise made is still put down to rounding.
+MARGIN = 4
 TRIALS = 48
+TRIALS_OF_A_STEP = 8
 # Larger values are attention masks, which say nothing of a tensor's scale.
 MASKED = 1e3
 
 
-def deviations(model, feed, rounding):
-    """After each trial, the largest change so far in each element of each output.
+def allowances(model, feed, rounding):
+    """After each trial, the error that is explained so far in each element of each output.
 
     The noise has the relative size `rounding`.
     """
@@ -113,16 +120,40 @@ def deviations(model, feed, rounding):
         for name in node.output
     }
     sizes = {name: rounding * _sizes(shaken[name], name in approximate) for name in shaken}
-    session = open_cpu_session(_with_noise_inputs(model, shaken))
     random = np.random.default_rng(0)
-    worst = [np.zeros(want.shape) for want in expected]
-    for _ in range(TRIALS):
-        draws = {name: size * random.standard_normal(size.shape) for name, size in sizes.items()}
-        for sign in (1, -1):
-            noise = {f"{n}_noise": _noise(shaken[n], sign * draws[n]) for n in shaken}
-            moved = map(distances, session.run(None, feed | noise), expected)
-            worst = list(map(np.maximum, worst, moved))
-        yield worst
+    allowed = [np.zeros(want.shape) for want in expected]
+    for noisy, trials, margin in _experiments(_with_noise_inputs(model, shaken), tensors):
+        session = open_cpu_session(noisy.SerializeToString())
+        for _ in range(trials):
+            draws = {n: size * random.standard_normal(size.shape) for n, size in sizes.items()}
+            for sign in (1, -1):
+                noise = {f"{n}_noise": _noise(shaken[n], sign * draws[n]) for n in shaken}
+                moved = map(distances, session.run(None, feed | noise), expected)
+                allowed = [np.maximum(a, margin * m) for a, m in zip(allowed, moved, strict=True)]
+            yield allowed
+
+
+def _experiments(model, tensors):
+    """Models to shake, how often, and the margin that their results still need."""
+    yield model, TRIALS, MARGIN
+    for at, node in enumerate(model.graph.node):
+        if node.op_type in STEPS:
+            calm = tensors.get(node.input[0].removesuffix("_shaken"))
+            if calm is not None and np.isfinite(calm).all():
+                yield _with_margin_before(model, at, calm), TRIALS_OF_A_STEP, 1
+
+
+def _with_margin_before(model, at, calm):
+    """A model in which one node's operand strays MARGIN times as far from its calm value."""
+    model = copy.deepcopy(model)
+    graph, operand = model.graph, model.graph.node[at].input[0]
+    graph.node[at].input[0] = "magnified"
+    graph.initializer.append(onnx.numpy_helper.from_array(calm, "calm"))
+    graph.initializer.append(onnx.numpy_helper.from_array(np.float32(MARGIN), "margin"))
+    graph.node.insert(at, onnx.helper.make_node("Sub", [operand, "calm"], ["change"]))
+    graph.node.insert(at + 1, onnx.helper.make_node("Mul", ["change", "margin"], ["wider"]))
+    graph.node.insert(at + 2, onnx.helper.make_node("Add", ["calm", "wider"], ["magnified"]))
+    return model
 
 
 def distances(got, want):
@@ -185,7 +216,7 @@ def _with_noise_inputs(model, shaken):
     graph.CopyFrom(
         onnx.helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
     )
-    return model.SerializeToString()
+    return model
 
 
 def _sizes(tensor, is_approximate):
