@@ -32,14 +32,16 @@ class Section:
 
 
 CORES = physical_cores()
-# The models and turns keep a whole run to about eight minutes on two AVX2 cores.
+# The models and turns keep a whole run to minutes on two AVX2 cores.
 SECTIONS = {
-    "batch1": Section(Load(batch=1, threads=CORES), corpus.ALL, turns=9),
-    "batch1-one-thread": Section(Load(batch=1, threads=1), corpus.ALL, turns=3),
+    "batch1": Section(Load(batch=1, threads=CORES), corpus.REFERENCE, turns=9),
+    "batch1-one-thread": Section(Load(batch=1, threads=1), corpus.REFERENCE, turns=3),
     "batch8": Section(Load(batch=8, threads=CORES), corpus.QUICK, turns=3),
     "batch8-one-thread": Section(Load(batch=8, threads=1), corpus.QUICK, turns=2),
     "sessions": Section(Load(batch=1, threads=1, sessions=CORES), corpus.QUICK, turns=3),
-    "costs": Section(None, corpus.ALL, turns=1),
+    "deployed": Section(Load(batch=1, threads=CORES), corpus.DEPLOYED, turns=9),
+    "tiny": Section(Load(batch=1, threads=CORES), corpus.TINY, turns=9),
+    "costs": Section(None, corpus.REFERENCE, turns=1),
 }
 
 
@@ -53,7 +55,7 @@ def parse_arguments() -> Namespace:
         nargs="+",
         metavar="NAME",
         help="any NAME.onnx with its NAME.inputs.npz in the folder, or 'all' for the whole corpus"
-        " (default: all, but only the five quickest at batch 8 and with several sessions)",
+        " (default: each section's own)",
     )
     parser.add_argument(
         "--sections", nargs="+", type=str.lower, choices=SECTIONS, default=list(SECTIONS)

@@ -10,7 +10,29 @@ from onnxruntime_ep_onednn.tools.errors import ToolError
 
 FLOAT = ("resnet50", "mobilenetv2", "minilm", "bert_base", "vit_base", "distilgpt2", "wav2vec2")
 INT8 = ("minilm_int8", "resnet50_int8", "resnet50_uint8")
-ALL = FLOAT + INT8
+REFERENCE = FLOAT + INT8
+DEPLOYED_FLOAT = (
+    "efficientnet_b0",
+    "mobilenetv2_plain",
+    "regnet_y_400mf",
+    "yolo_like",
+    "unet",
+    "minilm_query",
+    "t5_small_step",
+    "lstm_small",
+    "dlrm",
+)
+DEPLOYED_INT8 = (
+    "mobilenetv2_plain_uint8",
+    "yolo_like_uint8",
+    "yolo_like_qoperator",
+    "minilm_query_int8",
+    "t5_small_step_int8",
+)
+DEPLOYED = DEPLOYED_FLOAT + DEPLOYED_INT8
+# Its run is nearly all fixed cost, which would sway a mean of the others.
+TINY = ("rl_policy",)
+ALL = REFERENCE + DEPLOYED + TINY
 # A batch of any other takes seconds on one core, and the whole benchmark should take minutes.
 QUICK = ("resnet50", "mobilenetv2", "minilm", "minilm_int8", "resnet50_uint8")
 
@@ -37,12 +59,12 @@ class Workload:
 
 
 def workloads(folder: Path, names: tuple[str, ...], bf16: bool) -> list[Workload]:
-    """Each model at each precision that suits it. A quantised model's name ends in int8."""
+    """Each model at each precision that suits it, which the end of its name tells."""
     found = [
         Workload(folder, name, precision)
         for precision in (["f32", "bf16", "int8"] if bf16 else ["f32", "int8"])
         for name in names
-        if name.endswith("int8") == (precision == "int8")
+        if name.endswith(("int8", "qoperator")) == (precision == "int8")
     ]
     for workload in found:
         for path in (workload.model, workload.inputs):

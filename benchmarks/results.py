@@ -20,7 +20,8 @@ class SpeedSection:
         threads = "one thread" if self.load.threads == 1 else f"{self.load.threads} threads"
         if self.load.sessions > 1:
             threads = f"{self.load.sessions} sessions of {threads} at once"
-        return f"Batch {self.load.batch}, {threads}"
+        title = f"Batch {self.load.batch}, {threads}"
+        return f"{title}: {self.name} models" if self.name in ("deployed", "tiny") else title
 
     def by_precision(self) -> dict[str, list[Speed]]:
         groups: dict[str, list[Speed]] = {}

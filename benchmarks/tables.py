@@ -37,8 +37,12 @@ def _speed_blocks(section: SpeedSection) -> Iterator[str]:
             yield f"{peer} gives other results for {row.model} in {row.precision}: {problem}."
 
 
+def _duration(milliseconds: float) -> str:
+    return f"{milliseconds:.1f}" if milliseconds >= 1 else f"{milliseconds:.3f}"
+
+
 def _speed_cells(row: Speed) -> list[str]:
-    times = [f"{row.milliseconds[engine]:.1f}" for engine in ENGINES]
+    times = [_duration(row.milliseconds[engine]) for engine in ENGINES]
     ratios = [f"{r.median:.2f} ({r.low:.2f} to {r.high:.2f})" for r in row.speedup.values()]
     return [row.model, row.precision, *times, *ratios, f"{row.share_of_peak:.0%}"]
 

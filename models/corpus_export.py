@@ -12,6 +12,8 @@ from models.corpus_inputs import Array, Feeds
 
 Axes = Mapping[int, str]
 
+BATCH: Axes = {0: "batch"}
+BATCH_SEQUENCE: Axes = {0: "batch", 1: "sequence"}
 LEGACY_OPSET = 17  # the dynamo exporter keeps its default opset
 
 

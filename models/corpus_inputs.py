@@ -12,7 +12,6 @@ from skimage import data
 Array = npt.NDArray[Any]
 Feeds = dict[str, Array]
 
-IMAGE_SIZE = (224, 224)
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SAMPLE_RATE = 16_000
 PHOTOS = ("chelsea", "coffee", "astronaut", "rocket", "hubble_deep_field", "immunohistochemistry")
@@ -28,9 +27,11 @@ TEXT = (
 )
 
 
-def photos(mean: npt.ArrayLike = IMAGENET_MEAN, std: npt.ArrayLike = IMAGENET_STD) -> Array:
+def photos(
+    size: int = 224, mean: npt.ArrayLike = IMAGENET_MEAN, std: npt.ArrayLike = IMAGENET_STD
+) -> Array:
     """Normalised NCHW photographs followed by their mirror images; the first is a cat."""
-    crops = [ImageOps.fit(Image.fromarray(getattr(data, name)()), IMAGE_SIZE) for name in PHOTOS]
+    crops = [ImageOps.fit(Image.fromarray(getattr(data, name)()), (size, size)) for name in PHOTOS]
     pixels = np.array([*crops, *map(ImageOps.mirror, crops)]) / 255
     normalised = (pixels - np.asarray(mean)) / np.asarray(std)
     return np.ascontiguousarray(normalised.transpose(0, 3, 1, 2), np.float32)
@@ -43,6 +44,10 @@ def tokens(repo: str, length: int, names: Sequence[str]) -> Feeds:
     )
     assert len(encoded["input_ids"]) == length
     return {name: np.array([encoded[name]], np.int64) for name in names}
+
+
+def normal(*shape: int) -> Array:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
 def rising_tone(seconds: int) -> Array:

@@ -1,0 +1,1 @@
+"""The PyTorch networks that the deployed sets are exported from."""
