@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "simd/convert.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/math-inl.h"
+#include "simd/bytes-inl.h"
 #include "simd/tile-inl.h"
 
 #if EP_TARGET_IS_USED
@@ -99,31 +99,6 @@ TileOp find_cast(DType in, DType out) {
   return nullptr;
 }
 
-// Rounds to nearest even. Past the range of any byte it stops, and NaN counts as very negative.
-HWY_INLINE VI rounded(V x) {
-  const V shifter = all(0x1.8p23f);
-  const V bounded = hn::Min(hn::Max(x, all(-512.0f)), all(512.0f));
-  return hn::BitCast(DI(), bounded + shifter) - hn::BitCast(DI(), shifter);
-}
-
-// Stores compute(index, lanes) with saturation. Four vectors at a time narrow to one.
-template <class T, class Compute>
-HWY_INLINE void store_bytes(T* out, int64_t count, Compute compute) {
-  const hn::Repartition<int16_t, D> words;
-  const hn::Repartition<T, D> bytes;
-  int64_t i = 0;
-  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-    const auto pair = [&](int64_t at) EP_LAMBDA {
-      return hn::OrderedDemote2To(words, compute(at, Whole()), compute(at + kLanes, Whole()));
-    };
-    hn::StoreU(hn::OrderedDemote2To(bytes, pair(i), pair(i + 2 * kLanes)), bytes, out + i);
-  }
-  for_vectors(i, count, [&](int64_t at, auto lanes) EP_LAMBDA {
-    const hn::Rebind<T, D> few;
-    lanes.store(few, hn::DemoteTo(few, compute(at, lanes)), out + at);
-  });
-}
-
 // (x - zero) * scale
 template <class T>
 void dequantize(const Tile& tile) {
@@ -148,27 +123,12 @@ void quantize(const Tile& tile) {
   for_rows<T, float, float, int32_t>(tile, row);
 }
 
-// round(a * alpha + b * beta + shift)
-void add_quantized(const Tile& tile) {
-  const V alpha = all(tile.alpha), beta = all(tile.beta);
-  const auto row = [&](int64_t count, uint8_t* out, const uint8_t* a, const uint8_t* b,
-                       const float* shift) EP_LAMBDA {
-    store_bytes(out, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-      const V first =
-          hn::MulAdd(hn::ConvertTo(D(), load_widened(lanes, a + i)), alpha, lanes.load(shift + i));
-      return rounded(hn::MulAdd(hn::ConvertTo(D(), load_widened(lanes, b + i)), beta, first));
-    });
-  };
-  for_rows<uint8_t, uint8_t, uint8_t, float>(tile, row);
-}
-
 TileOp find(std::string_view name, DType in, DType out) {
   using enum DType;
   if (name == "cast") return find_cast(in, out);
   if (name == "round_to_bf16") return round_to_bf16;
   if (name == "quantize") return out == U8 ? quantize<uint8_t> : quantize<int8_t>;
   if (name == "flip_sign") return flip_sign;
-  if (name == "add_quantized") return add_quantized;
   if (name == "dequantize") {
     return in == U8 ? dequantize<uint8_t> : in == I8 ? dequantize<int8_t> : dequantize<int32_t>;
   }

@@ -159,6 +159,7 @@ class Program:
 
 class _Printer:
     LONGEST_SHOWN = 6
+    LONGEST_LIST = 32
 
     def __init__(self, inputs: list[Value]) -> None:
         self.numbers = {value: number for number, value in enumerate(inputs)}
@@ -174,6 +175,8 @@ class _Printer:
         return f"[{numbers}]" if value.data.ndim else numbers
 
     def attribute(self, value: Attribute) -> str:
+        if isinstance(value, tuple) and len(value) > self.LONGEST_LIST:
+            return f"({len(value)} numbers)"
         return f"{value:g}" if isinstance(value, float) else printable(str(value))
 
     def instruction(self, instruction: Instruction) -> str:

@@ -69,6 +69,7 @@ REQUANTIZING = frozenset(
         "QLinearGlobalAveragePool",
         "QLinearMatMul",
         "QLinearMul",
+        "QLinearSigmoid",
     ]
 )
 # Their error is in proportion to their operands, so a zero among their results is exact.

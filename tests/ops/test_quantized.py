@@ -378,3 +378,12 @@ def test_weights_alone_are_quantized():
 def test_dynamic_quantization_of_nan_and_infinity(odd):
     feeds = [{"x": f32(*odd)}, {"x": f32(1, *odd, -2)}, {"x": f32(*odd, *[0] * 5000, 1, -2)}]
     assert_matches_cpu("y, scale, zero = DynamicQuantizeLinear(x)", feeds, tolerance=0)
+
+
+@pytest.mark.parametrize("scale", [1e-30, 0.0039, 0.1, 1 - 2**-24, 3, 7e25])
+def test_quantising_by_one_scale_rounds_the_true_quotient(scale):
+    ties = ((np.arange(-130, 130) + 0.5) * np.float32(scale)).astype(np.float32)
+    near = [(ties.view(np.int32) + step).view(np.float32) for step in range(-2, 3)]
+    x = np.concatenate([*near, np.float32([np.inf, -np.inf, 3e38, -3e38, 0, np.nan])])
+    weights = {"s": np.float32(scale), "z": np.uint8(128)}
+    assert_matches_cpu("y = QuantizeLinear(x, s, z)", {"x": x}, weights)

@@ -11,7 +11,8 @@ BODY = """
     f = Cast<to=1>(i)  g = Mul(f, s)  a = MatMul(g, w)  r = Relu(a)  b = MatMul(r, w)
     k = Transpose<perm=[0,2,1]>(b)  t = MatMul(b, k)  p = Softmax(t)  y = MatMul(p, b)
     iq = QuantizeLinear(image, step, sz)  id = DequantizeLinear(iq, step, sz)
-    fd = DequantizeLinear(filters, step, sz)  c = Conv(id, fd)"""
+    fd = DequantizeLinear(filters, step, sz)  c = Conv(id, fd)
+    e = Tanh(id)  eq = QuantizeLinear(e, step, sz)"""
 
 
 def program_text():
@@ -34,4 +35,6 @@ def test_its_text_is_the_same_under_each_instruction_set_limit(tmp_path):
     code = f"import {__name__} as own; print(own.program_text())"
     texts = {run_script(code, tmp_path, ONEDNN_MAX_CPU_ISA=limit).stdout for limit in LIMITS}
     assert len(texts) == 1
-    assert all(word in min(texts) for word in ("exact=0", "precision=bf16", ": bf16 = cast"))
+    assert all(
+        word in min(texts) for word in ("look_up", "exact=0", "precision=bf16", ": bf16 = cast")
+    )

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/elementwise/loop.h"
+
 namespace ep {
 namespace {
 
@@ -31,7 +33,8 @@ Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, La
   std::vector<int> values{source ? source->value : kAbsent, kAbsent};  // by slot
   if (copied) tensors.push_back(expanded(*copied, out.shape));
   for (const Instruction* op : ops) {
-    for (const int value : op->inputs) {
+    const Loop loop = choose_loop(planner, *op, ops, values[kTile]);
+    for (const int value : loop.inputs) {
       const auto makes = [&](const Instruction* other) { return other->outputs[0] == value; };
       if (std::ranges::count(values, value) || std::ranges::any_of(ops, makes)) continue;
       values.push_back(value);
@@ -121,14 +124,16 @@ void Chain::add_ops(Planner& planner, Step& step, const Ops& ops, std::vector<in
     const auto parameter = [&](const char* name) {
       return instruction.kind->attribute(name) ? instruction.real(name) : 0;
     };
-    Op op{simd::find_op(instruction.kind->name, planner.type_of(instruction.inputs[0]), type),
+    const Loop loop = choose_loop(planner, instruction, ops, values[kTile]);
+    Op op{loop.function,
           {},
-          static_cast<int>(instruction.inputs.size()),
+          static_cast<int>(loop.inputs.size()),
           parameter("alpha"),
           parameter("beta"),
           size_of(type),
           -1,
-          &instruction};
+          &instruction,
+          loop.parameters};
     for (int i = 0; i < op.input_count; ++i) {
       op.inputs[i] =
           static_cast<int>(std::ranges::find(values, instruction.inputs[i]) - values.begin());
@@ -255,6 +260,8 @@ void Chain::run_block(const Task& task, Slot* slots, int64_t rows, int64_t colum
       block.in[i] = slots[op.inputs[i]].data;
       block.in_pitch[i] = slots[op.inputs[i]].pitch;
     }
+    if (op.parameters)
+      block.in[simd::kParameters] = static_cast<const std::byte*>(op.parameters.get());
     block.alpha = op.alpha, block.beta = op.beta;
     try {
       op.function(block);

@@ -63,6 +63,7 @@ class Chain {
     float alpha, beta;
     int64_t size, result;  // of an element, and its place in scratch memory
     const Instruction* instruction;
+    std::shared_ptr<const void> parameters;
   };
   struct Slot;
 

@@ -1,50 +1,47 @@
 // dynamic_quantize: finds a tensor's range, then gives it as uint8 with its scale and zero point.
 #include <algorithm>
-#include <cmath>
 
 #include "kernels/elementwise/elementwise.h"
+#include "simd/bytes.h"
 
 namespace ep {
 namespace {
 
-// Small enough that a scale and a zero point for each element stay in the first-level cache.
-constexpr int64_t kBlock = 2048;
+// The elements of one task. They start at a cache line of the result.
+struct Shares {
+  int64_t count, tasks;
 
-struct Range {
-  float low = 0, high = 0;
-
-  void include(Range other) { low = std::min(low, other.low), high = std::max(high, other.high); }
-  float scale() const { return high == low ? 1 : (high - low) / 255; }
-  int32_t zero_point() const {
-    // In this order a NaN, from an infinite range, gives 255, as on the CPU provider.
-    return static_cast<int32_t>(std::nearbyint(std::max(0.0f, std::min(255.0f, -low / scale()))));
+  int64_t start(int64_t task) const {
+    return std::min(count, round_up(count * task / tasks, kCacheLine));
+  }
+  int64_t size(int64_t task) const { return start(task + 1) - start(task); }
+  simd::Range range(const Task& task, Ref x) const {
+    simd::Range found;
+    found.include(task.data<float>(x) + start(task.index), size(task.index));
+    return found;
   }
 };
+
+// Emits a step that finds the range of each share.
+Tensor plan_search(Planner& planner, const Tensor& x, Shares shares) {
+  const Tensor ranges = planner.allocate(DType::F32, {shares.tasks, 2}, {0, 1});
+  Step step;
+  const Ref from = planner.read(step, x), found = planner.write(step, ranges);
+  planner.emit(std::move(step), shares.tasks, [=](const Task& task) {
+    task.data<simd::Range>(found)[task.index] = shares.range(task, from);
+  });
+  return ranges;
+}
 
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& input = planner.input(instruction, 0);
   const Order order = memory_order(input);
   const Tensor x = dense(planner, input, order);
-  const int64_t count = x.count(), tasks = planner.tasks_for(static_cast<double>(count));
-  const auto for_blocks = [=](const Task& task, auto body) {
-    const int64_t blocks = ceil_div(count, kBlock);
-    for (int64_t i = blocks * task.index / tasks; i < blocks * (task.index + 1) / tasks; ++i) {
-      body(i * kBlock, std::min(kBlock, count - i * kBlock));
-    }
-  };
-
-  const Tensor ranges = planner.allocate(DType::F32, {tasks, 2}, {0, 1});
-  Step search;
-  const Ref searched = planner.read(search, x), found = planner.write(search, ranges);
-  planner.emit(std::move(search), tasks, [=](const Task& task) {
-    Range range;
-    for_blocks(task, [&](int64_t start, int64_t size) {
-      simd::widen_range(task.data<float>(searched) + start, size, range.low, range.high);
-    });
-    task.data<Range>(found)[task.index] = range;
-  });
+  const Shares shares{x.count(), planner.tasks_for(static_cast<double>(x.count()))};
 
   Step step;
+  const Ref ranges = shares.tasks > 1 ? planner.read(step, plan_search(planner, x, shares)) : Ref();
+  const Ref from = planner.read(step, x);
   Ref results[3];
   for (int i = 0; i < 3; ++i) {
     const int value = instruction.outputs[i];
@@ -52,27 +49,19 @@ void plan(Planner& planner, const Instruction& instruction) {
         value, planner.allocate(planner.type_of(value), i ? Dims() : x.shape, i ? Order() : order));
     results[i] = planner.write(step, planner.get(value));
   }
-  const Ref from = planner.read(step, x), parts = planner.read(step, ranges);
-  const simd::TileOp quantize = simd::find_op("quantize", DType::F32, DType::U8);
-  const int64_t scales = step.reserve(kBlock * sizeof(float)),
-                zeros = step.reserve(kBlock * sizeof(int32_t));
-  planner.emit(std::move(step), tasks, [=](const Task& task) {
-    Range range;
-    for (int64_t i = 0; i < tasks; ++i) range.include(task.data<Range>(parts)[i]);
-    if (task.index == 0) {
-      *task.data<float>(results[1]) = range.scale();
-      *task.data<uint8_t>(results[2]) = static_cast<uint8_t>(range.zero_point());
+  planner.emit(std::move(step), shares.tasks, [=](const Task& task) {
+    simd::Range range = ranges ? simd::Range() : shares.range(task, from);
+    for (int64_t i = 0; ranges && i < shares.tasks; ++i) {
+      range.include(task.data<simd::Range>(ranges)[i]);
     }
-    std::fill_n(task.scratch<float>(scales), std::min(count, kBlock), range.scale());
-    std::fill_n(task.scratch<int32_t>(zeros), std::min(count, kBlock), range.zero_point());
-    for_blocks(task, [&](int64_t start, int64_t size) {
-      quantize(
-          {1,
-           size,
-           task.data(results[0]) + start,
-           0,
-           {task.data(from) + start * sizeof(float), task.scratch(scales), task.scratch(zeros)}});
-    });
+    const simd::Grid grid = range.grid();
+    if (task.index == 0) {
+      *task.data<float>(results[1]) = grid.scale;
+      *task.data<uint8_t>(results[2]) = static_cast<uint8_t>(grid.zero);
+    }
+    const int64_t start = shares.start(task.index);
+    simd::quantize_row(task.data<float>(from) + start, shares.size(task.index), grid,
+                       task.data<uint8_t>(results[0]) + start);
   });
 }
 

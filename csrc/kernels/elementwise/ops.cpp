@@ -1,6 +1,7 @@
 // The signatures of the elementwise instructions, whose loops are in simd/. Operands broadcast.
 #include "kernels/elementwise/elementwise.h"
 #include "program/verify.h"
+#include "simd/bytes.h"
 
 namespace ep {
 namespace {
@@ -10,8 +11,9 @@ void plan(Planner& planner, const Instruction& instruction) { plan_chain(planner
 void check_loop_exists(const Program& program, const Instruction& instruction) {
   const DType in = program.types[instruction.inputs[0]],
               out = program.types[instruction.outputs[0]];
-  expect(simd::find_op(instruction.kind->name, in, out), "nothing takes ", name_of(in), " to ",
-         name_of(out));
+  const char* name = instruction.kind->name;
+  expect(simd::find_op(name, in, out) || simd::find_byte_op(name, in, out), "nothing takes ",
+         name_of(in), " to ", name_of(out));
 }
 
 void check_where(const Program& program, const Instruction& instruction) {
@@ -19,6 +21,10 @@ void check_where(const Program& program, const Instruction& instruction) {
     expect(program.types[value] == program.types[instruction.outputs[0]],
            "'a', 'b' and 'y' must have one type");
   }
+}
+
+void check_table(const Program&, const Instruction& instruction) {
+  expect(instruction.integers("table").size() == 256, "attribute 'table' must have 256 entries");
 }
 
 Signature unary(const char* name, const char* meaning, Types types = kF32, Attributes own = {}) {
@@ -100,11 +106,20 @@ std::vector<Signature> signatures() {
        {{"x", kF32}, scale, zero},
        {{"y", kBytes}}},
       {"dequantize", "(x - zero) * scale", {{"x", kBytes | kI32}, scale, zero}, {{"y", kF32}}},
-      {"add_quantized",
-       "round(a * alpha + b * beta + shift), saturated.",
-       {{"a", kU8}, {"b", kU8}, {"shift", kF32}},
-       {{"y", kU8}},
-       alpha_beta},
+      binary("add_quantized", "round(a * alpha + b * beta + shift), saturated.", kU8,
+             alpha_beta + Attributes{real("shift")}),
+      binary("mul_quantized", "round((a - a_zero) * (b - b_zero) * scale + shift), saturated.", kU8,
+             {real("a_zero"), real("b_zero"), real("scale"), real("shift")}),
+      {"flip_sign",
+       "Adds 128 to a byte, which takes i8 to u8 and back in order.",
+       {{"x", kBytes}},
+       {{"y", kBytes}}},
+      {.name = "look_up",
+       .meaning = "The entry of a table of 256 at x, whose bits are read as u8.",
+       .inputs = {{"x", kBytes}},
+       .outputs = {{"y", kBytes}},
+       .attributes = {list("table")},
+       .check = check_table},
   };
 }
 

@@ -1,47 +1,43 @@
-// recurrent: the steps of an LSTM or a GRU. The input's share of the gates, with its bias, has been
-// worked out for all steps by one matmul.
-#include <cstring>
-
-#include "kernels/gemm/operands.h"
+// recurrent: the steps of an LSTM, a GRU or a plain RNN. The input's share of the gates, with its
+// bias, has been worked out for all steps by one matmul.
+#include "kernels/sequence/state_product.h"
 #include "program/verify.h"
+#include "simd/cells.h"
 
 namespace ep {
 namespace {
 
 enum Input {
-  kGates,    // [steps, batch, directions * gates * hidden]
+  kGates,    // [steps that a sequence may reach, batch, directions * gates * hidden]
   kWeights,  // [directions, gates * hidden, hidden]
   kLengths,  // [batch]
   kHidden,   // [directions, batch, hidden]
   kCell,     // the same, for an LSTM
   kPerUnit,  // [directions, 3 * hidden] peepholes, or a GRU's [directions, hidden] reset bias
+  kSteps,    // [1]: those of the result
+  kScales,   // [directions, gates * hidden]
+  kZeros,    // the same
 };
 
+enum class CellKind { Lstm, Gru, GruResettingFirst, Tanh, Relu };
+
 constexpr int64_t kMostRows = 48, kRowBlock = 6;
-// Weights larger than this are shared out between threads at every step.
-constexpr int64_t kSharedBytes = 512 << 10;
+
+CellKind cell_of(const Instruction& instruction) {
+  using enum CellKind;
+  const std::string_view name = instruction.word("cell");
+  if (name == "gru") return instruction.integer("linear_before_reset") ? Gru : GruResettingFirst;
+  return name == "lstm" ? Lstm : name == "tanh" ? Tanh : Relu;
+}
+
+int64_t gate_count(CellKind cell) {
+  return cell == CellKind::Lstm ? 4 : cell == CellKind::Tanh || cell == CellKind::Relu ? 1 : 3;
+}
 
 std::optional<WeightView> view_of(const Instruction&, const Tensor& weights, const Tuning& tuning) {
   if (weights.rank() != 3) return std::nullopt;
   return product_view(Matrices::of(transposed(weights, {0, 2, 1}), 1, 1), Precision::F32, tuning);
 }
-
-// Arithmetic on rows of `hidden` floats.
-struct RowMath {
-  int64_t hidden;
-  simd::TileOp add = find("add"), sub = find("sub"), mul = find("mul");
-  simd::TileOp sigmoid = find("sigmoid"), tanh = find("tanh");
-
-  static simd::TileOp find(const char* name) { return simd::find_op(name, DType::F32, DType::F32); }
-  void operator()(simd::TileOp op, float* out, const float* a, const float* b = nullptr,
-                  int64_t rows = 1) const {
-    op({1,
-        rows * hidden,
-        reinterpret_cast<std::byte*>(out),
-        0,
-        {reinterpret_cast<const std::byte*>(a), reinterpret_cast<const std::byte*>(b)}});
-  }
-};
 
 class Recurrence {
  public:
@@ -52,20 +48,29 @@ class Recurrence {
   void operator()(const Task& task) const;
 
  private:
-  void multiply(const Task& task, int64_t direction, int64_t rows, const float* left,
-                float* out) const;
-  void lstm_cell(const float* x, float* g, const float* peepholes, float* h, float* c,
-                 float* spare) const;
-  void gru_cell(const float* x, float* g, const float* candidate, const float* bias,
-                float* h) const;
+  // The sequences of one task, in one direction.
+  struct Rows {
+    int64_t direction, first, count;
+    bool backwards;
+    float *h, *c;
+    int64_t lengths[kMostRows];
 
-  int64_t steps_, directions_, batch_, hidden_, width_, height_, share_;
-  bool lstm_, reverse_, resets_after_;
-  RowMath math_;
-  RightOperand weights_;
-  Ref inputs_[kPerUnit + 1], results_[3];
-  std::shared_ptr<const Tile> tile_;
-  int64_t gates_, reset_, candidates_, spare_, scratchpad_, scratchpad_bytes_;
+    int64_t time(int64_t row, int64_t step) const {
+      return backwards ? lengths[row] - 1 - step : step;
+    }
+  };
+
+  Rows start(const Task& task) const;
+  float* y(const Task& task, const Rows& rows, int64_t row, int64_t time) const;
+  void advance(const Task& task, const Rows& rows, int64_t step) const;
+  void finish(const Task& task, const Rows& rows) const;
+
+  int64_t steps_, directions_, batch_, hidden_, reachable_, width_, height_;
+  CellKind cell_;
+  bool reverse_;
+  Ref inputs_[kZeros + 1], results_[3];
+  std::optional<StateProduct> product_;
+  int64_t gates_, reset_ = 0, candidates_ = 0;
 };
 
 Recurrence::Recurrence(Planner& planner, Step& step, const Instruction& instruction,
@@ -74,179 +79,172 @@ Recurrence::Recurrence(Planner& planner, Step& step, const Instruction& instruct
       directions_(results[0].shape[1]),
       batch_(results[0].shape[2]),
       hidden_(results[0].shape[3]),
+      reachable_(planner.input(instruction, kGates).shape[0]),
       width_(weights.problem.right.columns),
-      lstm_(instruction.word("cell") == "lstm"),
-      reverse_(instruction.integer("reverse")),
-      resets_after_(instruction.integer("linear_before_reset")),
-      math_{hidden_},
-      weights_(weights) {
-  for (const Input input : {kGates, kLengths, kHidden, kCell, kPerUnit}) {
+      cell_(cell_of(instruction)),
+      reverse_(instruction.integer("reverse")) {
+  for (const Input input : {kGates, kLengths, kHidden, kCell, kPerUnit, kScales, kZeros}) {
     if (!instruction.has_input(input)) continue;
     inputs_[input] = planner.read(step, dense(planner, planner.input(instruction, input)));
   }
-  weights_.declare(planner, step);
   for (size_t i = 0; i < results.size(); ++i) results_[i] = planner.write(step, results[i]);
 
   const int64_t row_tasks = std::max(ceil_div(batch_, kMostRows),
                                      std::min(planner.threads() / directions_, batch_ / kRowBlock));
   height_ = std::min(batch_, round_up(ceil_div(batch_, row_tasks), kRowBlock));
-  const int64_t shares =
-      tasks() > 1 ? 1
-                  : std::clamp<int64_t>(weights.problem.right.matrix_bytes() * 2 / kSharedBytes, 1,
-                                        planner.threads());
-  share_ = std::min(width_, round_up(ceil_div(width_, shares), weights.problem.right.block));
-  step.uses_pool = share_ < width_;
-  GemmProblem problem = weights.problem;
-  problem.rows = height_;
-  tile_ = choose_kernel(problem, planner.tuning())
-              .make(problem, {height_, share_, hidden_ * 4, width_ * 4}, planner.tuning(), step);
+  const WeightGrid grid{inputs_[kScales], inputs_[kZeros],
+                        planner.input(instruction, kWeights).type == DType::I8};
+  product_.emplace(planner, step, weights, grid, height_, tasks() == 1);
 
   gates_ = step.reserve(height_ * width_ * sizeof(float));
-  candidates_ = step.reserve(height_ * width_ * sizeof(float));
-  reset_ = step.reserve(height_ * hidden_ * sizeof(float));
-  spare_ = step.reserve(hidden_ * sizeof(float));
-  scratchpad_bytes_ = round_up(tile_->scratch_bytes(), kCacheLine);
-  scratchpad_ = step.reserve(scratchpad_bytes_ * ceil_div(width_, share_));
-  step.flops = 2.0 * steps_ * directions_ * batch_ * hidden_ * width_;
+  if (cell_ == CellKind::GruResettingFirst) {
+    candidates_ = step.reserve(height_ * width_ * sizeof(float));
+    reset_ = step.reserve(height_ * hidden_ * sizeof(float));
+  }
+  step.flops = 2.0 * reachable_ * directions_ * batch_ * hidden_ * width_;
 }
 
-void Recurrence::multiply(const Task& task, int64_t direction, int64_t rows, const float* left,
-                          float* out) const {
-  task.pool.parallel(ceil_div(width_, share_), [&](int64_t i, int) {
-    const int64_t column = i * share_;
-    tile_->run({rows, hidden_, std::min(share_, width_ - column),
-                reinterpret_cast<const std::byte*>(left), weights_.panel(task, direction, column),
-                reinterpret_cast<std::byte*>(out + column),
-                task.scratch(scratchpad_ + i * scratchpad_bytes_)});
+Recurrence::Rows Recurrence::start(const Task& task) const {
+  Rows rows;
+  rows.direction = task.index % directions_, rows.first = task.index / directions_ * height_;
+  rows.count = std::min(height_, batch_ - rows.first);
+  rows.backwards = reverse_ || rows.direction == 1;
+  const auto start_from = [&](Ref result, Ref initial) -> float* {
+    if (!result) return nullptr;
+    const int64_t offset = (rows.direction * batch_ + rows.first) * hidden_;
+    float* values = task.data<float>(result) + offset;
+    initial ? std::copy_n(task.data<float>(initial) + offset, rows.count * hidden_, values)
+            : std::fill_n(values, rows.count * hidden_, 0.0f);
+    return values;
+  };
+  rows.h = start_from(results_[1], inputs_[kHidden]);
+  rows.c = start_from(results_[2], inputs_[kCell]);
+  const int32_t* lengths = task.data<int32_t>(inputs_[kLengths]);
+  for (int64_t r = 0; r < rows.count; ++r) {
+    const int64_t length = rows.lengths[r] = lengths ? lengths[rows.first + r] : reachable_;
+    require(0 <= length && length <= reachable_, "a sequence length of ", length,
+            " is out of range for ", steps_, " steps");
+  }
+  return rows;
+}
+
+float* Recurrence::y(const Task& task, const Rows& rows, int64_t row, int64_t time) const {
+  return task.data<float>(results_[0]) +
+         ((time * directions_ + rows.direction) * batch_ + rows.first + row) * hidden_;
+}
+
+void Recurrence::advance(const Task& task, const Rows& rows, int64_t step) const {
+  float* gates = task.scratch<float>(gates_);
+  const float* per_unit = task.data<float>(inputs_[kPerUnit]);
+  if (per_unit) per_unit += rows.direction * hidden_ * (cell_ == CellKind::Lstm ? 3 : 1);
+  const auto for_cells = [&](auto body) {
+    for (int64_t r = 0; r < rows.count; ++r) {
+      if (step >= rows.lengths[r]) continue;
+      const int64_t time = rows.time(r, step);
+      const float* x = task.data<float>(inputs_[kGates]) +
+                       ((time * batch_ + rows.first + r) * directions_ + rows.direction) * width_;
+      body(r, simd::Cell{hidden_, x, gates + r * width_, per_unit, rows.h + r * hidden_,
+                         y(task, rows, r, time)});
+    }
+  };
+  const auto multiply = [&](const float* state, int64_t begin, int64_t end, float* out) {
+    product_->multiply(task, rows.direction, rows.count, state, begin, end, out);
+  };
+
+  if (cell_ == CellKind::GruResettingFirst) {
+    float *reset = task.scratch<float>(reset_), *candidates = task.scratch<float>(candidates_);
+    multiply(rows.h, 0, 2 * hidden_, gates);
+    std::fill_n(reset, rows.count * hidden_, 0.0f);
+    for_cells(
+        [&](int64_t r, const auto& cell) { simd::reset_gru_state(cell, reset + r * hidden_); });
+    multiply(reset, 2 * hidden_, width_, candidates);
+    return for_cells([&](int64_t r, const auto& cell) {
+      simd::update_gru_state(cell, candidates + r * width_ + 2 * hidden_);
+    });
+  }
+  multiply(rows.h, 0, width_, gates);
+  for_cells([&](int64_t r, const auto& cell) {
+    if (cell_ == CellKind::Lstm) return simd::lstm_cell(cell, rows.c + r * hidden_);
+    cell_ == CellKind::Gru ? simd::gru_cell(cell) : simd::plain_cell(cell, cell_ == CellKind::Relu);
   });
 }
 
-// ONNX orders the gates as input, output, forget, cell.
-void Recurrence::lstm_cell(const float* x, float* g, const float* peepholes, float* h, float* c,
-                           float* spare) const {
-  const RowMath& m = math_;
-  float *output = g + hidden_, *forget = g + 2 * hidden_, *cell = g + 3 * hidden_;
-  const auto open = [&](float* gate) {
-    if (peepholes) m(m.mul, spare, peepholes + (gate - g), c), m(m.add, gate, gate, spare);
-    m(m.sigmoid, gate, gate);
-  };
-  m(m.add, g, g, x, 4);
-  open(g);
-  open(forget);
-  m(m.tanh, cell, cell);
-  m(m.mul, cell, cell, g);
-  m(m.mul, c, c, forget);
-  m(m.add, c, c, cell);
-  open(output);
-  m(m.tanh, h, c);
-  m(m.mul, h, h, output);
-}
-
-// The update and reset gates at the start of `g` are already open.
-void Recurrence::gru_cell(const float* x, float* g, const float* candidate, const float* bias,
-                          float* h) const {
-  const RowMath& m = math_;
-  float* next = g + 2 * hidden_;
-  if (bias) m(m.add, next, candidate, bias), candidate = next;
-  if (resets_after_) m(m.mul, next, candidate, g + hidden_), candidate = next;
-  m(m.add, next, candidate, x + 2 * hidden_);
-  m(m.tanh, next, next);
-  m(m.sub, h, h, next);
-  m(m.mul, h, h, g);
-  m(m.add, h, h, next);
+// A sequence with no steps ends in zeros, as on the CPU provider.
+void Recurrence::finish(const Task& task, const Rows& rows) const {
+  for (int64_t r = 0; r < rows.count; ++r) {
+    const int64_t length = rows.lengths[r];
+    if (length > 0) {
+      std::copy_n(y(task, rows, r, rows.time(r, length - 1)), hidden_, rows.h + r * hidden_);
+      continue;
+    }
+    for (float* values : {rows.h, rows.c}) {
+      if (values) std::fill_n(values + r * hidden_, hidden_, 0.0f);
+    }
+  }
+  for (int64_t time = 0; time < steps_; ++time) {
+    for (int64_t r = 0; r < rows.count; ++r) {
+      if (time >= rows.lengths[r]) std::fill_n(y(task, rows, r, time), hidden_, 0.0f);
+    }
+  }
 }
 
 void Recurrence::operator()(const Task& task) const {
-  const int64_t direction = task.index % directions_, first = task.index / directions_ * height_;
-  const int64_t rows = std::min(height_, batch_ - first),
-                state = (direction * batch_ + first) * hidden_;
-  const auto start_from = [&](Ref result, Ref initial) -> float* {
-    if (!result) return nullptr;
-    float* values = task.data<float>(result) + state;
-    initial ? std::copy_n(task.data<float>(initial) + state, rows * hidden_, values)
-            : std::fill_n(values, rows * hidden_, 0.0f);
-    return values;
-  };
-  float *h = start_from(results_[1], inputs_[kHidden]),
-        *c = start_from(results_[2], inputs_[kCell]);
-  float *gates = task.scratch<float>(gates_), *reset = task.scratch<float>(reset_);
-  float* candidates = lstm_ || resets_after_ ? gates : task.scratch<float>(candidates_);
-  const float* per_unit = task.data<float>(inputs_[kPerUnit]);
-  if (per_unit) per_unit += direction * hidden_ * (lstm_ ? 3 : 1);
+  const Rows rows = start(task);
+  product_->prepare(task, rows.direction);
+  const int64_t longest = *std::max_element(rows.lengths, rows.lengths + rows.count);
+  for (int64_t step = 0; step < longest; ++step) {
+    advance(task, rows, step);
+    for (int64_t r = 0; r < rows.count; ++r) {  // an ended state must not widen the others' range
+      if (step == rows.lengths[r]) std::fill_n(rows.h + r * hidden_, hidden_, 0.0f);
+    }
+  }
+  finish(task, rows);
+}
 
-  int64_t lengths[kMostRows];
-  for (int64_t r = 0; r < rows; ++r) {
-    lengths[r] = inputs_[kLengths] ? task.data<int32_t>(inputs_[kLengths])[first + r] : steps_;
-    require(0 <= lengths[r] && lengths[r] <= steps_, "a sequence length of ", lengths[r],
-            " is out of range for ", steps_, " steps");
-  }
-  for (int64_t step = 0; step < steps_; ++step) {
-    const bool backwards = reverse_ || direction == 1;
-    const auto time = [&](int64_t r) {
-      return backwards && step < lengths[r] ? lengths[r] - 1 - step : step;
-    };
-    const auto x = [&](int64_t r) {
-      return task.data<float>(inputs_[kGates]) +
-             ((time(r) * batch_ + first + r) * directions_ + direction) * width_;
-    };
-    multiply(task, direction, rows, h, gates);
-    for (int64_t r = 0; r < rows && !lstm_; ++r) {
-      float* g = gates + r * width_;
-      math_(math_.add, g, g, x(r), 2);
-      math_(math_.sigmoid, g, g, nullptr, 2);
-      if (!resets_after_) math_(math_.mul, reset + r * hidden_, g + hidden_, h + r * hidden_);
-    }
-    if (candidates != gates) multiply(task, direction, rows, reset, candidates);
-    for (int64_t r = 0; r < rows; ++r) {
-      float* y = task.data<float>(results_[0]) + time(r) * directions_ * batch_ * hidden_ + state +
-                 r * hidden_;
-      if (step >= lengths[r]) {
-        std::fill_n(y, hidden_, 0.0f);
-        continue;
-      }
-      float *g = gates + r * width_, *own = h + r * hidden_;
-      lstm_ ? lstm_cell(x(r), g, per_unit, own, c + r * hidden_, task.scratch<float>(spare_))
-            : gru_cell(x(r), g, candidates + r * width_ + 2 * hidden_, per_unit, own);
-      std::copy_n(own, hidden_, y);
-    }
-  }
-  for (int64_t r = 0; r < rows; ++r) {  // the CPU provider's answer for a sequence with no steps
-    for (float* values : {h, c}) {
-      if (values && lengths[r] == 0) std::fill_n(values + r * hidden_, hidden_, 0.0f);
-    }
-  }
+int64_t steps_of_result(Planner& planner, const Instruction& instruction, int64_t reachable) {
+  if (!instruction.has_input(kSteps)) return reachable;
+  const int64_t steps = planner.integers(planner.input(instruction, kSteps))[0];
+  require(steps >= reachable, "the result cannot have fewer steps than the input");
+  return steps;
 }
 
 void plan(Planner& planner, const Instruction& instruction) {
-  const bool lstm = instruction.word("cell") == "lstm";
+  const CellKind cell = cell_of(instruction);
   const int64_t directions = instruction.integer("directions"),
                 hidden = instruction.integer("hidden");
   const Dims& gates = planner.input(instruction, kGates).shape;
   require(gates.size() == 3 && hidden > 0, "the input must have three axes");
-  const int64_t batch = gates[1], width = checked_multiply(hidden, lstm ? 4 : 3);
+  const int64_t batch = gates[1], width = checked_multiply(hidden, gate_count(cell));
   const Dims state{directions, batch, hidden};
   const Dims expected[] = {{gates[0], batch, checked_multiply(directions, width)},
                            {directions, width, hidden},
                            {batch},
                            state,
                            state,
-                           {directions, lstm ? 3 * hidden : hidden}};
+                           {directions, cell == CellKind::Lstm ? 3 * hidden : hidden},
+                           {1},
+                           {directions, width},
+                           {directions, width}};
   for (size_t i = 0; i < std::size(expected); ++i) {
     if (!instruction.has_input(i)) continue;
     const Dims& shape = planner.input(instruction, i).shape;
     require(shape == expected[i], "an operand has shape ", shape, " instead of ", expected[i]);
   }
+  const int64_t steps = steps_of_result(planner, instruction, gates[0]);
   std::vector<Tensor> results;
   for (const int value : instruction.outputs) {
-    const Dims shape = results.empty() ? joined({gates[0]}, state) : state;
+    const Dims shape = results.empty() ? joined({steps}, state) : state;
     results.push_back(planner.allocate(DType::F32, shape, row_major(std::ssize(shape))));
     planner.set(value, results.back());
   }
   if (batch == 0) return;
   const Tensor& matrices = planner.input(instruction, kWeights);
-  const RightOperand weights(planner, instruction.weight.get(), matrices,
-                             *view_of(instruction, matrices, planner.tuning()), directions,
-                             gates[0] * batch);
+  RightOperand weights(planner, instruction.weight.get(), matrices,
+                       *view_of(instruction, matrices, planner.tuning()), directions,
+                       gates[0] * batch);
+  weights.problem.splits_bytes = weights.problem.right.is_int8() && !planner.tuning().vnni &&
+                                 instruction.integer("exact") &&
+                                 (!instruction.weight || instruction.weight->may_saturate());
   Step step;
   Recurrence recurrence(planner, step, instruction, weights, results);
   const int64_t tasks = recurrence.tasks();
@@ -254,27 +252,35 @@ void plan(Planner& planner, const Instruction& instruction) {
   planner.emit_small_or_shared(std::move(step), tasks, cost, std::move(recurrence));
 }
 
-void check(const Program&, const Instruction& instruction) {
+void check(const Program& program, const Instruction& instruction) {
   const bool lstm = instruction.word("cell") == "lstm";
-  expect(instruction.outputs.size() == (lstm ? 3 : 2),
-         "an LSTM gives its cells, and a GRU does not");
+  expect(instruction.outputs.size() == (lstm ? 3 : 2), "an LSTM alone gives its cells");
   const int64_t directions = instruction.integer("directions");
   expect(directions == 1 || directions == 2, "attribute 'directions' must be 1 or 2");
+  const bool integers = kBytes.contains(program.types[instruction.inputs[kWeights]]);
+  expect(instruction.has_input(kScales) == integers && (integers || !instruction.has_input(kZeros)),
+         "8-bit weights need scales, and floats take no scale and no zero point");
 }
 
 const Kind kRecurrent(
     {.name = "recurrent",
      .meaning =
-         "The steps of an LSTM or a GRU, given the input's share of the gates, with its bias.",
+         "The steps of an LSTM, a GRU or a plain RNN, given the input's share of the gates, "
+         "with its bias. Zeros fill y up to `steps`. With 8-bit weights, each step quantises "
+         "its state as dynamic_quantize does, and `exact` is as for matmul.",
      .inputs = {{"gates", kF32},
-                weight({"weights", kF32}),
+                weight({"weights", kF32 | kBytes}),
                 optional({"lengths", kI32}),
                 optional({"hidden", kF32}),
                 optional({"cells", kF32}),
-                optional({"per_unit", kF32})},
+                optional({"per_unit", kF32}),
+                optional(planned({"steps", kI64})),
+                optional({"scales", kF32}),
+                optional({"zeros", kI32})},
      .outputs = {{"y", kF32}, {"hidden", kF32}, optional({"cells", kF32})},
-     .attributes = {word("cell", {"lstm", "gru"}), integer("hidden"), integer("directions"),
-                    flag("reverse"), flag("linear_before_reset")},
+     .attributes = {word("cell", {"lstm", "gru", "tanh", "relu"}), integer("hidden"),
+                    integer("directions"), flag("reverse"), flag("linear_before_reset"),
+                    integer("exact", 1)},
      .check = check},
     plan, view_of);
 

@@ -30,9 +30,10 @@ def lower(graph: Graph, saturating: Container[Node] = ()) -> Program:
     for node in graph.nodes:
         first = len(b.instructions)
         _lower(b, node)
-        if node in saturating:  # its first product is the one by the weights
-            product = next(one for one in b.instructions[first:] if one.kind in HEAVY_KINDS)
-            product.attributes["exact"] = 0
+        if node in saturating:  # after its first product, only a recurrence has weights
+            product, *later = (one for one in b.instructions[first:] if one.kind in HEAVY_KINDS)
+            for one in (product, *(one for one in later if one.kind == "recurrent")):
+                one.attributes["exact"] = 0
         producers.update(dict.fromkeys(node.outputs, b.origins))
     results = []
     for name in graph.outputs:

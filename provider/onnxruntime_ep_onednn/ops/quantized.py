@@ -1,14 +1,12 @@
-"""Quantised ops. Those with scales lower to dequantize, a float op and quantize, which a pass then
-turns into integer arithmetic, as it does for a model in QDQ form."""
+"""Quantising, dequantising, and the products of integers that give int32 or floats."""
 
 from __future__ import annotations
 
 from ..builder import Builder, Unsupported
 from ..graph import Graph, Node
 from ..program import Type, Value, constant
-from .matmul import matrix_product
 from .registry import BYTES, MICROSOFT, NodeBuilder, op, require_default
-from .window import LIMITS, convolve, image_rank, window_attributes
+from .window import LIMITS, image_rank, window_attributes
 
 PRODUCT_LIMITS = "a zero point for each row"
 
@@ -43,25 +41,21 @@ def quantize(
     return y
 
 
-def _operand(b: NodeBuilder, node: Node, start: int, axis: int | None = 1) -> Value:
+def quantized_input(b: NodeBuilder, node: Node, start: int, axis: int | None = 1) -> Value:
     """Three inputs in a row: a tensor, its scale and its zero point."""
     x, scale, zero = b.optional(node, start, 3)
     assert x and scale
     return dequantize(b, x, scale, zero, axis)
 
 
-def _result(b: NodeBuilder, node: Node, y: Value, start: int) -> Value:
-    scale, zero = b.optional(node, start, 2)
-    return y if scale is None else quantize(b, y, scale, zero, b.type_of(node.outputs[0]))
-
-
-def _require_one_number(b: NodeBuilder, node: Node, index: int) -> None:
+def require_one_number(b: NodeBuilder, node: Node, index: int) -> None:
     if index < len(node.inputs) and node.inputs[index]:
         shape = b.static_shape(node.inputs[index])
         if any(size > 1 for size in shape or ()):
             raise Unsupported("the first operand must have one scale and one zero point")
 
 
+@op("QuantizeLinear", domain=MICROSOFT, limits="results other than int8 and uint8")
 @op("QuantizeLinear", limits="blocks; results other than int8 and uint8")
 def quantize_linear(b: NodeBuilder, node: Node) -> Value:
     (x, scale), (zero,) = b.inputs(node, 2), b.optional(node, 2, 1)
@@ -71,27 +65,28 @@ def quantize_linear(b: NodeBuilder, node: Node) -> Value:
     return quantize(b, x, scale, zero, b.type_of(node.outputs[0]), node.attribute("axis", 1))
 
 
+@op("DequantizeLinear", domain=MICROSOFT, types=BYTES | {Type.I32})
 @op("DequantizeLinear", types=BYTES | {Type.I32}, limits="blocks")
 def dequantize_linear(b: NodeBuilder, node: Node) -> Value:
     require_default(node, block_size=0)
     node.attribute("output_dtype")
-    return _operand(b, node, 0, node.attribute("axis", 1))
+    return quantized_input(b, node, 0, node.attribute("axis", 1))
 
 
-def _dynamic_quantize(b: Builder, x: Value) -> list[Value]:
+def dynamic_quantize(b: Builder, x: Value) -> list[Value]:
     results = [Value(Type.U8, x.rank), Value(Type.F32, 0), Value(Type.U8, 0)]
     return b.emit_many("dynamic_quantize", [x], results)
 
 
 @op("DynamicQuantizeLinear")
 def dynamic_quantize_linear(b: NodeBuilder, node: Node) -> list[Value]:
-    return _dynamic_quantize(b, b.inputs(node)[0])
+    return dynamic_quantize(b, b.inputs(node)[0])
 
 
 @op("MatMulInteger", types=BYTES, limits=PRODUCT_LIMITS)
 def matmul_integer(b: NodeBuilder, node: Node) -> Value:
     (x, w), (x_zero, w_zero) = b.inputs(node, 2), b.optional(node, 2, 2)
-    _require_one_number(b, node, 2)
+    require_one_number(b, node, 2)
     return b.matmul(x, w, left_zero=x_zero, right_zero=w_zero)
 
 
@@ -119,7 +114,7 @@ def dequantized_product(
 @op("DynamicQuantizeMatMul", domain=MICROSOFT, limits=PRODUCT_LIMITS)
 def dynamic_quantize_matmul(b: NodeBuilder, node: Node) -> Value:
     (x, w, w_scale), (w_zero, bias) = b.inputs(node, 3), b.optional(node, 3, 2)
-    quantized, x_scale, x_zero = _dynamic_quantize(b, x)
+    quantized, x_scale, x_zero = dynamic_quantize(b, x)
     return b.onto(
         "add", dequantized_product(b, quantized, x_scale, x_zero, w, w_scale, w_zero), bias
     )
@@ -128,47 +123,8 @@ def dynamic_quantize_matmul(b: NodeBuilder, node: Node) -> Value:
 @op("MatMulIntegerToFloat", domain=MICROSOFT, types=BYTES, limits=PRODUCT_LIMITS)
 def matmul_integer_to_float(b: NodeBuilder, node: Node) -> Value:
     (x, w, x_scale, w_scale), (x_zero, w_zero, bias) = b.inputs(node, 4), b.optional(node, 4, 3)
-    _require_one_number(b, node, 4)
+    require_one_number(b, node, 4)
     return b.onto("add", dequantized_product(b, x, x_scale, x_zero, w, w_scale, w_zero), bias)
-
-
-@op("QLinearMatMul", types=BYTES, limits="a scale for each row")
-def qlinear_matmul(b: NodeBuilder, node: Node) -> Value:
-    _require_one_number(b, node, 1)
-    return _result(b, node, b.matmul(_operand(b, node, 0), _operand(b, node, 3, axis=None)), 6)
-
-
-def _bias(b: NodeBuilder, node: Node, index: int) -> Value | None:
-    """An int32 bias has the product of the two operands' scales."""
-    (bias,) = b.optional(node, index, 1)
-    scale = b.mul(b.value(node.inputs[1]), b.value(node.inputs[4]))
-    return bias and b.mul(b.cast(bias, Type.F32), scale)
-
-
-@op("QLinearConv", types=BYTES, limits=LIMITS)
-def qlinear_conv(b: NodeBuilder, node: Node) -> Value:
-    y = convolve(b, node, _operand(b, node, 0), _operand(b, node, 3, axis=0), _bias(b, node, 8))
-    return _result(b, node, y, 6)
-
-
-@op("QGemm", domain=MICROSOFT, types=BYTES)
-def qgemm(b: NodeBuilder, node: Node) -> Value:
-    right = _operand(b, node, 3, axis=0 if node.attribute("transB", 0) else 1)
-    y = b.onto("add", matrix_product(b, node, _operand(b, node, 0), right), _bias(b, node, 6))
-    return _result(b, node, b.scale(y, node.attribute("alpha", 1.0)), 7)
-
-
-@op("QLinearAdd", "QLinearMul", domain=MICROSOFT, types=BYTES)
-def qlinear_binary(b: NodeBuilder, node: Node) -> Value:
-    name = node.op_type.removeprefix("QLinear").lower()
-    return _result(b, node, b.apply(name, _operand(b, node, 0), _operand(b, node, 3)), 6)
-
-
-@op("QLinearGlobalAveragePool", domain=MICROSOFT, types=BYTES)
-def qlinear_global_average_pool(b: NodeBuilder, node: Node) -> Value:
-    x, moved = _operand(b, node, 0), node.attribute("channels_last", 0)
-    y = b.reduce("mean", b.move_axes(x, [-1], [1]) if moved else x, from_axis=2)
-    return _result(b, node, b.move_axes(y, [1], [-1]) if moved else y, 3)
 
 
 def leave_weight_only_products(graph: Graph, reasons: list[str | None], eager: bool) -> None:

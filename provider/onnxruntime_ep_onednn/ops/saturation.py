@@ -13,6 +13,7 @@ from ..program import Type
 
 # The input that is the weights. The first is the activations.
 WEIGHTS = {
+    "DynamicQuantizeLSTM": 1,
     "DynamicQuantizeMatMul": 1,
     "MatMulInteger": 1,
     "MatMulIntegerToFloat": 1,

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..builder import Builder, Unsupported
 from ..graph import Node
 from ..program import Type, Value, constant
 from .attention import LOWEST_F32, distances, merge_heads, scaled_scores, split_heads
-from .quantized import dequantized_product
+from .quantized import dequantize, dequantized_product
 from .registry import BYTES, MICROSOFT, NodeBuilder, op, require_default
 
 ATTENTION_LIMITS = "rotary embedding; a shared past buffer"
@@ -116,13 +118,9 @@ def _look_up(b: Builder, table: Value, ids: Value) -> Value:
     return b.gather(table, b.apply("index", b.cast(ids, Type.I64), b.size(table, 0)))
 
 
-@op("EmbedLayerNormalization", domain=MICROSOFT, types=frozenset({Type.I32}))
-def embed_layer_normalization(b: NodeBuilder, node: Node) -> list[Value]:
-    ids, segment_ids, words, places, segments, scale, shift, mask, positions = b.optional(
-        node, 0, 9
-    )
+def _embed(b: Builder, node: Node, operands: Sequence[Value | None]) -> list[Value]:
+    ids, segment_ids, words, places, segments, scale, shift, mask, positions = operands
     assert ids and words and places
-    node.attribute("mask_index_type")
     length = b.size(ids, 1)
     positions = (
         b.reshape_to(positions, b.size(positions, 0), length) if positions else b.positions(length)
@@ -139,3 +137,17 @@ def embed_layer_normalization(b: NodeBuilder, node: Node) -> list[Value]:
         is_token = b.apply("equal", b.reshape_to(mask, b.shape(ids)), 1)
         lengths = b.reduce("sum", b.cast(is_token, Type.I32), [1], keepdims=0)
     return [y, lengths, total]
+
+
+@op("EmbedLayerNormalization", domain=MICROSOFT, types=frozenset({Type.I32}))
+def embed_layer_normalization(b: NodeBuilder, node: Node) -> list[Value]:
+    node.attribute("mask_index_type")
+    return _embed(b, node, b.optional(node, 0, 9))
+
+
+@op("QEmbedLayerNormalization", domain=MICROSOFT, types=frozenset({Type.I32}))
+def quantized_embed_layer_normalization(b: NodeBuilder, node: Node) -> list[Value]:
+    """A pass moves each table's dequantize behind its gather."""
+    parts = zip(*(b.optional(node, start, 5) for start in (2, 8, 13)), strict=True)
+    floats = [x and scale and dequantize(b, x, scale, zero) for x, scale, zero in parts]
+    return _embed(b, node, [*b.optional(node, 0, 2), *floats, *b.optional(node, 7, 1), None])

@@ -36,6 +36,12 @@ def window_attributes(node: Node, *others: str) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value}
 
 
+def pool_attributes(node: Node) -> dict[str, Any]:
+    if not node.attribute("kernel_shape"):
+        raise Unsupported("kernel_shape is missing")
+    return window_attributes(node, "ceil_mode", "count_include_pad")
+
+
 def image_rank(b: NodeBuilder, node: Node, *operands: Value) -> int | None:
     """None unless it is proven. The plan works without it."""
     kernel = node.attribute("kernel_shape")
@@ -76,10 +82,8 @@ def fused_conv(b: NodeBuilder, node: Node) -> Value:
 @op("MaxPool", types=FLOATS | BYTES, limits=f"{LIMITS}; the indices")
 @op("AveragePool", limits=LIMITS)
 def pool(b: NodeBuilder, node: Node) -> Value:
-    if not node.attribute("kernel_shape"):
-        raise Unsupported("kernel_shape is missing")
     node.attribute("storage_order")  # only the indices depend on it
-    attributes = window_attributes(node, "ceil_mode", "count_include_pad")
+    attributes = pool_attributes(node)
     # As on the CPU provider. It shows only on an image that is smaller than the window.
     if node.version < 19 and "count_include_pad" in attributes and "ceil_mode" not in attributes:
         attributes["whole_window"] = 1

@@ -12,7 +12,7 @@ from .attention import fuse_attention
 from .chains import fuse_chains
 from .norms import fuse_norms, fuse_residuals
 from .precision import mark_precision, narrow_activations
-from .quantized import add_integers, keep_tensors_quantized, multiply_integers
+from .quantized import combine_bytes, keep_tensors_quantized, multiply_integers
 from .rewrite import Settings
 from .siblings import merge_siblings
 from .simplify import simplify
@@ -40,7 +40,7 @@ STAGES = (
     # Dequantise, a float op and quantise become arithmetic on 8-bit tensors.
     Stage(
         "integers",
-        (gather_before_converting, keep_tensors_quantized, multiply_integers, add_integers),
+        (gather_before_converting, keep_tensors_quantized, multiply_integers, combine_bytes),
     ),
     # What exporters spell out becomes one plain instruction.
     Stage("recognise", (unflatten_products, fuse_activations, fuse_norms, fuse_clipped_adds)),

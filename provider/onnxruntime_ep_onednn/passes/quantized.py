@@ -5,11 +5,24 @@ from __future__ import annotations
 from ..graph import Array
 from ..ops.registry import BYTES
 from ..program import Instruction, Program, Type, Value, constant
+from .byte_arithmetic import clip_after_rounding, on_two_tensors, per_tensor, pool_globally
+from .look_ups import compose, tabulate
 from .rewrite import Rewriter, Rule, Settings, Uses, either_way, rewrite
 from .simplify import simplify
 
 # These move or pick elements of their first input, so they commute with quantisation.
-MOVES = ("flatten", "pool", "reshape", "slice", "squeeze", "transpose", "unsqueeze", "concat")
+MOVES = (
+    "concat",
+    "flatten",
+    "move_axes",
+    "pool",
+    "reshape",
+    "resize",
+    "slice",
+    "squeeze",
+    "transpose",
+    "unsqueeze",
+)
 
 
 def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
@@ -22,31 +35,17 @@ def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
 
 
 def keep_tensors_quantized(program: Program, settings: Settings) -> Program:
-    return _apply(program, settings, _unsigned, _move_bytes, _cancel)
+    return _apply(program, settings, _unsigned, _split_bytes, _move_bytes, _cancel, _shape_of_bytes)
 
 
 def multiply_integers(program: Program, settings: Settings) -> Program:
     return _apply(program, settings, _integer_product, _scaled_sums, _float_filters)
 
 
-def add_integers(program: Program, settings: Settings) -> Program:
-    return _apply(program, settings, _add_quantized)
-
-
-def _per_tensor(instruction: Instruction | None) -> tuple[float, int] | None:
-    """The scale and zero point of a quantize or dequantize, if each is one constant number."""
-    if instruction is None:
-        return None
-    _, scale, zero = instruction.operands
-    if (
-        scale.scalar is None
-        or zero.scalar is None
-        or scale.rank
-        or zero.rank
-        or not scale.scalar > 0
-    ):
-        return None
-    return scale.scalar, int(zero.scalar)
+def combine_bytes(program: Program, settings: Settings) -> Program:
+    """Tables come first for the functions of one tensor, and again for the clips that moved."""
+    rules = tabulate, clip_after_rounding, on_two_tensors, tabulate, compose, pool_globally
+    return _apply(program, settings, *rules)
 
 
 def _unsigned(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
@@ -62,10 +61,36 @@ def _unsigned(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     return b.elementwise("dequantize", Type.F32, shifted, scale, b.add(zero, 128), keeps_shape=1)
 
 
+def _split_bytes(b: Rewriter, uses: Uses, split: Instruction) -> Value | None:
+    """split(dequantize(x)) becomes a dequantize of each part, which its quantize can then meet."""
+    source = uses.made_by(split.inputs[0], "dequantize") if split.kind == "split" else None
+    if source is None or not per_tensor(source):
+        return None
+    x, *grid = source.operands
+    parts = [Value(x.type, part.rank) for part in split.outputs]
+    b.emit_many("split", [x, *split.inputs[1:]], parts, **split.attributes)
+    b.origins = source.origins
+    for part, result in reversed([*zip(parts, split.outputs, strict=True)]):
+        b.emit_many("dequantize", [part, *grid], [result], **source.attributes)
+    return split.outputs[0]
+
+
+def _shape_of_bytes(b: Rewriter, uses: Uses, shape: Instruction) -> Value | None:
+    source = uses.made_by(shape.inputs[0], "dequantize") if shape.kind == "shape" else None
+    if source is None or not per_tensor(source):
+        return None
+    return b.shape(source.operands[0], **shape.attributes)
+
+
+def _blends(move: Instruction) -> bool:
+    attributes = move.attributes
+    return attributes.get("op") == "average" or attributes.get("mode", "nearest") != "nearest"
+
+
 def _move_bytes(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     """quantize(move(dequantize(x))) becomes move(quantize(dequantize(x)))."""
     move = uses.made_once(last.inputs[0], *MOVES) if last.kind == "quantize" else None
-    if move is None or not _per_tensor(last) or move.attributes.get("op") == "average":
+    if move is None or not per_tensor(last) or _blends(move):
         return None
     moved = len(move.inputs) if move.kind == "concat" else 1
     if not all(uses.made_by(value, "dequantize") for value in move.inputs[:moved]):
@@ -83,9 +108,7 @@ def _cancel(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     if first is None or first.operands[0].type is not last.outputs[0].type:
         return None
     return (
-        first.operands[0]
-        if _per_tensor(first) and _per_tensor(first) == _per_tensor(last)
-        else None
+        first.operands[0] if per_tensor(first) and per_tensor(first) == per_tensor(last) else None
     )
 
 
@@ -109,7 +132,7 @@ def _integer_product(b: Rewriter, uses: Uses, product: Instruction) -> Value | N
         return None
     left = uses.made_by(product.inputs[0], "dequantize")
     found = _weights(uses, product.operands[1])
-    if not (left and found and _per_tensor(left)) or left.operands[0].type not in BYTES:
+    if not (left and found and per_tensor(left)) or left.operands[0].type not in BYTES:
         return None
     (x, x_scale, x_zero), (makers, (w, scale, zero)) = left.operands, found
     is_conv, rank = product.kind == "conv", product.outputs[0].rank
@@ -180,21 +203,3 @@ def _scaled_sums(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
                     product.kind, [*operands, *scales], [Value(Type.F32)], **product.attributes
                 )[0]
     return None
-
-
-def _add_quantized(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
-    """A residual add of two uint8 tensors into a third."""
-    add = uses.made_once(last.inputs[0], "add") if last.kind == "quantize" else None
-    sides = [side for v in add.operands if (side := uses.made_by(v, "dequantize"))] if add else []
-    scalings = [found for one in (*sides, last) if (found := _per_tensor(one))] if add else []
-    if not add or len(scalings) < 3 or "keeps_shape" in add.attributes:
-        return None
-    operands = [side.operands[0] for side in sides]
-    if any(value.type is not Type.U8 for value in (*operands, *last.outputs)):
-        return None
-    (left, left_zero), (right, right_zero), (step, zero) = scalings
-    shift = constant(zero - (left * left_zero + right * right_zero) / step, Type.F32)
-    b.absorb(add, *sides)
-    return b.elementwise(
-        "add_quantized", Type.U8, *operands, shift, alpha=left / step, beta=right / step
-    )
