@@ -1,5 +1,6 @@
 """One section of the results as a bar chart."""
 
+import math
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -16,7 +17,12 @@ def draw(section: SpeedSection, processor: str, path: Path) -> None:
     # Both come from ratios taken turn by turn, as in the tables.
     speeds = {
         OURS: [row.speedup[CPU].median for row in rows],
-        OPENVINO: [row.speedup[CPU].median / row.speedup[OPENVINO].median for row in rows],
+        OPENVINO: [
+            row.speedup[CPU].median / row.speedup[OPENVINO].median
+            if OPENVINO in row.speedup
+            else math.nan
+            for row in rows
+        ],
     }
     figure = Figure(figsize=(8, 1.6 + 0.42 * len(rows)), layout="constrained")
     axes = figure.subplots()

@@ -15,6 +15,10 @@ OURS, CPU, OPENVINO = "oneDNN", "CPU provider", "OpenVINO"
 PEERS = (CPU, OPENVINO)
 
 
+class Refused(Exception):
+    """A peer cannot open a model that the CPU provider can."""
+
+
 def _float_precision(workload: Workload) -> str:
     """What a quantised model does outside its int8 layers stays f32 on every engine."""
     return "bf16" if workload.precision == "bf16" else "f32"
@@ -38,7 +42,11 @@ def open_openvino(workload: Workload, threads: int) -> Runner:
     }
     if threads == 1:
         config["ENABLE_CPU_PINNING"] = False  # or several sessions could be pinned to one core
-    request = openvino.Core().compile_model(workload.model, "CPU", config).create_infer_request()
+    try:
+        compiled = openvino.Core().compile_model(workload.model, "CPU", config)
+    except RuntimeError as error:
+        raise Refused(str(error).strip().splitlines()[-1].strip("- ")) from error
+    request = compiled.create_infer_request()
     return lambda feed: list(request.infer(feed, share_inputs=True, share_outputs=True).values())
 
 

@@ -42,5 +42,7 @@ class Results:
         return "{processor}, {cores} cores, {instruction_set}".format_map(self.system)
 
 
-def mean_speedup(rows: list[Speed], peer: str) -> float:
-    return statistics.geometric_mean(row.speedup[peer].median for row in rows)
+def mean_speedup(rows: list[Speed], peer: str) -> float | None:
+    """Over the models that the peer ran, if any."""
+    ratios = [row.speedup[peer].median for row in rows if peer in row.speedup]
+    return statistics.geometric_mean(ratios) if ratios else None

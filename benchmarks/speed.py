@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from benchmarks.agreement import disagreement
 from benchmarks.corpus import Workload
-from benchmarks.engines import CPU, ENGINES, OURS, PEERS, Runner, open_ours
+from benchmarks.engines import CPU, ENGINES, OURS, PEERS, Refused, Runner, open_ours
 from benchmarks.processor import peak_gflops
 from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed
 from onnxruntime_ep_onednn.tools.errors import ToolError
@@ -32,18 +32,20 @@ class Speed:
     speedup: dict[str, Spread]  # ours, over each peer
     share_of_peak: float  # ours, of the f32 peak of the cores in use
     disagreements: dict[str, str]  # of the peers whose results are not the CPU provider's
+    refusals: dict[str, str]  # of the peers that cannot open the model, and so have no figures
 
 
 def measure_speed(workload: Workload, load: Load, turns: int) -> Speed:
     flops = _flops_per_item(workload) * load.batch * load.sessions
     feed = workload.feed(load.batch)
     with ThreadPoolExecutor(load.sessions) as pool:
-        calls = {
-            name: _together(
-                [open_engine(workload, load.threads) for _ in range(load.sessions)], feed, pool
-            )
-            for name, open_engine in ENGINES.items()
-        }
+        calls, refusals = {}, {}
+        for name, open_engine in ENGINES.items():
+            try:
+                runners = [open_engine(workload, load.threads) for _ in range(load.sessions)]
+                calls[name] = _together(runners, feed, pool)
+            except Refused as refusal:
+                refusals[name] = str(refusal)
         disagreements = _check({name: call() for name, call in calls.items()}, workload)
         seconds = time_in_turns(calls, turns)
     peak = 1e9 * peak_gflops(load.threads * load.sessions)
@@ -51,9 +53,10 @@ def measure_speed(workload: Workload, load: Load, turns: int) -> Speed:
         workload.name,
         workload.precision,
         {name: 1e3 * statistics.median(times) for name, times in seconds.items()},
-        {peer: speedup(seconds[OURS], seconds[peer]) for peer in PEERS},
+        {peer: speedup(seconds[OURS], seconds[peer]) for peer in PEERS if peer in seconds},
         flops / statistics.median(seconds[OURS]) / peak,
         disagreements,
+        refusals,
     )
 
 

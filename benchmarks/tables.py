@@ -29,21 +29,28 @@ def _speed_blocks(section: SpeedSection) -> Iterator[str]:
     rows: list[list[str]] = []
     for precision, group in section.by_precision().items():
         rows += map(_speed_cells, group)
-        means = [f"**{mean_speedup(group, peer):.2f}**" for peer in PEERS]
+        means = [f"**{mean:.2f}**" if (mean := mean_speedup(group, peer)) else "" for peer in PEERS]
         rows.append(["**geometric mean**", precision, *[""] * len(ENGINES), *means, ""])
     yield table([*ENGINES, *(f"over {peer}" for peer in PEERS), "of the f32 peak"], rows)
     for row in section.rows:
         for peer, problem in row.disagreements.items():
             yield f"{peer} gives other results for {row.model} in {row.precision}: {problem}."
+        for peer, reason in row.refusals.items():
+            yield f"{peer} cannot open {row.model}, which its mean leaves out: {reason}."
 
 
-def _duration(milliseconds: float) -> str:
+def _duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return ""
     return f"{milliseconds:.1f}" if milliseconds >= 1 else f"{milliseconds:.3f}"
 
 
 def _speed_cells(row: Speed) -> list[str]:
-    times = [_duration(row.milliseconds[engine]) for engine in ENGINES]
-    ratios = [f"{r.median:.2f} ({r.low:.2f} to {r.high:.2f})" for r in row.speedup.values()]
+    times = [_duration(row.milliseconds.get(engine)) for engine in ENGINES]
+    ratios = [
+        f"{r.median:.2f} ({r.low:.2f} to {r.high:.2f})" if r else ""
+        for r in map(row.speedup.get, PEERS)
+    ]
     return [row.model, row.precision, *times, *ratios, f"{row.share_of_peak:.0%}"]
 
 

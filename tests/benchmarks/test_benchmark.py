@@ -45,6 +45,16 @@ def test_a_model_that_the_provider_declines_is_a_failure(folder):
     assert "Not measured: batch1, tiny in f32: no node runs on the provider" in done.stdout
 
 
+def test_a_model_that_openvino_cannot_open_is_timed_without_it(folder):
+    feed = {"x": normal(1, 16)}
+    body = "p = MatMul(x, w)  y = com.microsoft.Inverse(p)"
+    model = build_model(body, feed, {"w": normal(16, 1)}, opset=17)
+    (folder / "tiny.onnx").write_bytes(model)
+    done = benchmark(folder, "--models tiny --sections deployed")
+    assert "| tiny | f32 |" in done.stdout
+    assert "OpenVINO cannot open tiny" in done.stdout
+
+
 def test_wrong_results_are_not_timed(folder, monkeypatch):
     monkeypatch.setitem(engines.ENGINES, engines.OURS, lambda *_: lambda feed: [feed["x"]])
     with pytest.raises(ToolError, match="wrong results"):
