@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 from ..graph import Array
 from ..ops.registry import BYTES
 from ..program import Instruction, Program, Type, Value, constant
@@ -28,14 +30,13 @@ MOVES = (
 def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
     if not any(value.type in BYTES for one in program.instructions for value in one.operands):
         return program
-    for rule in rules:
-        if (rewritten := rewrite(program, rule)) is not program:
-            program = simplify(rewritten, settings)
-    return program
+    rewritten = reduce(rewrite, rules, program)
+    return program if rewritten is program else simplify(rewritten, settings)
 
 
 def keep_tensors_quantized(program: Program, settings: Settings) -> Program:
-    return _apply(program, settings, _unsigned, _split_bytes, _move_bytes, _cancel, _shape_of_bytes)
+    unsigned = _apply(program, settings, _unsigned)  # the others need its zero points folded
+    return _apply(unsigned, settings, _split_bytes, _move_bytes, _cancel, _shape_of_bytes)
 
 
 def multiply_integers(program: Program, settings: Settings) -> Program:
