@@ -14,7 +14,8 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: build test test-avx2 test-emulated lint format demo fuzz build-sanitized sanitize \
-	fuzz-sanitized corpus bench soak wheel test-wheel test-source test-libraries clean
+	fuzz-sanitized corpus bench bench-cliffs soak wheel test-wheel test-source test-libraries \
+	clean
 
 build: $(VENV)/built
 
@@ -95,6 +96,9 @@ corpus: .venv-corpus/ready
 # A CORPUS that is given is used as it is.
 bench: build $(if $(CORPUS),,corpus)
 	$(BIN)/python -m benchmarks "$(or $(CORPUS),build/corpus)" $(ARGS)
+
+bench-cliffs: build
+	$(BIN)/python -m benchmarks.cliffs $(ARGS)
 
 soak: build $(if $(CORPUS),,corpus)
 	$(BIN)/python -m benchmarks.soak "$(or $(CORPUS),build/corpus)" $(ARGS)
