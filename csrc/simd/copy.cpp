@@ -1,86 +1,190 @@
-// Copies between strided blocks.
+// Copies between strided blocks. Elements need not be aligned.
 #include "simd/targets.h"
 
 #define HWY_TARGET_INCLUDE "simd/copy.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/math-inl.h"
+#include "simd/copy-inl.h"
 
 #if EP_TARGET_IS_USED
 HWY_BEFORE_NAMESPACE();
 namespace ep::simd::HWY_NAMESPACE {
 namespace {
 
-// Writes four rows of `to` from four columns of `from`, four by four. Returns the columns done.
-HWY_INLINE int64_t transpose_four_rows(uint32_t* to, int64_t to_pitch, const uint32_t* from,
-                                       int64_t from_pitch, int64_t columns) {
-  const hn::Full128<uint32_t> d;
-  int64_t column = 0;
-  for (; column + 4 <= columns; column += 4, to += 4, from += 4 * from_pitch) {
-    const auto a = hn::LoadU(d, from), b = hn::LoadU(d, from + from_pitch);
-    const auto c = hn::LoadU(d, from + 2 * from_pitch), e = hn::LoadU(d, from + 3 * from_pitch);
-    const auto ac0 = hn::InterleaveLower(d, a, c), ac1 = hn::InterleaveUpper(d, a, c);
-    const auto be0 = hn::InterleaveLower(d, b, e), be1 = hn::InterleaveUpper(d, b, e);
-    hn::StoreU(hn::InterleaveLower(d, ac0, be0), d, to);
-    hn::StoreU(hn::InterleaveUpper(d, ac0, be0), d, to + to_pitch);
-    hn::StoreU(hn::InterleaveLower(d, ac1, be1), d, to + 2 * to_pitch);
-    hn::StoreU(hn::InterleaveUpper(d, ac1, be1), d, to + 3 * to_pitch);
-  }
-  return column;
-}
+template <class T>
+struct Copy {
+  T* to;
+  const T* from;
+  int64_t rows, columns;
+  int64_t to_row, to_column, from_row, from_column;  // strides
 
-// For count >= chunk. Convolutions copy many short rows, for which a call to memcpy costs too much.
-template <int chunk>
-HWY_INLINE void copy_chunks(void* to, const void* from, int64_t count) {
-  const hn::FixedTag<uint8_t, chunk> d;
-  auto* target = static_cast<uint8_t*>(to);
-  const auto* source = static_cast<const uint8_t*>(from);
-  for (int64_t i = 0; i < count - chunk; i += chunk)
-    hn::StoreU(hn::LoadU(d, source + i), d, target + i);
-  hn::StoreU(hn::LoadU(d, source + count - chunk), d, target + count - chunk);
+  Copy turned() const {
+    return {to, from, columns, rows, to_column, to_row, from_column, from_row};
+  }
+
+  template <class Body>
+  HWY_INLINE void for_rows(Body body) const {
+    for (int64_t row = 0; row < rows; ++row) body(to + row * to_row, from + row * from_row);
+  }
+};
+
+template <class T>
+void copy_rows(const Copy<T> c) {
+  with_row_copier(c.columns * sizeof(T), [&](auto copier) EP_LAMBDA { c.for_rows(copier); });
 }
 
 template <class T>
-HWY_INLINE void copy_row(T* to, int64_t to_stride, const T* from, int64_t from_stride,
-                         int64_t count) {
-  const int64_t bytes = count * int64_t{sizeof(T)};
-  if (to_stride == 1 && from_stride == 1 && bytes >= 8) {
-    if (bytes >= 32) return copy_chunks<32>(to, from, bytes);
-    bytes >= 16 ? copy_chunks<16>(to, from, bytes) : copy_chunks<8>(to, from, bytes);
-  } else if (to_stride == 1 && from_stride == 0 && count >= 8) {
-    const T value = *from;
-    for (int64_t i = 0; i < count; ++i) to[i] = value;
+void fill_rows(const Copy<T> c) {
+  with_widest<T>(c.columns, [&](auto d) EP_LAMBDA {
+    c.for_rows([&](T* to, const T* from) EP_LAMBDA {
+      T value;
+      std::memcpy(&value, from, sizeof(T));
+      const auto values = hn::Set(d, value);
+      cover(c.columns, hn::Lanes(d), [&](int64_t i) EP_LAMBDA { hn::StoreU(values, d, to + i); });
+    });
+  });
+}
+
+template <class T>
+void reverse_rows(const Copy<T> c) {
+  with_widest<T, 16>(c.columns, [&](auto d) EP_LAMBDA {
+    constexpr int64_t kCount = hn::MaxLanes(d);
+    c.for_rows([&](T* to, const T* from) EP_LAMBDA {
+      cover(c.columns, kCount, [&](int64_t i) EP_LAMBDA {
+        hn::StoreU(hn::Reverse(d, hn::LoadU(d, from - i - (kCount - 1))), d, to + i);
+      });
+    });
+  });
+}
+
+template <class T>
+void take_every_other(const Copy<T> c) {
+  with_widest<T, 16>(c.columns - 1, [&](auto d) EP_LAMBDA {
+    constexpr int64_t kCount = hn::MaxLanes(d);
+    c.for_rows([&](T* to, const T* from) EP_LAMBDA {
+      const int64_t last = c.columns - kCount;
+      for (int64_t i = 0; i < last; i += kCount) {
+        const T* pairs = from + 2 * i;
+        hn::StoreU(hn::ConcatEven(d, hn::LoadU(d, pairs + kCount), hn::LoadU(d, pairs)), d, to + i);
+      }
+      const T* pairs = from + 2 * last - 1;  // so that nothing past the last element is read
+      hn::StoreU(hn::ConcatOdd(d, hn::LoadU(d, pairs + kCount), hn::LoadU(d, pairs)), d, to + last);
+    });
+  });
+}
+
+// Two to four contiguous columns into dense rows.
+template <class T>
+void interleave(const Copy<T> c) {
+  const hn::ScalableTag<T> d;
+  cover(c.rows, hn::Lanes(d), [&](int64_t row) EP_LAMBDA {
+    const auto at = [&](int i) EP_LAMBDA { return hn::LoadU(d, c.from + row + i * c.from_column); };
+    T* to = c.to + row * c.columns;
+    if (c.columns == 2) return hn::StoreInterleaved2(at(0), at(1), d, to);
+    if (c.columns == 3) return hn::StoreInterleaved3(at(0), at(1), at(2), d, to);
+    hn::StoreInterleaved4(at(0), at(1), at(2), at(3), d, to);
+  });
+}
+
+// Dense columns into two to four contiguous rows.
+template <class T, int rows>
+void deinterleave(const Copy<T> c) {
+  const hn::ScalableTag<T> d;
+  cover(c.columns, hn::Lanes(d), [&](int64_t column) EP_LAMBDA {
+    hn::Vec<decltype(d)> v[rows];
+    const T* from = c.from + column * rows;
+    if constexpr (rows == 2) hn::LoadInterleaved2(d, from, v[0], v[1]);
+    if constexpr (rows == 3) hn::LoadInterleaved3(d, from, v[0], v[1], v[2]);
+    if constexpr (rows == 4) hn::LoadInterleaved4(d, from, v[0], v[1], v[2], v[3]);
+    for (int row = 0; row < rows; ++row) hn::StoreU(v[row], d, c.to + row * c.to_row + column);
+  });
+}
+
+// A vector whose blocks of 16 bytes lie `step` elements apart.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_blocks(Tag d, const hn::TFromD<Tag>* from, int64_t step) {
+  if constexpr (d.MaxBytes() == 16) {
+    return hn::LoadU(d, from);
   } else {
-    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = from[i * from_stride];
+    const hn::Half<Tag> half;
+    return hn::Combine(d, load_blocks(half, from + half.MaxBlocks() * step, step),
+                       load_blocks(half, from, step));
   }
+}
+
+// Each block of 16 bytes transposes a square of its own, by repeated perfect shuffles.
+template <class T>
+void transpose(const Copy<T> c) {
+  constexpr int kSide = 16 / sizeof(T);
+  with_widest<T, 16>(c.columns, [&](auto d) EP_LAMBDA {
+    for (int64_t left = 0; left < c.columns; left += hn::Lanes(d)) {
+      const int64_t column = std::min<int64_t>(left, c.columns - hn::Lanes(d));
+      for (int64_t top = 0; top < c.rows; top += kSide) {
+        const int64_t row = std::min(top, c.rows - kSide);
+        const T* from = c.from + row + column * c.from_column;
+        hn::Vec<decltype(d)> v[kSide], shuffled[kSide];
+        EP_UNROLL
+        for (int i = 0; i < kSide; ++i) {
+          v[i] = load_blocks(d, from + i * c.from_column, kSide * c.from_column);
+        }
+        EP_UNROLL
+        for (int round = 1; round < kSide; round *= 2) {
+          EP_UNROLL
+          for (int i = 0; i < kSide / 2; ++i) {
+            shuffled[2 * i] = hn::InterleaveLower(d, v[i], v[i + kSide / 2]);
+            shuffled[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + kSide / 2]);
+          }
+          EP_UNROLL
+          for (int i = 0; i < kSide; ++i) v[i] = shuffled[i];
+        }
+        EP_UNROLL
+        for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, c.to + (row + i) * c.to_row + column);
+      }
+    }
+  });
+}
+
+template <class T>
+void copy_one_by_one(const Copy<T> c) {
+  c.for_rows([&](T* to, const T* from) EP_LAMBDA {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < c.columns; ++i) {
+      std::memcpy(to + i * c.to_column, from + i * c.from_column, sizeof(T));
+    }
+  });
 }
 
 template <class T>
 void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, int64_t columns) {
-  if (columns < 4 && rows > columns) {  // long inner loops, whichever way they run
-    std::swap(rows, columns);
-    std::swap(to.row_stride, to.column_stride);
-    std::swap(from.row_stride, from.column_stride);
-  }
-  T* target = reinterpret_cast<T*>(to.data);
-  const T* source = reinterpret_cast<const T*>(from.data);
-  int64_t row = 0;
-  if constexpr (sizeof(T) == 4) {
-    if (to.column_stride == 1 && from.row_stride == 1 && std::abs(from.column_stride) > 1) {
-      for (; row + 4 <= rows; row += 4) {
-        const int64_t done = transpose_four_rows(target + row * to.row_stride, to.row_stride,
-                                                 source + row, from.column_stride, columns);
-        for (int64_t r = row; r < row + 4 && done < columns; ++r) {
-          copy_row(target + r * to.row_stride + done, 1, source + r + done * from.column_stride,
-                   from.column_stride, columns - done);
-        }
+  constexpr int64_t kVector = HWY_MAX_BYTES / sizeof(T), kBlock = 16 / sizeof(T);
+  Copy<T> c{reinterpret_cast<T*>(to.data),
+            reinterpret_cast<const T*>(from.data),
+            rows,
+            columns,
+            to.row_stride,
+            to.column_stride,
+            from.row_stride,
+            from.column_stride};
+  if (columns == 1 || (c.to_column != 1 && c.to_row == 1 && rows > 1)) c = c.turned();
+  if (c.to_column == 1) {
+    if (c.from_column == 1) return copy_rows(c);
+    if (c.from_row == 1) {
+      if (c.columns > 1 && c.columns <= 4 && c.to_row == c.columns && c.rows >= kVector) {
+        return interleave(c);
       }
+      if (c.from_column == c.rows && c.columns >= kVector) {
+        if (c.rows == 2) return deinterleave<T, 2>(c);
+        if (c.rows == 3) return deinterleave<T, 3>(c);
+        if (c.rows == 4) return deinterleave<T, 4>(c);
+      }
+      if (c.from_column != 0 && std::min(c.rows, c.columns) >= kBlock) return transpose(c);
     }
+    if (c.from_column == 0) return fill_rows(c);
+    if (c.from_column == -1 && c.columns >= kBlock) return reverse_rows(c);
+    if (c.from_column == 2 && c.columns > kBlock) return take_every_other(c);
   }
-  for (; row < rows; ++row) {
-    copy_row(target + row * to.row_stride, to.column_stride, source + row * from.row_stride,
-             from.column_stride, columns);
-  }
+  constexpr int64_t kShortLoop = 8;
+  copy_one_by_one(c.columns < kShortLoop && c.rows > c.columns ? c.turned() : c);
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // Elementwise ops.
+#include <numbers>
+
 #include "simd/targets.h"
 
 #define HWY_TARGET_INCLUDE "simd/elementwise.cpp"
@@ -29,6 +31,13 @@ HWY_INLINE V softplus(V x) {
 
 // A fit may pass 1 by a rounding, which would make sqrt(1 - y * y) NaN.
 HWY_INLINE V within_one(V y) { return clamp(y, all(-1.0f), all(1.0f)); }
+// For the rare vectors that a quick formula does not cover.
+HWY_NOINLINE V by_lanes(V x, V y, float (*function)(float, float)) {
+  float xs[kLanes], ys[kLanes];
+  hn::StoreU(x, D(), xs), hn::StoreU(y, D(), ys);
+  for (int64_t i = 0; i < kLanes; ++i) xs[i] = function(xs[i], ys[i]);
+  return hn::LoadU(D(), xs);
+}
 
 // Highway's sine and cosine hold up to 39,000. The C library takes the rest.
 template <bool cosine>
@@ -36,10 +45,65 @@ HWY_INLINE V circular(V x) {
   if (hn::AllTrue(D(), hn::Abs(x) < all(39000.0f))) {
     return within_one(cosine ? hn::Cos(D(), x) : hn::Sin(D(), x));
   }
-  float lanes[kLanes];
-  hn::StoreU(x, D(), lanes);
-  for (float& lane : lanes) lane = cosine ? std::cos(lane) : std::sin(lane);
-  return hn::LoadU(D(), lanes);
+  return by_lanes(x, x, [](float a, float) { return cosine ? std::cos(a) : std::sin(a); });
+}
+
+using Doubles = hn::Repartition<double, D>;
+using VD = hn::Vec<Doubles>;
+
+template <class Function>
+HWY_INLINE V in_doubles(V x, V y, Function function) {
+  const Doubles d;
+  const hn::Half<D> half;
+  const VD upper = function(hn::PromoteUpperTo(d, x), hn::PromoteUpperTo(d, y));
+  const VD lower = function(hn::PromoteLowerTo(d, x), hn::PromoteLowerTo(d, y));
+  return hn::Combine(D(), hn::DemoteTo(half, upper), hn::DemoteTo(half, lower));
+}
+
+// Near a pole, the distance to it must be found in doubles.
+HWY_INLINE V tan(V x) {
+  if (!hn::AllTrue(D(), hn::Abs(x) < all(39000.0f))) {
+    return by_lanes(x, x, [](float a, float) { return std::tan(a); });
+  }
+  const V quarters = hn::Round(x * all(0.636619772f));
+  const V rest = in_doubles(x, quarters, [](VD angle, VD count) EP_LAMBDA {
+    return hn::NegMulAdd(count, hn::Set(Doubles(), std::numbers::pi / 2), angle);
+  });
+  // The continued fraction of the tangent, to five terms.
+  const V square = rest * rest;
+  const V p = rest * polynomial(square, 1.0f / 945, -1.0f / 9, 1.0f);
+  const V q = polynomial(square, 1.0f / 63, -4.0f / 9, 1.0f);
+  const auto is_odd = hn::Floor(quarters * all(0.5f)) != quarters * all(0.5f);
+  const V result = hn::IfThenElse(is_odd, hn::Neg(q), p) / hn::IfThenElse(is_odd, p, q);
+  return hn::IfThenElse(x == zero(), x, result);
+}
+
+// In doubles, since the exponent magnifies the logarithm's error.
+HWY_INLINE V pow(V x, V y) {
+  if (!hn::AllTrue(D(), hn::And(hn::IsFinite(x), hn::IsFinite(y)))) {
+    return by_lanes(x, y, [](float a, float b) { return std::pow(a, b); });
+  }
+  const V magnitude = in_doubles(hn::Abs(x), y, [](VD base, VD exponent) EP_LAMBDA {
+    const Doubles d;
+    const VD logarithm = hn::IfThenElse(base == hn::Zero(d), hn::Set(d, -1e100), hn::Log(d, base));
+    const VD beyond_floats = hn::Set(d, 110);
+    return hn::Exp(d, hn::Clamp(exponent * logarithm, hn::Neg(beyond_floats), beyond_floats));
+  });
+  const auto is_whole = hn::Floor(y) == y;
+  const auto is_odd = hn::And(is_whole, hn::Floor(y * all(0.5f)) != y * all(0.5f));
+  return hn::IfThenElse(hn::AndNot(is_whole, x < zero()), hn::NaN(D()),
+                        hn::IfThenElse(is_odd, hn::CopySign(magnitude, x), magnitude));
+}
+
+// Exact while the quotient is a whole number that a float holds. Rounding may make it one too
+// large.
+HWY_INLINE V fmod(V x, V y) {
+  const V a = hn::Abs(x), b = hn::Abs(y), quotient = hn::Floor(a / b);
+  if (!hn::AllFalse(D(), quotient >= all(0x1p23f))) {
+    return by_lanes(x, y, [](float a, float b) { return std::fmod(a, b); });
+  }
+  const V rest = hn::NegMulAdd(quotient, b, a);
+  return hn::CopySign(hn::IfThenElse(a < b, a, hn::IfThenElse(rest < zero(), rest + b, rest)), x);
 }
 
 HWY_INLINE V hard_sigmoid(V x, V alpha, V beta) {
@@ -95,12 +159,14 @@ HWY_INLINE void map_vectors(const Tile& tile, Function function) {
   UNARY(log, log(x))                                                                      \
   UNARY(sin, circular<false>(x))                                                          \
   UNARY(cos, circular<true>(x))                                                           \
+  UNARY(tan, tan(x))                                                                      \
+  UNARY(atan, hn::Atan(D(), x))                                                           \
   UNARY(erf, within_one(erf(x)))                                                          \
   UNARY(tanh, tanh(x))                                                                    \
   UNARY(sigmoid, sigmoid(x))                                                              \
   UNARY(softplus, softplus(x))                                                            \
   UNARY(swish, x * sigmoid(x * alpha))                                                    \
-  UNARY(gelu, gelu(x))           \
+  UNARY(gelu, gelu(x))                                                                    \
   UNARY(gelu_tanh, gelu_tanh(x))                                                          \
   UNARY(elu, hn::IfThenElse(x < zero(), alpha * (exp_of_negative(x) - all(1.0f)), x))     \
   UNARY(leaky_relu, hn::IfThenElse(x < zero(), x * alpha, x))                             \
@@ -111,6 +177,8 @@ HWY_INLINE void map_vectors(const Tile& tile, Function function) {
   BINARY(sub, x - y)                                                                      \
   BINARY(mul, x * y)                                                                      \
   BINARY(div, x / y)                                                                      \
+  BINARY(pow, pow(x, y))                                                                  \
+  BINARY(fmod, fmod(x, y))                                                                \
   BINARY(max, max_or_nan(x, y))                                                           \
   BINARY(min, min_or_nan(x, y))                                                           \
   BINARY(prelu, hn::IfThenElse(x < zero(), x * y, x))
@@ -135,11 +203,7 @@ TileOp find_float_op(std::string_view name) {
 #define EP_MATCH(op, result) \
   if (name == #op) return op##_op;
   EP_FLOAT_OPS(EP_MATCH, EP_MATCH)
-  EP_SCALAR_OP("tan", float, float, std::tan(a))
-  EP_SCALAR_OP("atan", float, float, std::atan(a))
   EP_SCALAR_OP("is_nan", uint8_t, float, a != a)
-  EP_SCALAR_OP2("pow", float, float, std::pow(a, b))
-  EP_SCALAR_OP2("fmod", float, float, std::fmod(a, b))
   return nullptr;
 }
 

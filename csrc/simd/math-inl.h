@@ -105,6 +105,8 @@ HWY_INLINE V power_of_two(VI exponent) {
 HWY_INLINE V exp(V x) {
   VI exponent;
   const V mantissa = exp_parts(clamp(x, all(-104.0f), all(89.0f)), exponent);
+  // AVX-512 scales in one instruction.
+  if constexpr (kLanes == 16) return hn::MulByFloorPow2(mantissa, hn::ConvertTo(D(), exponent));
   const VI half = hn::ShiftRight<1>(exponent);
   return mantissa * power_of_two(half) * power_of_two(exponent - half);
 }

@@ -1,111 +1,15 @@
-// Reductions, softmax and normalisation along rows or down columns.
+// Ranges, running softmax and normalisation, along rows or down columns.
 #include "simd/targets.h"
 
 #define HWY_TARGET_INCLUDE "simd/rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/math-inl.h"
+#include "simd/fold-inl.h"
 
 #if EP_TARGET_IS_USED
 HWY_BEFORE_NAMESPACE();
 namespace ep::simd::HWY_NAMESPACE {
 namespace {
-
-// Long sums are taken in stretches, so that rounding errors do not pile up in one accumulator.
-constexpr int64_t kStretch = 256;
-
-template <Reduction reduction>
-struct Fold {
-  static constexpr float kIdentity = reduction == Reduction::Sum       ? 0.0f
-                                     : reduction == Reduction::Product ? 1.0f
-                                     : reduction == Reduction::Max     ? -kInfinity
-                                                                       : kInfinity;
-  static HWY_INLINE V combine(V a, V b) {
-    if constexpr (reduction == Reduction::Sum) return a + b;
-    if constexpr (reduction == Reduction::Product) return a * b;
-    if constexpr (reduction == Reduction::Max) return max_or_nan(a, b);
-    if constexpr (reduction == Reduction::Min) return min_or_nan(a, b);
-  }
-
-  static HWY_INLINE float across(V v) {
-    if constexpr (kLanes == 16) v = combine(v, hn::ConcatLowerUpper(D(), v, v));
-    v = combine(v, hn::SwapAdjacentBlocks(v));
-    v = combine(v, hn::Shuffle1032(v));
-    return hn::GetLane(combine(v, hn::Shuffle2301(v)));
-  }
-
-  // Folds term(index, lanes) over a row.
-  template <class Term>
-  static HWY_INLINE float row(int64_t count, Term term) {
-    const V identity = all(kIdentity);
-    V total = identity;
-    for (int64_t i = 0; i < count;) {
-      const int64_t end = std::min(count, i + 4 * kLanes * kStretch);
-      V a = identity, b = identity, c = identity, d = identity;
-      for (; i + 4 * kLanes <= end; i += 4 * kLanes) {
-        a = combine(a, term(i, Whole()));
-        b = combine(b, term(i + kLanes, Whole()));
-        c = combine(c, term(i + 2 * kLanes, Whole()));
-        d = combine(d, term(i + 3 * kLanes, Whole()));
-      }
-      for_vectors(i, end, [&](int64_t j, auto lanes) EP_LAMBDA {
-        a = combine(a, lanes.only(term(j, lanes), identity));
-      });
-      total = combine(total, combine(combine(a, b), combine(c, d)));
-      i = end;
-    }
-    return across(total);
-  }
-
-  // Folds term(row, column, lanes) down each column.
-  template <class Term>
-  static HWY_INLINE void columns(int64_t rows, int64_t count, float* out, Term term) {
-    constexpr int64_t kRows = 16;  // as many streams as the prefetcher follows
-    constexpr int64_t kWidth = 1024;
-    float stretch[kWidth];
-    std::fill_n(out, count, kIdentity);
-    for (int64_t left = 0; left < count; left += kWidth) {
-      const int64_t width = std::min(kWidth, count - left);
-      for (int64_t top = 0; top < rows; top += kRows) {
-        const int64_t bottom = std::min(rows, top + kRows);
-        const bool opens = top % (kRows * kStretch) == 0;
-        const bool closes = bottom == rows || bottom % (kRows * kStretch) == 0;
-        for_vectors(0, width, [&](int64_t i, auto lanes) EP_LAMBDA {
-          V sum = all(kIdentity);
-          for (int64_t r = top; r < bottom; ++r) sum = combine(sum, term(r, left + i, lanes));
-          if (!opens) sum = combine(sum, lanes.load(stretch + i));
-          if (closes) sum = combine(sum, lanes.load(out + left + i));
-          lanes.store(sum, closes ? out + left + i : stretch + i);
-        });
-      }
-    }
-  }
-};
-
-using Sum = Fold<Reduction::Sum>;
-
-template <class Visitor>
-HWY_INLINE auto with_fold(Reduction reduction, Visitor visit) {
-  if (reduction == Reduction::Sum) return visit(Sum());
-  if (reduction == Reduction::Product) return visit(Fold<Reduction::Product>());
-  if (reduction == Reduction::Max) return visit(Fold<Reduction::Max>());
-  return visit(Fold<Reduction::Min>());
-}
-
-float reduce_row(Reduction reduction, const float* x, int64_t count) {
-  return with_fold(reduction, [&](auto fold) EP_LAMBDA {
-    return fold.row(count, [&](int64_t i, auto lanes) EP_LAMBDA { return lanes.load(x + i); });
-  });
-}
-
-void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t rows,
-                    int64_t columns, float* out) {
-  with_fold(reduction, [&](auto fold) EP_LAMBDA {
-    fold.columns(rows, columns, out, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
-      return lanes.load(x + row * pitch + i);
-    });
-  });
-}
 
 void widen_range(const float* x, int64_t count, float& low, float& high) {
   V lows[4], highs[4];
@@ -125,43 +29,10 @@ void widen_range(const float* x, int64_t count, float& low, float& high) {
   high = hn::ReduceMax(D(), hn::Max(hn::Max(highs[0], highs[1]), hn::Max(highs[2], highs[3])));
 }
 
-// Ignores NaN, which a softmax meets again in its sum.
-HWY_INLINE float largest(const float* x, int64_t count) {
-  V a = all(-kInfinity), b = a;
-  int64_t i = 0;
-  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
-    a = hn::Max(hn::LoadU(D(), x + i), a);
-    b = hn::Max(hn::LoadU(D(), x + i + kLanes), b);
-  }
-  for_vectors(i, count, [&](int64_t j, auto lanes) EP_LAMBDA {
-    a = hn::Max(lanes.only(lanes.load(x + j), a), a);
-  });
-  return hn::ReduceMax(D(), hn::Max(a, b));
-}
-
-template <class Exp>
-HWY_INLINE float store_exponentials(const float* x, float* y, int64_t count, float shift, Exp exp) {
-  return Sum::row(count, [&](int64_t i, auto lanes) EP_LAMBDA {
-    const V e = exp(lanes.load(x + i) - all(shift));
-    lanes.store(e, y + i);
-    return e;
-  });
-}
-
 void normalise_row(const float* x, float* y, int64_t count, Moments moments) {
   const V mean = all(moments.mean), scale = all(moments.scale);
   for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
     lanes.store((lanes.load(x + i) - mean) * scale, y + i);
-  });
-}
-
-void softmax(const float* x, float* y, int64_t count, bool logarithm) {
-  const float max = largest(x, count);
-  const float sum = store_exponentials(x, y, count, max, [](V v) EP_LAMBDA { return exp(v); });
-  if (!logarithm) return HWY_NAMESPACE::normalise_row(y, y, count, {0, 1 / sum});
-  const V log_sum = all(std::log(sum));
-  for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-    lanes.store(lanes.load(x + i) - all(max) - log_sum, y + i);
   });
 }
 
@@ -205,7 +76,8 @@ Moments row_moments(const float* x, int64_t count, bool centre, float epsilon) {
     };
     return Sum::row(count, square) / size;
   };
-  float mean = centre ? HWY_NAMESPACE::reduce_row(Reduction::Sum, x, count) / size : 0;
+  const auto element = [&](int64_t i, auto lanes) EP_LAMBDA { return lanes.load(x + i); };
+  float mean = centre ? Sum::row(count, element) / size : 0;
   float variance = variance_about(mean);
   if (centre && needs_finer_mean(mean, variance)) {
     const auto distance = [&](int64_t i, auto lanes)
@@ -225,7 +97,9 @@ void column_moments(const float* x, int64_t pitch, int64_t rows, int64_t columns
       return deviation * deviation;
     });
   };
-  HWY_NAMESPACE::reduce_columns(Reduction::Sum, x, pitch, centre ? rows : 0, columns, means);
+  Sum::columns(centre ? rows : 0, columns, means,
+               [&](int64_t row, int64_t i, auto lanes)
+                   EP_LAMBDA { return lanes.load(x + row * pitch + i); });
   for (int64_t i = 0; i < columns; ++i) means[i] /= size;
   sum_squares();
   const auto is_coarse = [&](int64_t i)
@@ -261,21 +135,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ep::simd {
 
-float reduce_row(Reduction reduction, const float* x, int64_t count) {
-  return EP_DISPATCH(reduce_row)(reduction, x, count);
-}
-
-void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t rows,
-                    int64_t columns, float* out) {
-  EP_DISPATCH(reduce_columns)(reduction, x, pitch, rows, columns, out);
-}
-
 void widen_range(const float* x, int64_t count, float& low, float& high) {
   EP_DISPATCH(widen_range)(x, count, low, high);
-}
-
-void softmax(const float* x, float* y, int64_t count, bool logarithm) {
-  EP_DISPATCH(softmax)(x, y, count, logarithm);
 }
 
 void softmax_block(float* scores, int64_t pitch, int64_t rows, int64_t count,

@@ -44,18 +44,8 @@ void copy_block(Strided<std::byte> to, Strided<const std::byte> from, int64_t ro
 
 // Rows
 
-enum class Reduction { Sum, Product, Max, Min };
-
-// Reduces `count` contiguous elements.
-float reduce_row(Reduction reduction, const float* x, int64_t count);
-// Reduces `rows` rows into one.
-void reduce_columns(Reduction reduction, const float* x, int64_t pitch, int64_t rows,
-                    int64_t columns, float* out);
-
 // Moves `low` and `high` out to take in every element that is not NaN.
 void widen_range(const float* x, int64_t count, float& low, float& high);
-
-void softmax(const float* x, float* y, int64_t count, bool logarithm);
 
 // The state of one row of a softmax that sees its scores a block at a time.
 struct RunningSoftmax {

@@ -127,6 +127,6 @@ def test_nearest_breaks_every_tie_alike(coordinates, rounding):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_an_axis_whose_tables_the_plan_does_not_keep(mode):
+def test_an_axis_that_takes_many_tables(mode):
     feeds = [{"x": normal(1, 2, 1, 7001)}, {"x": normal(1, 2, 1, 7001)}]
     assert_matches_cpu(node("Resize", 'x, "", s', mode=mode), feeds, {"s": f32(1, 1, 1, 1.3)})

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/elementwise/loop.h"
+#include "simd/affine.h"
 
 namespace ep {
 namespace {
@@ -27,11 +28,10 @@ struct Chain::Slot {
 };
 
 Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, Layout layout,
-             std::optional<Source> source, const Tensor* copied)
+             std::optional<Source> source)
     : shape_(out.shape), source_size_(source ? size_of(source->type) : 0) {
   std::vector<Tensor> tensors{out};
   std::vector<int> values{source ? source->value : kAbsent, kAbsent};  // by slot
-  if (copied) tensors.push_back(expanded(*copied, out.shape));
   for (const Instruction* op : ops) {
     const Loop loop = choose_loop(planner, *op, ops, values[kTile]);
     for (const int value : loop.inputs) {
@@ -48,7 +48,7 @@ Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, La
     Tensor tensor = tensors[i];
     operands_.push_back({planner.read(step, tensor), size_of(tensor.type)});
     const int buffer = std::exchange(tensor.buffer, out.buffer);
-    if (!copied && size_of(tensor.type) == size_of(out.type) && same_view(tensor, out)) {
+    if (size_of(tensor.type) == size_of(out.type) && same_view(tensor, out)) {
       step.overwritable.push_back(buffer);
     }
   }
@@ -59,6 +59,8 @@ Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, La
     operands_[i].staging = step.reserve(block * operands_[i].size);
   }
   add_ops(planner, step, ops, std::move(values), block);
+  join_products_to_sums();
+  find_numbers();
 }
 
 bool Chain::accepts(const Tensor& operand, const Layout& layout) {
@@ -133,7 +135,8 @@ void Chain::add_ops(Planner& planner, Step& step, const Ops& ops, std::vector<in
           size_of(type),
           -1,
           &instruction,
-          loop.parameters};
+          loop.parameters,
+          static_cast<int>(values.size())};
     for (int i = 0; i < op.input_count; ++i) {
       op.inputs[i] =
           static_cast<int>(std::ranges::find(values, instruction.inputs[i]) - values.begin());
@@ -153,6 +156,52 @@ void Chain::add_ops(Planner& planner, Step& step, const Ops& ops, std::vector<in
     }
     ops_.push_back(op);
     values.push_back(instruction.outputs[0]);
+  }
+}
+
+bool Chain::is_number(int slot) const {
+  return slot > kOut && slot - kOut < std::ssize(operands_) &&
+         operands_[slot - kOut].column_stride == 0;
+}
+
+void Chain::join_products_to_sums() {
+  const auto is = [](const Op& op, std::string_view name) {
+    return op.function == simd::find_op(name, DType::F32, DType::F32);
+  };
+  for (size_t i = 0; i + 1 < ops_.size(); ++i) {
+    const Op product = ops_[i];
+    if (!is(product, "mul") || !is(ops_[i + 1], "add")) continue;
+    const auto readings = [&](const Op& op) {
+      return std::count(op.inputs, op.inputs + op.input_count, product.slot);
+    };
+    Op& sum = ops_[i + 1];
+    if (readings(sum) != 1 || std::any_of(ops_.begin() + i + 2, ops_.end(), readings)) continue;
+    const bool swaps = is_number(product.inputs[0]);
+    sum.inputs[2] = sum.inputs[sum.inputs[0] == product.slot];
+    sum.inputs[0] = product.inputs[swaps], sum.inputs[1] = product.inputs[!swaps];
+    sum.input_count = 3;
+    sum.function = simd::find_affine_op("mul_add", 0);
+    ops_.erase(ops_.begin() + i);
+  }
+}
+
+void Chain::find_numbers() {
+  for (Operand& operand : operands_) operand.is_read_as_rows = false;
+  for (Op& op : ops_) {
+    const bool is_joined = op.function == simd::find_affine_op("mul_add", 0);
+    const std::string_view name = is_joined ? "mul_add" : op.instruction->kind->name;
+    unsigned numbers = 0;
+    for (int i = 0; i < op.input_count; ++i) numbers |= is_number(op.inputs[i]) << i;
+    const simd::TileOp variant = simd::find_affine_op(name, numbers);
+    if (variant && (is_joined || op.function == simd::find_op(name, DType::F32, DType::F32))) {
+      op.on_numbers = variant, op.numbers = numbers;
+    }
+    for (int i = 0; i < op.input_count; ++i) {
+      const int operand = op.inputs[i] - kOut;
+      if (operand > 0 && operand < std::ssize(operands_) && !(op.numbers >> i & 1)) {
+        operands_[operand].is_read_as_rows = true;
+      }
+    }
   }
 }
 
@@ -212,13 +261,8 @@ void Chain::run_block(const Task& task, Slot* slots, int64_t rows, int64_t colum
       out.ref ? simd::Strided{slots[kOut].origin, out.row_strides.back(), out.column_stride}
               : simd::Strided{slots[kTile].origin, slots[kTile].pitch / source_size_, 1};
   if (ops_.empty()) {
-    const Operand& from = operands_.back();
-    using Source = simd::Strided<const std::byte>;
-    return simd::copy_block(
-        target,
-        source_size_ ? Source{slots[kTile].data, slots[kTile].pitch / source_size_, 1}
-                     : Source{slots[kOut + 1].origin, from.row_strides.back(), from.column_stride},
-        rows, columns, out.size);
+    return simd::copy_block(target, {slots[kTile].data, slots[kTile].pitch / source_size_, 1}, rows,
+                            columns, out.size);
   }
 
   const bool narrow = columns < kNarrow && rows > 1;
@@ -229,7 +273,7 @@ void Chain::run_block(const Task& task, Slot* slots, int64_t rows, int64_t colum
     const Operand& operand = operands_[i];
     Slot& slot = slots[kOut + i];
     const int64_t row_stride = operand.row_strides.back();
-    if (is_direct(row_stride, operand.column_stride)) {
+    if (is_direct(row_stride, operand.column_stride) || (!narrow && !operand.is_read_as_rows)) {
       slot.data = slot.origin;
       slot.pitch = row_stride * operand.size;
       continue;
@@ -249,7 +293,6 @@ void Chain::run_block(const Task& task, Slot* slots, int64_t rows, int64_t colum
   }
 
   const bool stores_directly = is_direct(target.row_stride, target.column_stride);
-  Slot* result = slots + kOut + operands_.size();
   for (const Op& op : ops_) {
     simd::Tile block{rows, columns, task.scratch(op.result), columns * op.size};
     if (&op == &ops_.back() && stores_directly) {
@@ -264,15 +307,15 @@ void Chain::run_block(const Task& task, Slot* slots, int64_t rows, int64_t colum
       block.in[simd::kParameters] = static_cast<const std::byte*>(op.parameters.get());
     block.alpha = op.alpha, block.beta = op.beta;
     try {
-      op.function(block);
+      (op.on_numbers && !narrow ? op.on_numbers : op.function)(block);
     } catch (...) {
       blame(op.instruction->node, " in a result of shape " + text(shape_));
     }
-    result->data = block.out;
-    result++->pitch = block.out_pitch;
+    slots[op.slot].data = block.out;
+    slots[op.slot].pitch = block.out_pitch;
   }
   if (!stores_directly)
-    simd::copy_block(target, {result[-1].data, columns, 1}, rows, columns, out.size);
+    simd::copy_block(target, {slots[ops_.back().slot].data, columns, 1}, rows, columns, out.size);
 }
 
 }  // namespace ep

@@ -1,5 +1,5 @@
 // Runs a list of elementwise instructions in one pass over memory, a small block at a time. The
-// same code serves a chain on its own, an epilogue on a product's tile, and a plain copy.
+// same code serves a chain on its own and an epilogue on a product's tile.
 #pragma once
 
 #include "plan/planner.h"
@@ -28,10 +28,9 @@ class Chain {
     DType type;
   };
 
-  // Without ops, it copies the source, or else `copied`. An `out` with no buffer stands for the
-  // source's tile.
+  // Without ops, it copies the source. An `out` with no buffer stands for the source's tile.
   Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, Layout layout,
-        std::optional<Source> source, const Tensor* copied = nullptr);
+        std::optional<Source> source);
 
   // Whether `operand` steps evenly through the columns, and so can be part of such a chain.
   static bool accepts(const Tensor& operand, const Layout& layout);
@@ -54,7 +53,8 @@ class Chain {
     int64_t size;  // of an element
     Dims row_strides = {};
     int64_t column_stride = 0;
-    int64_t staging = 0;  // in scratch memory
+    int64_t staging = 0;          // in scratch memory
+    bool is_read_as_rows = true;  // or else only as one number for each row
   };
   struct Op {
     simd::TileOp function;
@@ -64,12 +64,19 @@ class Chain {
     int64_t size, result;  // of an element, and its place in scratch memory
     const Instruction* instruction;
     std::shared_ptr<const void> parameters;
+    int slot;  // of its result
+    // The same op where the inputs that these bits mark are one number for each row.
+    simd::TileOp on_numbers = nullptr;
+    unsigned numbers = 0;
   };
   struct Slot;
 
   void arrange_axes(const std::vector<Tensor>& tensors, const Layout& layout);
   void add_ops(Planner& planner, Step& step, const Ops& ops, std::vector<int> values,
                int64_t block);
+  void join_products_to_sums();
+  void find_numbers();
+  bool is_number(int slot) const;
   void run_block(const Task& task, Slot* slots, int64_t rows, int64_t columns) const;
 
   Dims shape_, row_shape_;

@@ -152,18 +152,4 @@ void plan_apart(Planner& planner, const Instruction& fused) {
   plan_chain(planner, pointers_to(fused.epilogue));
 }
 
-void plan_copy(Planner& planner, const Tensor& from, const Tensor& to) {
-  if (to.count() == 0) return;
-  Step step;
-  Chain chain(planner, step, {}, to, {memory_order(to)}, {}, &from);
-  emit_chain(planner, std::move(step), std::move(chain), 0);
-}
-
-Tensor dense(Planner& planner, const Tensor& tensor, const Order& order) {
-  if (is_dense(tensor, order)) return tensor;
-  const Tensor copy = planner.allocate(tensor.type, tensor.shape, order);
-  plan_copy(planner, tensor, copy);
-  return copy;
-}
-
 }  // namespace ep

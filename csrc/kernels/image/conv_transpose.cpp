@@ -1,5 +1,7 @@
 // conv_transpose: one matrix product gives each input pixel's share of every tap, and a second step
 // adds the shares where they land.
+#include "kernels/image/conv_transpose.h"
+
 #include "kernels/image/conv.h"
 
 namespace ep {
@@ -14,10 +16,17 @@ Tensor as_matrices(const Tensor& filters, int64_t groups) {
   return transposed(split_groups(filters, groups), joined(order, {2}));
 }
 
+bool skips_the_product(const Instruction& instruction, const Tensor& filters,
+                       const Tuning& tuning) {
+  return precision_of(instruction, tuning) == Precision::F32 &&
+         runs_by_phases(instruction, filters);
+}
+
 std::optional<WeightView> view_of(const Instruction& instruction, const Tensor& filters,
                                   const Tuning& tuning) {
   const int64_t groups = instruction.integer("group");
-  if (!splits_into(filters, groups)) return std::nullopt;
+  if (!splits_into(filters, groups) || skips_the_product(instruction, filters, tuning))
+    return std::nullopt;
   return product_view(Matrices::of(as_matrices(filters, groups), 1, filters.rank() - 1),
                       precision_of(instruction, tuning), tuning);
 }
@@ -113,6 +122,10 @@ void plan(Planner& planner, const Instruction& instruction) {
           " channels, but the weights take ", filters.shape[0]);
   const int64_t channels = checked_multiply(filters.shape[1], groups);
   const Dims shape = window.output_shape(x.shape[0], channels);
+  if (element_count(shape) > 0 && skips_the_product(instruction, filters, planner.tuning())) {
+    planner.set(instruction.outputs[0], plan_phases(planner, window, x, filters, groups));
+    return plan_chain(planner, pointers_to(instruction.epilogue));
+  }
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), channels});
   if (!epilogue.is_empty()) {
     Step step;

@@ -1,23 +1,34 @@
 // pool: the maximum or the average of each window.
-#include "kernels/image/window.h"
+#include "kernels/image/pool.h"
+
 #include "program/verify.h"
 
 namespace ep {
-namespace {
 
-// With count_include_pad, the window counts its pads but not what hangs over them.
-int64_t padded_taps(const Window& window, int64_t pixel) {
-  int64_t taps = 1;
-  for (auto axis = window.axes.rbegin(); axis != window.axes.rend(); pixel /= axis++->output) {
-    taps *= axis->taps(pixel % axis->output, -axis->pad_begin, axis->input + axis->pad_end).second;
+void Pooling::pool(const simd::PixelRun& run, DType type, const Window& window, int64_t pixel,
+                   float* weights) const {
+  if (!averages) return simd::max_pool(run, type);
+  int64_t count = run.taps;
+  if (counts_all || counts_pads) {
+    count = 1;
+    for (auto axis = window.axes.rbegin(); axis != window.axes.rend(); pixel /= axis++->output) {
+      count = checked_multiply(count, divisor(*axis, pixel % axis->output));
+    }
   }
-  return taps;
+  std::fill_n(weights, run.taps, 1.0f / static_cast<float>(count));
+  simd::weigh_taps(run, weights);
 }
+
+namespace {
 
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& x = planner.input(instruction, 0);
   const Window window = Window::pooling(instruction, x.shape);
   require(x.count() > 0 || x.shape[0] == 0, "only the batch may be empty");
+  const Pooling pooling{instruction.word("op") == "average",
+                        instruction.integer("count_include_pad") != 0,
+                        instruction.integer("whole_window") != 0};
+  if (plan_separable_pool(planner, x, instruction.outputs[0], window, pooling)) return;
   const Tensor& y = planner.allocate_result(
       instruction.outputs[0], window.output_shape(x.shape[0], x.shape[1]), channels_last(x.rank()));
   if (y.count() == 0) return;
@@ -30,23 +41,15 @@ void plan(Planner& planner, const Instruction& instruction) {
   Step step;
   const WindowWalk windows(planner, step, window, with_contiguous_channels(planner, x));
   const Ref to = planner.write(step, out);
-  const bool averages = instruction.word("op") == "average";
-  const bool counts_pads = instruction.integer("count_include_pad");
-  const bool counts_all = instruction.integer("whole_window");
   const int64_t most_taps = std::min(window.taps(), element_count(x.shape, 2));
-  const int64_t weights = step.reserve(averages ? most_taps * sizeof(float) : 0);
+  const int64_t weights = step.reserve(pooling.averages ? most_taps * sizeof(float) : 0);
   planner.emit_ranges(
       std::move(step), pixels.size(), 0.5 * y.shape[1] * most_taps,
       [=, type = x.type](const Task& task, int64_t begin, int64_t end) {
         windows.walk(task, begin, end - begin, [&](int64_t pixel, simd::PixelRun& run) {
           run.out = task.data(to) + pixel * pitch * size_of(type);
           run.out_step = pitch;
-          if (!averages) return simd::max_pool(run, type);
-          const int64_t count = counts_all    ? windows.window().taps()
-                                : counts_pads ? padded_taps(windows.window(), pixel)
-                                              : run.taps;
-          std::fill_n(task.scratch<float>(weights), run.taps, 1.0f / static_cast<float>(count));
-          simd::weigh_taps(run, task.scratch<float>(weights));
+          pooling.pool(run, type, windows.window(), pixel, task.scratch<float>(weights));
         });
       });
   if (!in_place) plan_copy(planner, out, y);

@@ -1,119 +1,80 @@
 // resize: one axis at a time.
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
-#include "kernels/image/sampling.h"
 #include "kernels/lanes/lanes.h"
 #include "program/verify.h"
+#include "simd/resample.h"
 
 namespace ep {
 namespace {
 
-// A plan keeps tables of up to so many entries, which serves images. Longer ones, as for sound of
-// many lengths, would crowd out other plans, so each run works them out in the arena.
-constexpr int64_t kLongestKept = 4096;
+// The elements that a task reads or writes at a time, which stay in the first-level cache.
+constexpr int64_t kTileElements = 4096;
 
-// For each entry of the result along the axis: its taps' offsets in the input, and their weights.
-struct Tables {
-  Tensor offsets, weights;
+struct Stretch {
+  int64_t from, to;
+  float scale;
 };
 
-Tables tables_for(Planner& planner, const Sampling& sampling, int64_t length, int64_t inner) {
-  const int64_t taps = sampling.taps(), entries = checked_multiply(length, taps);
-  const int64_t weighted = taps > 1 ? entries : 0;
-  const auto fill = [=](int64_t* offsets, float* weights, int64_t begin, int64_t end) {
-    sampling.fill(begin, end, offsets, weights);
-    for (int64_t i = begin * taps; inner > 1 && i < end * taps; ++i) offsets[i] *= inner;
-  };
-  if (entries <= kLongestKept) {
-    Dims offsets(entries);
-    std::vector<float> weights(weighted);
-    fill(offsets.data(), weights.data(), 0, length);
-    return {planner.known(DType::I64, {entries}, offsets.data()),
-            planner.known(DType::F32, {weighted}, weights.data())};
-  }
-  const Tables tables{planner.allocate(DType::I64, {entries}, {0}),
-                      planner.allocate(DType::F32, {weighted}, {0})};
-  Step step;
-  const Ref offsets = planner.write(step, tables.offsets),
-            weights = planner.write(step, tables.weights);
-  planner.emit_ranges(std::move(step), length, 30.0 * taps,
-                      [=](const Task& task, int64_t begin, int64_t end) {
-                        fill(task.data<int64_t>(offsets), task.data<float>(weights), begin, end);
-                      });
-  return tables;
+template <class Enum>
+Enum chosen(const Instruction& instruction, std::string_view name) {
+  const auto& words = instruction.kind->attribute(name)->words;
+  return static_cast<Enum>(std::ranges::find(words, instruction.word(name)) - words.begin());
 }
 
-// One axis of a resize, with the result read as rows of `inner` elements.
-struct Pass {
-  Ref from, to, offsets, weights;
-  Stretch axis;
-  int64_t inner, taps, element_bytes;
-
-  // Calls body(the lane in the input, the row's place along the axis, the row).
-  template <class T, class Body>
-  void for_rows(const Task& task, int64_t begin, int64_t end, Body body) const {
-    const int64_t pitch = inner, length = axis.to, lane_pitch = axis.from * inner;
-    const T* lane = task.data<T>(from) + begin / length * lane_pitch;
-    T* row = task.data<T>(to) + begin * pitch;
-    for (int64_t first = begin % length; begin < end; first = 0, lane += lane_pitch) {
-      const int64_t last = std::min(length, first + end - begin);
-      for (int64_t place = first; place < last; ++place, row += pitch) body(lane, place, row);
-      begin += last - first;
-    }
-  }
-
-  template <class T>
-  void pick(const Task& task, int64_t begin, int64_t end) const {
-    const int64_t* at = task.data<int64_t>(offsets);
-    if (inner == 1) {
-      return for_rows<T>(task, begin, end,
-                         [at](const T* lane, int64_t place, T* row) { *row = lane[at[place]]; });
-    }
-    for_rows<T>(task, begin, end,
-                [at, bytes = inner * sizeof(T)](const T* lane, int64_t place, T* row) {
-                  std::memcpy(row, lane + at[place], bytes);
-                });
-  }
-
-  void interpolate(const Task& task, int64_t begin, int64_t end) const {
-    const int64_t* all_offsets = task.data<int64_t>(offsets);
-    const float* all_weights = task.data<float>(weights);
-    for_rows<float>(task, begin, end, [&](const float* lane, int64_t place, float* row) {
-      const int64_t* at = all_offsets + place * taps;
-      const float* by = all_weights + place * taps;
-      if (inner > 1) return simd::weigh_taps({lane, 0, at, nullptr, taps, 1, inner, row, 0}, by);
-      *row = lane[at[0]] * by[0] + lane[at[1]] * by[1];
-      if (taps == 4) *row += lane[at[2]] * by[2] + lane[at[3]] * by[3];
-    });
-  }
-
-  void operator()(const Task& task, int64_t begin, int64_t end) const {
-    if (taps > 1) return interpolate(task, begin, end);
-    with_word(element_bytes, [&]<class T>(T) { pick<T>(task, begin, end); });
-  }
-};
+simd::Sampling sampling_of(const Instruction& instruction, const Stretch& axis) {
+  using Rounding = simd::Sampling::Rounding;
+  const std::string_view mode = instruction.word("mode");
+  auto rounding = chosen<Rounding>(instruction, "nearest_mode");
+  if (rounding == Rounding::Simple) rounding = axis.scale < 1 ? Rounding::Ceil : Rounding::Floor;
+  return {axis.from,
+          axis.to,
+          axis.scale,
+          mode == "nearest"  ? 1
+          : mode == "linear" ? 2
+                             : 4,
+          chosen<simd::Sampling::Coordinates>(instruction, "coordinates"),
+          rounding,
+          instruction.real("cubic_coeff_a"),
+          instruction.integer("exclude_outside") != 0};
+}
 
 Tensor resize_along(Planner& planner, const Instruction& instruction, const Tensor& input,
                     int64_t along, const Stretch& axis) {
   const Lanes x = lanes_of(planner, input, axis_mask({along}, input.rank()), false);
-  const Sampling sampling(instruction, axis);
-  const Tables tables = tables_for(planner, sampling, axis.to, x.inner);
+  const simd::Sampling sampling = sampling_of(instruction, axis);
   Dims shape = input.shape;
   shape[along] = axis.to;
   const Tensor y = planner.allocate(input.type, shape, x.order);
   Step step;
-  const Pass pass{planner.read(step, x.tensor),
-                  planner.write(step, y),
-                  planner.read(step, tables.offsets),
-                  planner.read(step, tables.weights),
-                  axis,
-                  x.inner,
-                  sampling.taps(),
-                  size_of(y.type)};
-  planner.emit_ranges(std::move(step), x.outer * axis.to,
-                      static_cast<double>(pass.taps * (x.inner + 4)), pass);
+  const Ref from = planner.read(step, x.tensor), to = planner.write(step, y);
+  const int64_t table = step.reserve(sizeof(simd::Samples));
+  const int64_t outer = x.outer, inner = x.inner, bytes = size_of(y.type);
+  const int64_t width = std::min({axis.to, simd::Samples::kMost, ceil_div(kTileElements, inner)});
+  const int64_t height = std::min(outer, ceil_div(kTileElements, width * inner));
+  // A group of tiles shares one table, and is small enough for the prefetcher to follow its lanes.
+  constexpr int64_t kGroupLanes = 16;
+  const int64_t group = ceil_div(std::min(outer, kGroupLanes), height);
+  const int64_t across = ceil_div(axis.to, width), groups = ceil_div(outer, group * height);
+  planner.emit_ranges(std::move(step), groups * across * group,
+                      static_cast<double>(sampling.taps * height * width * inner),
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        simd::Samples& samples = *task.scratch<simd::Samples>(table);
+                        for (int64_t unit = begin, sampled = -1; unit < end; ++unit) {
+                          const int64_t left = unit / group % across * width;
+                          const int64_t top =
+                              (unit / group / across * group + unit % group) * height;
+                          if (top >= outer) continue;
+                          if (std::exchange(sampled, left) != left) {
+                            simd::sample(sampling, left, std::min(width, axis.to - left), samples);
+                          }
+                          simd::resample(sampling, samples,
+                                         {task.data(from) + top * axis.from * inner * bytes,
+                                          task.data(to) + (top * axis.to + left) * inner * bytes,
+                                          std::min(height, outer - top), inner, bytes});
+                        }
+                      });
   return y;
 }
 
@@ -160,8 +121,11 @@ void plan(Planner& planner, const Instruction& instruction) {
   Order order = memory_order(x);
   const Tensor whole = planner.allocate(x.type, shape, order);  // refuses an impossible size first
   if (whole.count() == 0) return planner.set(instruction.outputs[0], whole);
-  // Innermost first: its pass is the slowest for each element, so it should have the fewest.
-  std::ranges::reverse(order);
+  // The innermost pass is the slowest for each element, so it should have the fewest: axes shrink
+  // from the outermost in, and then grow from the innermost out.
+  const auto growing = std::ranges::stable_partition(
+      order, [&](int64_t along) { return stretches[along].to < stretches[along].from; });
+  std::ranges::reverse(growing);
   const bool unchanged = shape == x.shape;
   for (const int64_t along : order) {
     const Stretch& axis = stretches[along];
@@ -184,10 +148,14 @@ const Kind kResize(
                 optional(planned({"scales", kF32})),
                 optional(planned({"sizes", kWideIntegers}))},
      .outputs = {{"y", kLikeFirst}},
-     .attributes = Sampling::attributes() +
-                   Attributes{
-                       choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}),
-                       list("axes")},
+     .attributes = {word("mode", {"nearest", "linear", "cubic"}),
+                    word("coordinates", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+                                         "align_corners", "asymmetric", "tf_half_pixel_for_nn"}),
+                    word("nearest_mode",
+                         {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple"}),
+                    real("cubic_coeff_a", -0.75), flag("exclude_outside"),
+                    choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}),
+                    list("axes")},
      .check = check},
     plan);
 

@@ -34,7 +34,8 @@ Lanes lanes_of(Planner& planner, const Tensor& tensor, const std::vector<bool>& 
         (inside ? lanes.inner : lanes.outer) *= size;
       }
     }
-    return together && (!innermost || lanes.inner == 1);
+    // The loops over columns count their rows in 32 bits.
+    return together && (lanes.inner == 1 || (!innermost && lanes.length <= INT32_MAX));
   };
   if (!measure()) {
     std::ranges::stable_partition(lanes.order, [&](int64_t axis) { return !marked[axis]; });

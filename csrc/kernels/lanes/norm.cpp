@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "kernels/elementwise/epilogue.h"
-#include "kernels/lanes/lanes.h"
+#include "kernels/lanes/blocks.h"
 
 namespace ep {
 namespace {
@@ -110,7 +110,9 @@ void plan(Planner& planner, const Instruction& instruction) {
   if (residual && !takes_residual(instruction, input, *residual)) {
     return plan_apart(planner, instruction);
   }
-  const Lanes x = lanes_of(planner, input, normalised_axes(instruction, input.rank()), false);
+  const std::vector<bool> marked = normalised_axes(instruction, input.rank());
+  Lanes x = lanes_of(planner, input, marked, false);
+  if (are_narrow_columns(x)) x = lanes_of(planner, x.tensor, marked, true);
   const Settings settings{instruction.integer("centre") != 0, instruction.real("epsilon")};
   Epilogue epilogue(planner, instruction, input.shape,
                     {x.order, x.inner == 1 ? x.length : x.inner});

@@ -1,27 +1,11 @@
 // Instructions that walk each lane in order: arg_extreme and cumsum.
-#include "kernels/lanes/lanes.h"
+#include "kernels/lanes/blocks.h"
 
 namespace ep {
 namespace {
 
-// Emits body(lane's first element, stride, result's first element) for each lane.
-template <class Body>
-void emit_lanes(Planner& planner, const Lanes& x, const Tensor& y, int64_t result_length,
-                Body body) {
-  Step step;
-  const Ref from = planner.read(step, x.tensor), to = planner.write(step, y);
-  planner.emit_ranges(std::move(step), x.outer * x.inner, 6.0 * x.length,
-                      [=, length = x.length, inner = x.inner, type = x.tensor.type,
-                       size = size_of(y.type)](const Task& task, int64_t begin, int64_t end) {
-                        with_arithmetic_type(type, [&]<class T>(T) {
-                          for (int64_t lane = begin; lane < end; ++lane) {
-                            const int64_t outer = lane / inner * inner, i = lane % inner;
-                            body(task.data<T>(from) + outer * length + i, inner,
-                                 task.data(to) + (outer * result_length + i) * size);
-                          }
-                        });
-                      });
-}
+// Where a row costs about as much as transposing it.
+constexpr int64_t kShortestSearched = 40, kShortestSummed = 5;
 
 void plan_arg_extreme(Planner& planner, const Instruction& instruction) {
   const Tensor& input = planner.input(instruction, 0);
@@ -33,17 +17,10 @@ void plan_arg_extreme(Planner& planner, const Instruction& instruction) {
   require(x.length > 0 || y.count() == 0, "the axis is empty");
   const bool largest = instruction.word("op") == "max",
              last = instruction.integer("select_last_index");
-  emit_lanes(planner, x, y, 1,
-             [=, length = x.length]<class T>(const T* lane, int64_t stride, std::byte* out) {
-               int64_t index = 0;
-               T best = *lane;
-               for (int64_t i = 1; i < length; ++i) {
-                 const T value = lane[i * stride];
-                 if ((largest ? value > best : value < best) || (last && value == best))
-                   best = value, index = i;
-               }
-               *reinterpret_cast<int64_t*>(out) = index;
-             });
+  const auto search = [=, type = input.type](const simd::LaneBlock& block) {
+    simd::arg_extreme(block, type, largest, last);
+  };
+  emit_lanes(planner, {}, x, y, {search, 1, kShortestSearched});
   planner.set(instruction.outputs[0], instruction.integer("keepdims") ? y : without_axis(y, axis));
 }
 
@@ -54,15 +31,10 @@ void plan_cumsum(Planner& planner, const Instruction& instruction) {
   const Lanes x = lanes_of(planner, input, axis_mask(axis, input.rank()), false);
   const Tensor y = planner.allocate(input.type, input.shape, x.order);
   const bool exclusive = instruction.integer("exclusive"), reverse = instruction.integer("reverse");
-  emit_lanes(planner, x, y, x.length,
-             [=, length = x.length]<class T>(const T* lane, int64_t stride, std::byte* out) {
-               std::conditional_t<std::is_integral_v<T>, uint64_t, T> sum = 0;
-               for (int64_t i = 0; i < length; ++i) {
-                 const int64_t at = (reverse ? length - 1 - i : i) * stride;
-                 const auto before = std::exchange(sum, sum + lane[at]);
-                 reinterpret_cast<T*>(out)[at] = static_cast<T>(exclusive ? before : sum);
-               }
-             });
+  const auto sum = [=, type = input.type](const simd::LaneBlock& block) {
+    simd::cumsum(block, type, exclusive, reverse);
+  };
+  emit_lanes(planner, {}, x, y, {sum, x.inner == 1 ? 6.0 : 2.0, kShortestSummed});
   planner.set(instruction.outputs[0], y);
 }
 

@@ -1,29 +1,29 @@
-// softmax: one contiguous lane at a time.
-#include "kernels/lanes/lanes.h"
+// softmax, in the layout that the tensor has.
+#include "kernels/lanes/blocks.h"
 
 namespace ep {
 namespace {
 
+// Where a row costs about as much as transposing it there and back.
+constexpr int64_t kShortestRow = 13;
+
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& input = planner.input(instruction, 0);
   const int64_t axis = resolve_axis(instruction.integer("axis"), input.rank());
-  const Lanes x = lanes_of(planner, input,
-                           instruction.integer("to_end") ? axes_from(axis, input.rank())
-                                                         : axis_mask({axis}, input.rank()),
-                           true);
+  const std::vector<bool> marked = instruction.integer("to_end") ? axes_from(axis, input.rank())
+                                                                 : axis_mask({axis}, input.rank());
+  Lanes x = lanes_of(planner, input, marked, false);
+  if (are_narrow_columns(x)) x = lanes_of(planner, x.tensor, marked, true);
   const Tensor y = planner.allocate(DType::F32, input.shape, x.order);
   planner.set(instruction.outputs[0], y);
   Step step;
-  const Ref from = planner.read(step, x.tensor), to = planner.write(step, y);
+  step.overwritable.push_back(x.tensor.buffer);
   const bool logarithm = instruction.integer("logarithm");
-  if (!logarithm) step.overwritable.push_back(x.tensor.buffer);
-  planner.emit_ranges(std::move(step), x.outer, 8.0 * x.length + 100,
-                      [=, length = x.length](const Task& task, int64_t begin, int64_t end) {
-                        for (int64_t i = begin * length; i < end * length; i += length) {
-                          simd::softmax(task.data<float>(from) + i, task.data<float>(to) + i,
-                                        length, logarithm);
-                        }
-                      });
+  emit_lanes(planner, std::move(step), x, y,
+             {.run = [=](const simd::LaneBlock& block) { simd::softmax(block, logarithm); },
+              .element_cost = 6,
+              .shortest_row = kShortestRow,
+              .rereads = true});
 }
 
 const Kind kSoftmax(

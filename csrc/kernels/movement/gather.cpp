@@ -1,4 +1,4 @@
-// Instructions that follow int64 indices. Every index is checked before it is used.
+// Instructions that follow indices. Every index is checked before it is used.
 #include <cstring>
 
 #include "kernels/elementwise/elementwise.h"
@@ -88,6 +88,25 @@ void plan_gather(Planner& planner, const Instruction& instruction) {
               });
 }
 
+// One row of a gather_elements, whose `source` advances by `step` for each element.
+struct Picker {
+  Dims sizes;
+  int64_t axis, stride, step;
+
+  template <class T, class Index>
+  void operator()(const T* source, const Index* indices, T* target, int64_t count) const {
+    const int64_t size = sizes[axis], pitch = stride, advance = step;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < count; ++i) {
+      int64_t index = indices[i];
+      if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(size)) [[unlikely]] {
+        index = -size <= index && index < 0 ? index + size : checked_index(index, sizes, axis);
+      }
+      target[i] = source[index * pitch + i * advance];
+    }
+  }
+};
+
 void plan_gather_elements(Planner& planner, const Instruction& instruction) {
   const Tensor &x = planner.input(instruction, 0), &indices = planner.input(instruction, 1);
   const int64_t axis = resolve_axis(instruction.integer("axis"), x.rank());
@@ -95,16 +114,41 @@ void plan_gather_elements(Planner& planner, const Instruction& instruction) {
   for (int64_t i = 0; i < x.rank(); ++i) {
     require(i == axis || indices.shape[i] <= x.shape[i], "the indices are larger than the data");
   }
-  Dims strides = dense_strides(x.shape, row_major(x.rank()));
+  const Tensor y = planner.allocate(x.type, indices.shape, row_major(x.rank()));
+  planner.set(instruction.outputs[0], y);
+  if (y.count() == 0) return;
+  Dims strides = x.strides;
   const int64_t stride = std::exchange(strides[axis], 0);
+  Axes rows = Axes::of({x.type, indices.shape, strides}, 0, x.rank());
+  const int64_t length = rows.shape.back();
+  const Picker pick{x.shape, axis, stride, rows.strides.back()};
+  rows.shape.pop_back(), rows.strides.pop_back();
+  if (rows.shape.empty()) rows = {{1}, {0}};
   Step step;
   const Ref picks = planner.read(step, dense(planner, indices));
-  emit_slices(
-      planner, std::move(step), instruction, dense(planner, x), indices.shape, 1,
-      [=, sizes = x.shape, others = Axes::of({x.type, indices.shape, strides}, 0, x.rank())](
-          const Task& task, int64_t i) {
-        return others.offset(i) + checked_index(task.data<int64_t>(picks)[i], sizes, axis) * stride;
-      });
+  const Ref from = planner.read(step, x), to = planner.write(step, y);
+  const auto run = [=]<class T, class Index>(const T* data, const Index* at, T* out, int64_t begin,
+                                             int64_t end) {
+    for (int64_t row = begin / length, column = begin % length; begin < end;) {
+      // Rows are evenly spaced up to the end of the innermost of their axes.
+      const int64_t last = round_up(row + 1, rows.shape.back());
+      for (int64_t first = rows.offset(row); row < last && begin < end; ++row, column = 0) {
+        const int64_t count = std::min(length - column, end - begin);
+        pick(data + first + column * pick.step, at + begin, out + begin, count);
+        begin += count, first += rows.strides.back();
+      }
+    }
+  };
+  planner.emit_ranges(std::move(step), y.count(), 4.0,
+                      [=, size = size_of(x.type), is_narrow = indices.type == DType::I32](
+                          const Task& task, int64_t begin, int64_t end) {
+                        with_word(size, [&]<class T>(T) {
+                          const T* data = task.data<T>(from);
+                          T* out = task.data<T>(to);
+                          is_narrow ? run(data, task.data<int32_t>(picks), out, begin, end)
+                                    : run(data, task.data<int64_t>(picks), out, begin, end);
+                        });
+                      });
 }
 
 void plan_gather_nd(Planner& planner, const Instruction& instruction) {
@@ -124,6 +168,22 @@ void plan_gather_nd(Planner& planner, const Instruction& instruction) {
                 return i / per_batch * slices +
                        slice_number(task.data<int64_t>(picks) + i * length, sizes, first, last);
               });
+}
+
+// A call of the op for each single element would cost several times the element.
+template <class Number>
+void combine_floats(std::string_view op, float* y, const float* updates, int64_t count,
+                    Number number) {
+  const auto each = [&](auto combine) {
+    for (int64_t i = 0; i < count; ++i) {
+      float& target = y[number(i)];
+      target = combine(target, updates[i]);
+    }
+  };
+  if (op == "add") return each(std::plus());
+  if (op == "mul") return each(std::multiplies());
+  if (op == "max") return each([](float a, float b) { return b != b ? b : std::max(a, b); });
+  each([](float a, float b) { return b != b ? b : std::min(a, b); });
 }
 
 // One task, in order, since indices may repeat.
@@ -150,11 +210,17 @@ void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
   const Ref from = planner.read(step, dense(planner, updates)), to = planner.write(step, y);
   const int64_t slice = element_count(x.shape, length), bytes = slice * size_of(x.type);
   planner.emit(
-      std::move(step), 1, [=, count = element_count(tuples), sizes = x.shape](const Task& task) {
+      std::move(step), 1,
+      [=, count = element_count(tuples), sizes = x.shape, type = x.type](const Task& task) {
+        const auto number = [&, at = task.data<int64_t>(picks)](int64_t i) {
+          return slice_number(at + i * length, sizes, 0, length);
+        };
+        if (combine && slice == 1 && type == DType::F32) {
+          return combine_floats(reduction, task.data<float>(to), task.data<float>(from), count,
+                                number);
+        }
         for (int64_t i = 0; i < count; ++i) {
-          std::byte* target =
-              task.data(to) +
-              slice_number(task.data<int64_t>(picks) + i * length, sizes, 0, length) * bytes;
+          std::byte* target = task.data(to) + number(i) * bytes;
           if (combine) {
             combine({1, slice, target, 0, {target, task.data(from) + i * bytes}});
           } else {
@@ -180,7 +246,7 @@ const Kind kGather({.name = "gather",
                    plan_gather);
 const Kind kGatherElements({.name = "gather_elements",
                             .meaning = "As ONNX's GatherElements.",
-                            .inputs = {kPicked, kIndices},
+                            .inputs = {kPicked, {"indices", kWideIntegers}},
                             .outputs = {kResult},
                             .attributes = {integer("axis")}},
                            plan_gather_elements);

@@ -17,7 +17,7 @@ def gather(b: NodeBuilder, node: Node) -> Value:
 @op("GatherElements", types=ANY)
 def gather_elements(b: NodeBuilder, node: Node) -> Value:
     x, indices = b.inputs(node)
-    return b.emit("gather_elements", x, b.cast(indices, Type.I64), axis=node.attribute("axis", 0))
+    return b.emit("gather_elements", x, indices, axis=node.attribute("axis", 0))
 
 
 @op("GatherND", types=ANY)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 
 from ..builder import Unsupported
 from ..graph import Node
@@ -74,9 +75,9 @@ def lp_normalization(b: NodeBuilder, node: Node) -> Value:
     (x,), axes, p = b.inputs(node), [node.attribute("axis", -1)], node.attribute("p", 2)
     if p not in (1, 2):
         raise Unsupported(f"p={p} is not supported")
-    norm = b.reduce("sum", b.apply("abs", x) if p == 1 else b.mul(x, x), axes)
+    norm = b.reduce("abs_sum" if p == 1 else "square_sum", x, axes)
     norm = norm if p == 1 else b.apply("sqrt", norm)
-    return b.where(b.apply("equal", norm, 0), 0, b.div(x, norm))
+    return b.div(x, b.where(b.apply("equal", norm, 0), math.inf, norm))
 
 
 @op("LRN", limits="a size above 64")

@@ -18,14 +18,10 @@ PLAIN = {"Max": "max", "Mean": "mean", "Min": "min", "Prod": "product", "Sum": "
 
 def _magnitude(b: Builder, x: Value) -> Value:
     """Integers saturate, as their reductions do."""
-    if x.type is not Type.F32:
-        x = b.apply("max", x, -np.iinfo(x.type.numpy).max)
-    return b.apply("abs", x)
+    return b.apply("abs", b.apply("max", x, -np.iinfo(x.type.numpy).max))
 
 
 def _square(b: Builder, x: Value) -> Value:
-    if x.type is Type.F32:
-        return b.mul(x, x)
     largest = np.iinfo(x.type.numpy).max
     return b.where(b.apply("less", math.isqrt(largest), _magnitude(b, x)), largest, b.mul(x, x))
 
@@ -44,7 +40,7 @@ def reduce(b: NodeBuilder, node: Node) -> Value:
     if name in PLAIN:
         return over(PLAIN[name], x)
     if name == "L1":
-        return over("sum", _magnitude(b, x))
+        return over("abs_sum", x) if x.type is Type.F32 else over("sum", _magnitude(b, x))
     if name == "LogSum":
         return b.apply("log", over("sum", x))
     if name == "LogSumExp":
@@ -52,7 +48,7 @@ def reduce(b: NodeBuilder, node: Node) -> Value:
         shift = b.where(b.apply("less", b.apply("abs", peak), math.inf), peak, 0)
         total = over("sum", b.apply("exp", b.sub(x, shift)))
         return b.add(b.apply("log", total), over("max", shift))
-    squares = over("sum", _square(b, x))
+    squares = over("square_sum", x) if x.type is Type.F32 else over("sum", _square(b, x))
     return b.apply("sqrt", squares) if name == "L2" else squares
 
 

@@ -10,6 +10,7 @@ from ..program import Program
 from .activations import fuse_activations, fuse_clipped_adds
 from .attention import fuse_attention
 from .chains import fuse_chains
+from .halves import move_halves
 from .norms import fuse_norms, fuse_residuals
 from .precision import mark_precision, narrow_activations
 from .quantized import combine_bytes, keep_tensors_quantized, multiply_integers
@@ -46,6 +47,8 @@ STAGES = (
     Stage("recognise", (unflatten_products, fuse_activations, fuse_norms, fuse_clipped_adds)),
     # Instructions that share an operand or a cache become one.
     Stage("combine", (fuse_attention, merge_siblings, narrow_activations)),
+    # What is only moved is never widened.
+    Stage("move", (move_halves,)),
     # Elementwise instructions join a kernel's epilogue, a chain, or the norm after them.
     Stage("attach", (fuse_chains, fuse_residuals)),
 )

@@ -1,0 +1,136 @@
+// Plans a copy between any two views, as tiles of two axes that simd::copy_block is good at.
+#include <algorithm>
+
+#include "kernels/elementwise/elementwise.h"
+
+namespace ep {
+namespace {
+
+// A tile and its copy fit in the first-level cache together.
+constexpr int64_t kTileBytes = 16384;
+// What a transposition reads of each source row at a time: two cache lines.
+constexpr int64_t kTransposedBytes = 128;
+// A tile of fewer elements costs less than finding it and choosing its loop.
+constexpr int64_t kTinyTile = 128;
+// Every axis that is left after merging has two elements or more.
+constexpr int kMostAxes = 64;
+
+struct Axis {
+  int64_t size, to, from;  // the strides count bytes
+  int64_t tile = 1;
+};
+
+// From the innermost in the target out. There are at least two.
+std::vector<Axis> merged_axes(const Tensor& from, const Tensor& to) {
+  const int64_t bytes = size_of(to.type);
+  const Order order = memory_order(to);
+  std::vector<Axis> axes;
+  for (auto i = order.rbegin(); i != order.rend(); ++i) {
+    const Axis axis{to.shape[*i], to.strides[*i] * bytes, from.strides[*i] * bytes};
+    if (axis.size == 1) continue;
+    if (!axes.empty() && axis.to == axes.back().to * axes.back().size &&
+        axis.from == axes.back().from * axes.back().size) {
+      axes.back().size *= axis.size;
+    } else {
+      axes.push_back(axis);
+    }
+  }
+  while (axes.size() < 2) axes.push_back({1, 0, 0});
+  return axes;
+}
+
+// Takes a short contiguous row as one word, if it can. Returns the size of an element.
+int64_t widen(std::vector<Axis>& axes, int64_t bytes) {
+  const int64_t word = axes[0].size * bytes;
+  const auto keeps_step = [&](const Axis& a) { return a.to % word == 0 && a.from % word == 0; };
+  if (axes[0].to != bytes || axes[0].from != bytes || (word != 2 && word != 4 && word != 8) ||
+      !std::all_of(axes.begin() + 1, axes.end(), keeps_step)) {
+    return bytes;
+  }
+  axes.erase(axes.begin());
+  axes.push_back({1, 0, 0});
+  return word;
+}
+
+// The first axis gives a tile's columns. This gives its rows.
+size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
+  size_t rows = 1;
+  for (size_t i = 1; i < axes.size() && std::abs(axes[0].from) > bytes; ++i) {
+    if (axes[i].from == bytes) rows = i;
+  }
+  for (size_t i = 1; i < axes.size() && axes[0].size * axes[rows].size < kTinyTile; ++i) {
+    if (axes[i].size > 2 * axes[rows].size) rows = i;
+  }
+  return rows;
+}
+
+void choose_tile(std::vector<Axis>& axes, size_t row_axis, int64_t bytes) {
+  Axis &columns = axes[0], &rows = axes[row_axis];
+  const int64_t elements = kTileBytes / bytes;
+  const bool transposes = std::abs(columns.from) > bytes && rows.from == bytes;
+  const int64_t least_rows = transposes ? std::min(rows.size, kTransposedBytes / bytes) : 1;
+  columns.tile = std::min(columns.size, elements / least_rows);
+  // Tiles that lie between one another's rows share cache lines, so they share the room too.
+  int64_t between = 1;
+  for (size_t i = 1; i < row_axis && columns.tile * bytes < kCacheLine; ++i)
+    between *= axes[i].size;
+  const int64_t height =
+      std::max({elements / columns.tile / between, least_rows, kTinyTile / columns.tile});
+  rows.tile = std::min(rows.size, height);
+}
+
+struct TiledCopy {
+  Ref source, target;
+  std::vector<Axis> axes;
+  size_t row_axis;
+  int64_t bytes;
+
+  void operator()(const Task& task, int64_t begin, int64_t end) const {
+    const Axis &columns = axes[0], &rows = axes[row_axis];
+    simd::Strided<std::byte> to{nullptr, rows.to / bytes, columns.to / bytes};
+    simd::Strided<const std::byte> from{nullptr, rows.from / bytes, columns.from / bytes};
+    int64_t at[kMostAxes];
+    for (int64_t i = 0, rest = begin; i < std::ssize(axes); ++i) {
+      const int64_t tiles = ceil_div(axes[i].size, axes[i].tile);
+      at[i] = rest % tiles * axes[i].tile;
+      rest /= tiles;
+    }
+    for (int64_t tile = begin; tile < end; ++tile) {
+      to.data = task.data(target), from.data = task.data(source);
+      for (size_t i = 0; i < axes.size(); ++i) {
+        to.data += at[i] * axes[i].to, from.data += at[i] * axes[i].from;
+      }
+      simd::copy_block(to, from, std::min(rows.tile, rows.size - at[row_axis]),
+                       std::min(columns.tile, columns.size - at[0]), bytes);
+      for (size_t i = 0; i < axes.size() && (at[i] += axes[i].tile) >= axes[i].size; ++i) at[i] = 0;
+    }
+  }
+};
+
+}  // namespace
+
+void plan_copy(Planner& planner, const Tensor& from, const Tensor& to) {
+  if (to.count() == 0) return;
+  const Tensor source = expanded(from, to.shape);
+  std::vector<Axis> axes = merged_axes(source, to);
+  const int64_t bytes = widen(axes, size_of(to.type));
+  const size_t row_axis = choose_rows(axes, bytes);
+  choose_tile(axes, row_axis, bytes);
+  int64_t tiles = 1;
+  for (const Axis& axis : axes) tiles *= ceil_div(axis.size, axis.tile);
+  Step step;
+  TiledCopy copy{planner.read(step, source), planner.write(step, to), std::move(axes), row_axis,
+                 bytes};
+  planner.emit_ranges(std::move(step), tiles,
+                      static_cast<double>(to.count()) / static_cast<double>(tiles),
+                      std::move(copy));
+}
+
+Tensor dense(Planner& planner, const Tensor& tensor, const Order& order) {
+  if (is_dense(tensor, order)) return tensor;
+  const Tensor copy = planner.allocate(tensor.type, tensor.shape, order);
+  plan_copy(planner, tensor, copy);
+  return copy;
+}
+
+}  // namespace ep

@@ -1,0 +1,36 @@
+// Loops over lanes: the elements that a reduction, a softmax or a scan takes together.
+#pragma once
+
+#include "simd/simd.h"
+
+namespace ep::simd {
+
+// With a pitch of 0, the lanes are rows that follow one another. Otherwise they are the columns of
+// rows that lie `pitch` elements apart, and are shorter than 2^31 if they hold integers. The result
+// has the same layout, or is one element for each lane.
+struct LaneBlock {
+  const void* in;
+  void* out;
+  int64_t lanes, length, pitch;
+};
+constexpr int64_t kMostLaneColumns = 1024;
+
+enum class Reduction { Sum, Product, Max, Min, AbsSum, SquareSum };
+
+// Integers are exact, and saturate only if the result itself does not fit `out`. They have no
+// AbsSum or SquareSum.
+struct Reducer {
+  Reduction reduction;
+  DType in, out;
+  int64_t divisor = 1;  // of a sum
+};
+void reduce(const LaneBlock& block, const Reducer& reducer);
+
+// The result may take the place of the input.
+void softmax(const LaneBlock& block, bool logarithm);
+
+// Lanes must not be empty, and columns must be shorter than 2^31.
+void arg_extreme(const LaneBlock& block, DType type, bool largest, bool last);
+void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse);
+
+}  // namespace ep::simd

@@ -1,0 +1,193 @@
+// Reductions of floats and of integers.
+#include "simd/lanes.h"
+
+#include "simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "simd/reduce.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/fold-inl.h"
+
+#if EP_TARGET_IS_USED
+HWY_BEFORE_NAMESPACE();
+namespace ep::simd::HWY_NAMESPACE {
+namespace {
+
+// Folds term(x) over each lane.
+template <Reduction reduction, class Term>
+void fold_floats(const LaneBlock block, Term term) {
+  using F = Fold<reduction>;
+  const float* x = static_cast<const float*>(block.in);
+  float* y = static_cast<float*>(block.out);
+  if (block.pitch == 0) {
+    for (int64_t lane = 0; lane < block.lanes; ++lane, x += block.length) {
+      y[lane] = F::row(block.length,
+                       [&](int64_t i, auto lanes) EP_LAMBDA { return term(lanes.load(x + i)); });
+    }
+    return;
+  }
+  // Rows too narrow for a vector are taken so many at a time, as one.
+  constexpr int64_t kJoined = 16;
+  const bool joins =
+      block.pitch == block.lanes && block.lanes < kJoined && block.length >= 4 * kJoined;
+  const int64_t joined = joins ? kJoined : 1, pitch = joined * block.pitch;
+  float partial[2 * kJoined * kJoined];
+  F::columns(block.length / joined, joined * block.lanes, joins ? partial : y,
+             [&](int64_t row, int64_t i, auto lanes)
+                 EP_LAMBDA { return term(lanes.load(x + row * pitch + i)); });
+  if (!joins) return;
+  const int64_t left_over = block.length % kJoined;
+  x += block.length / kJoined * pitch;
+  for_vectors(0, left_over * block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
+    lanes.store(term(lanes.load(x + i)), partial + pitch + i);
+  });
+  F::columns(kJoined + left_over, block.lanes, y,
+             [&](int64_t row, int64_t i, auto lanes)
+                 EP_LAMBDA { return lanes.load(partial + row * block.lanes + i); });
+}
+
+void reduce_floats(const LaneBlock& block, const Reducer& reducer) {
+  using enum Reduction;
+  const auto plain = [](V x) EP_LAMBDA { return x; };
+  switch (reducer.reduction) {
+    case Product:
+      return fold_floats<Product>(block, plain);
+    case Max:
+      return fold_floats<Max>(block, plain);
+    case Min:
+      return fold_floats<Min>(block, plain);
+    case AbsSum:
+      return fold_floats<Sum>(block, [](V x) EP_LAMBDA { return hn::Abs(x); });
+    case SquareSum:
+      return fold_floats<Sum>(block, [](V x) EP_LAMBDA { return x * x; });
+    case Sum:
+      fold_floats<Sum>(block, plain);
+  }
+  if (reducer.divisor == 1) return;
+  float* y = static_cast<float*>(block.out);
+  for_vectors(0, block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
+    lanes.store(lanes.load(y + i) / all(static_cast<float>(reducer.divisor)), y + i);
+  });
+}
+
+// The loops over integers leave vectorising to the compiler.
+
+__extension__ using Wide = __int128;
+
+template <class Out, class T>
+HWY_INLINE Out saturated(T value) {
+  using Limits = std::numeric_limits<Out>;
+  return static_cast<Out>(std::clamp<T>(value, Limits::lowest(), Limits::max()));
+}
+
+template <class T, class Out, class Combine>
+HWY_INLINE void fold_integers(const LaneBlock block, T identity, Combine combine) {
+  const T* x = static_cast<const T*>(block.in);
+  Out* y = static_cast<Out*>(block.out);
+  if (block.pitch == 0) {
+    for (int64_t lane = 0; lane < block.lanes; ++lane, x += block.length) {
+      T result = identity;
+      for (int64_t i = 0; i < block.length; ++i) result = combine(result, x[i]);
+      y[lane] = result;
+    }
+    return;
+  }
+  T results[kMostLaneColumns];
+  std::fill_n(results, block.lanes, identity);
+  for (int64_t row = 0; row < block.length; ++row, x += block.pitch) {
+    for (int64_t i = 0; i < block.lanes; ++i) results[i] = combine(results[i], x[i]);
+  }
+  std::copy_n(results, block.lanes, y);
+}
+
+// The halves of a 64-bit number are summed apart, so that 2^31 terms cannot overflow.
+template <class T, class Out>
+void sum_integers(const LaneBlock block, int64_t divisor) {
+  const auto add = [](int64_t& high, int64_t& low, int64_t term) EP_LAMBDA {
+    if constexpr (sizeof(T) == 8) high += term >> 32, term &= UINT32_MAX;
+    low += term;
+  };
+  const auto whole = [](int64_t high, int64_t low) EP_LAMBDA { return (Wide{high} << 32) + low; };
+  const auto finish = [&](auto sum)
+                          EP_LAMBDA { return saturated<Out>(divisor > 1 ? sum / divisor : sum); };
+  const T* x = static_cast<const T*>(block.in);
+  Out* y = static_cast<Out*>(block.out);
+  if (block.pitch == 0) {
+    for (int64_t lane = 0; lane < block.lanes; ++lane, x += block.length) {
+      Wide sum = 0;
+      for (int64_t begin = 0; begin < block.length; begin += INT32_MAX) {
+        const int64_t end = std::min(block.length, begin + INT32_MAX);
+        int64_t high = 0, low = 0;
+        for (int64_t i = begin; i < end; ++i) add(high, low, x[i]);
+        sum += whole(high, low);
+      }
+      y[lane] = finish(sum);
+    }
+    return;
+  }
+  int64_t highs[kMostLaneColumns], lows[kMostLaneColumns];
+  std::fill_n(highs, block.lanes, 0), std::fill_n(lows, block.lanes, 0);
+  for (int64_t row = 0; row < block.length; ++row, x += block.pitch) {
+    for (int64_t i = 0; i < block.lanes; ++i) add(highs[i], lows[i], x[i]);
+  }
+  for (int64_t i = 0; i < block.lanes; ++i) {
+    y[i] = sizeof(T) == 8 ? finish(whole(highs[i], lows[i])) : finish(lows[i]);
+  }
+}
+
+// Only a zero makes a product smaller, so past the type's range its sign is all that counts.
+template <class T, class Out>
+void multiply_integers(const LaneBlock block) {
+  constexpr Wide kBeyond = Wide{std::numeric_limits<Out>::max()} + 1;
+  for (int64_t lane = 0; lane < block.lanes; ++lane) {
+    const T* x = static_cast<const T*>(block.in) + lane * (block.pitch ? 1 : block.length);
+    Wide product = 1;
+    for (int64_t i = 0; i < block.length; ++i) {
+      product = std::clamp<Wide>(product * x[block.pitch ? i * block.pitch : i], -kBeyond, kBeyond);
+    }
+    static_cast<Out*>(block.out)[lane] = saturated<Out>(product);
+  }
+}
+
+template <class T, class Out>
+void reduce_integers(const LaneBlock& block, const Reducer& reducer) {
+  using Limits = std::numeric_limits<T>;
+  if (reducer.reduction == Reduction::Max) {
+    fold_integers<T, Out>(block, Limits::lowest(),
+                          [](T a, T b) EP_LAMBDA { return a > b ? a : b; });
+  } else if (reducer.reduction == Reduction::Min) {
+    fold_integers<T, Out>(block, Limits::max(), [](T a, T b) EP_LAMBDA { return a < b ? a : b; });
+  } else if (reducer.reduction == Reduction::Product) {
+    multiply_integers<T, Out>(block);
+  } else {
+    sum_integers<T, Out>(block, reducer.divisor);
+  }
+  if (reducer.in != DType::Bool) return;
+  Out* y = static_cast<Out*>(block.out);
+  for (int64_t i = 0, count = block.lanes; i < count; ++i) y[i] = y[i] != 0;
+}
+
+template <class T>
+void reduce(const LaneBlock& block, const Reducer& reducer) {
+  if constexpr (std::is_floating_point_v<T>) {
+    reduce_floats(block, reducer);
+  } else {
+    if (reducer.in == reducer.out) return reduce_integers<T, T>(block, reducer);
+    if constexpr (sizeof(T) == 1) reduce_integers<T, int32_t>(block, reducer);
+  }
+}
+
+}  // namespace
+}  // namespace ep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace ep::simd {
+
+void reduce(const LaneBlock& block, const Reducer& reducer) {
+  with_arithmetic_type(reducer.in, [&]<class T>(T) { EP_DISPATCH(reduce<T>)(block, reducer); });
+}
+
+}  // namespace ep::simd
+#endif

@@ -1,0 +1,190 @@
+// Loops that walk each lane in order: the place of an extreme, and running sums.
+#include "simd/lanes.h"
+
+#include "simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "simd/scan.cpp"
+#include <hwy/foreach_target.h>
+
+#include "simd/math-inl.h"
+
+#if EP_TARGET_IS_USED
+HWY_BEFORE_NAMESPACE();
+namespace ep::simd::HWY_NAMESPACE {
+namespace {
+
+// Columns keep their state in memory between so many rows, which the prefetcher can follow.
+constexpr int64_t kRowsAtATime = 8;
+
+// Bytes are compared as 32-bit numbers, beside which an index fits.
+template <class T>
+using TagFor = hn::ScalableTag<std::conditional_t<sizeof(T) == 1, int32_t, T>>;
+
+template <class T, class Lanes>
+HWY_INLINE auto load(Lanes lanes, const T* from) {
+  if constexpr (sizeof(T) == 1) {
+    return load_widened(lanes, from);
+  } else {
+    return lanes.load(TagFor<T>(), from);
+  }
+}
+
+template <class T, class Body>
+HWY_INLINE void for_vectors_of(int64_t count, Body body) {
+  constexpr int64_t kCount = hn::MaxLanes(TagFor<T>());
+  int64_t i = 0;
+  for (; i + kCount <= count; i += kCount) body(i, Whole());
+  if (i < count) body(i, Partial{static_cast<size_t>(count - i)});
+}
+
+// Finds the extreme, and then its place. No number beats a NaN that comes first, and no later NaN
+// beats anything.
+template <class T, bool largest>
+HWY_INLINE int64_t place_in_row(const T* x, int64_t count, bool last) {
+  const TagFor<T> d;
+  constexpr int64_t kCount = hn::MaxLanes(d);
+  if (x[0] != x[0]) return 0;
+  auto a = hn::Set(d, x[0]), b = a;
+  const auto load_at = [&](int64_t i) EP_LAMBDA {
+    if (i + kCount <= count) return load(Whole(), x + i);
+    const size_t rest = count - i;
+    return hn::IfThenElse(hn::FirstN(d, rest), load(Partial{rest}, x + i), hn::Set(d, x[0]));
+  };
+  const auto better = [](auto next, auto best)
+                          EP_LAMBDA { return largest ? hn::Max(next, best) : hn::Min(next, best); };
+  int64_t i = 0;
+  for (; i + 2 * kCount <= count; i += 2 * kCount) {
+    a = better(load(Whole(), x + i), a), b = better(load(Whole(), x + i + kCount), b);
+  }
+  for (; i < count; i += kCount) a = better(load_at(i), a);
+  const auto best = largest ? hn::MaxOfLanes(d, better(a, b)) : hn::MinOfLanes(d, better(a, b));
+  for (i = last ? (count - 1) / kCount * kCount : 0; 0 <= i && i < count;
+       i += last ? -kCount : kCount) {
+    const auto found = hn::And(load_at(i) == best, hn::FirstN(d, std::min(kCount, count - i)));
+    if (hn::AllFalse(d, found)) continue;
+    return i + (last ? hn::FindKnownLastTrue(d, found) : hn::FindKnownFirstTrue(d, found));
+  }
+  return 0;
+}
+
+template <class T, bool largest, bool last>
+void places_in_columns(const LaneBlock block) {
+  const TagFor<T> d;
+  const hn::RebindToSigned<TagFor<T>> indices;
+  const T* x = static_cast<const T*>(block.in);
+  HWY_ALIGN hn::TFromD<decltype(d)> bests[kMostLaneColumns];
+  HWY_ALIGN hn::TFromD<decltype(indices)> places[kMostLaneColumns];
+  for (int64_t top = 0; top < block.length; top += kRowsAtATime) {
+    const int64_t bottom = std::min(block.length, top + kRowsAtATime);
+    for_vectors_of<T>(block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
+      auto best = top ? hn::Load(d, bests + i) : load(lanes, x + i);
+      auto place = top ? hn::Load(indices, places + i) : hn::Zero(indices);
+      for (int64_t row = top; row < bottom; ++row) {
+        const auto next = load(lanes, x + row * block.pitch + i);
+        const auto high = largest ? next : best, low = largest ? best : next;
+        const auto wins = last ? high >= low : high > low;
+        best = hn::IfThenElse(wins, next, best);
+        place = hn::IfThenElse(hn::RebindMask(indices, wins), hn::Set(indices, row), place);
+      }
+      hn::Store(best, d, bests + i), hn::Store(place, indices, places + i);
+    });
+  }
+  std::copy_n(places, block.lanes, static_cast<int64_t*>(block.out));
+}
+
+template <class T, bool largest>
+void places_in_rows(const LaneBlock block, bool last) {
+  for (int64_t lane = 0; lane < block.lanes; ++lane) {
+    static_cast<int64_t*>(block.out)[lane] = place_in_row<T, largest>(
+        static_cast<const T*>(block.in) + lane * block.length, block.length, last);
+  }
+}
+
+template <class T>
+void arg_extreme(const LaneBlock& block, bool largest, bool last) {
+  if (block.pitch == 0) {
+    return largest ? places_in_rows<T, true>(block, last) : places_in_rows<T, false>(block, last);
+  }
+  if (last) {
+    return largest ? places_in_columns<T, true, true>(block)
+                   : places_in_columns<T, false, true>(block);
+  }
+  largest ? places_in_columns<T, true, false>(block) : places_in_columns<T, false, false>(block);
+}
+
+// Several rows at once hide the latency of an addition, and keep each sum's order.
+template <class T, bool exclusive, int rows>
+HWY_INLINE void sum_along_rows(const T* x, T* y, int64_t length, bool reverse) {
+  T sums[rows] = {};
+  const int64_t step = reverse ? -1 : 1;
+#pragma GCC unroll 2
+  for (int64_t i = 0, at = reverse ? length - 1 : 0; i < length; ++i, at += step) {
+    for (int r = 0; r < rows; ++r) {
+      const T before = std::exchange(sums[r], sums[r] + x[r * length + at]);
+      y[r * length + at] = exclusive ? before : sums[r];
+    }
+  }
+}
+
+template <class T, bool exclusive>
+void running_sums(const LaneBlock block, bool reverse) {
+  const T* x = static_cast<const T*>(block.in);
+  T* y = static_cast<T*>(block.out);
+  const int64_t length = block.length;
+  if (block.pitch == 0) {
+    int64_t lane = 0;
+    for (; lane + 4 <= block.lanes; lane += 4) {
+      sum_along_rows<T, exclusive, 4>(x + lane * length, y + lane * length, length, reverse);
+    }
+    for (; lane < block.lanes; ++lane) {
+      sum_along_rows<T, exclusive, 1>(x + lane * length, y + lane * length, length, reverse);
+    }
+    return;
+  }
+  const TagFor<T> d;
+  const int64_t first = reverse ? (length - 1) * block.pitch : 0;
+  const int64_t step = reverse ? -block.pitch : block.pitch;
+  const int64_t height = block.lanes <= kLanes ? length : kRowsAtATime / 2;  // read and written
+  HWY_ALIGN T sums[kMostLaneColumns];
+  for (int64_t top = 0; top < length; top += height) {
+    const int64_t bottom = std::min(length, top + height);
+    for_vectors_of<T>(block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
+      auto sum = top ? hn::Load(d, sums + i) : hn::Zero(d);
+      for (int64_t row = top; row < bottom; ++row) {
+        const int64_t at = first + row * step + i;
+        const auto before = sum;
+        sum = sum + lanes.load(d, x + at);
+        lanes.store(d, exclusive ? before : sum, y + at);
+      }
+      hn::Store(sum, d, sums + i);
+    });
+  }
+}
+
+template <class T>
+void cumsum(const LaneBlock& block, bool exclusive, bool reverse) {
+  exclusive ? running_sums<T, true>(block, reverse) : running_sums<T, false>(block, reverse);
+}
+
+}  // namespace
+}  // namespace ep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace ep::simd {
+
+void arg_extreme(const LaneBlock& block, DType type, bool largest, bool last) {
+  with_arithmetic_type(type,
+                       [&]<class T>(T) { EP_DISPATCH(arg_extreme<T>)(block, largest, last); });
+}
+
+// Integers wrap, which only unsigned ones do without undefined behaviour.
+void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse) {
+  if (type == DType::I32) return EP_DISPATCH(cumsum<uint32_t>)(block, exclusive, reverse);
+  if (type == DType::I64) return EP_DISPATCH(cumsum<uint64_t>)(block, exclusive, reverse);
+  EP_DISPATCH(cumsum<float>)(block, exclusive, reverse);
+}
+
+}  // namespace ep::simd
+#endif

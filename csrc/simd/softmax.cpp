@@ -1,0 +1,107 @@
+// Softmax along rows or down columns.
+#include "simd/lanes.h"
+
+#include "simd/targets.h"
+
+#define HWY_TARGET_INCLUDE "simd/softmax.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "simd/fold-inl.h"
+
+#if EP_TARGET_IS_USED
+HWY_BEFORE_NAMESPACE();
+namespace ep::simd::HWY_NAMESPACE {
+namespace {
+
+// A logarithm needs only the sum, so it leaves the input alone until its last pass.
+template <bool logarithm, class Lanes>
+HWY_INLINE V exponential(const float* x, float* y, Lanes lanes, V max) {
+  const V e = exp(lanes.load(x) - max);
+  if constexpr (!logarithm) lanes.store(e, y);
+  return e;
+}
+
+template <bool logarithm>
+HWY_INLINE void sums_to_factors(float* sums, int64_t count) {
+  for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+    const V sum = lanes.only(lanes.load(sums + i), all(1.0f));  // NaN, or at least 1
+    lanes.store(
+        logarithm ? hn::IfThenElse(hn::IsNaN(sum), sum, hn::Log(D(), sum)) : all(1.0f) / sum,
+        sums + i);
+  });
+}
+
+template <bool logarithm, class Lanes>
+HWY_INLINE void finish(const float* x, float* y, Lanes lanes, V max, V factor) {
+  lanes.store(logarithm ? lanes.load(x) - max - factor : lanes.load(y) * factor, y);
+}
+
+// Each pass takes several rows, so that none waits for its own maximum or its own sum.
+template <bool logarithm>
+void softmax_rows(const LaneBlock block) {
+  constexpr int64_t kMostRows = 64, kCachedElements = 2048;
+  const int64_t length = block.length;
+  const int64_t height = std::clamp<int64_t>(kCachedElements / length, 1, kMostRows);
+  float maxima[kMostRows], sums[kMostRows];
+  for (int64_t top = 0; top < block.lanes; top += height) {
+    const int64_t rows = std::min(height, block.lanes - top);
+    const float* x = static_cast<const float*>(block.in) + top * length;
+    float* y = static_cast<float*>(block.out) + top * length;
+    for (int64_t r = 0; r < rows; ++r) maxima[r] = largest(x + r * length, length);
+    for (int64_t r = 0, at = 0; r < rows; ++r, at += length) {
+      const V max = all(maxima[r]);
+      sums[r] = Sum::row(length, [&](int64_t i, auto lanes) EP_LAMBDA {
+        return exponential<logarithm>(x + at + i, y + at + i, lanes, max);
+      });
+    }
+    sums_to_factors<logarithm>(sums, rows);
+    for (int64_t r = 0, at = 0; r < rows; ++r, at += length) {
+      const V max = all(maxima[r]), factor = all(sums[r]);
+      for_vectors(at, at + length, [&](int64_t i, auto lanes) EP_LAMBDA {
+        finish<logarithm>(x + i, y + i, lanes, max, factor);
+      });
+    }
+  }
+}
+
+template <bool logarithm>
+void softmax_columns(const LaneBlock block) {
+  const float* x = static_cast<const float*>(block.in);
+  float* y = static_cast<float*>(block.out);
+  HWY_ALIGN float maxima[kMostLaneColumns], sums[kMostLaneColumns];
+  Fold<Reduction::Max>::columns(block.length, block.lanes, maxima,
+                                [&](int64_t row, int64_t i, auto lanes)
+                                    EP_LAMBDA { return lanes.load(x + row * block.pitch + i); });
+  Sum::columns(block.length, block.lanes, sums, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
+    const int64_t at = row * block.pitch + i;
+    return exponential<logarithm>(x + at, y + at, lanes, lanes.load(maxima + i));
+  });
+  sums_to_factors<logarithm>(sums, block.lanes);
+  for (int64_t row = 0; row < block.length; ++row, x += block.pitch, y += block.pitch) {
+    for_vectors(0, block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
+      finish<logarithm>(x + i, y + i, lanes, lanes.load(maxima + i), lanes.load(sums + i));
+    });
+  }
+}
+
+template <bool logarithm>
+void softmax(const LaneBlock& block) {
+  block.pitch == 0 ? softmax_rows<logarithm>(block) : softmax_columns<logarithm>(block);
+}
+
+}  // namespace
+}  // namespace ep::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace ep::simd {
+
+void softmax(const LaneBlock& block, bool logarithm) {
+  logarithm ? EP_DISPATCH(softmax<true>)(block) : EP_DISPATCH(softmax<false>)(block);
+}
+
+}  // namespace ep::simd
+#endif

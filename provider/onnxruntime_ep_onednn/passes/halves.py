@@ -1,0 +1,36 @@
+"""Moves 16-bit floats as they are, where a partition would widen them only to narrow them again."""
+
+from __future__ import annotations
+
+from ..builder import HALVES
+from ..program import Instruction, Program, Type, Value
+from .rewrite import Rewriter, Settings, Uses, rewrite
+
+# Each of these only moves the elements of its first operand, and concat those of all.
+MOVES = ("concat", "expand", "reshape", "slice", "squeeze", "tile", "transpose", "unsqueeze")
+MOST_MOVES = 8  # in a row, which bounds the recursion
+
+
+def move_halves(program: Program, settings: Settings) -> Program:
+    return rewrite(program, _move_narrow)
+
+
+def _move_narrow(b: Rewriter, uses: Uses, cast: Instruction) -> Value | None:
+    if cast.kind != "cast" or cast.outputs[0].type not in HALVES:
+        return None
+    wide = cast.operands[0]
+    return _narrow(b, uses, wide, cast.outputs[0].type, 0) if uses.made_by(wide, *MOVES) else None
+
+
+def _narrow(b: Rewriter, uses: Uses, wide: Value, type: Type, depth: int) -> Value | None:
+    """The same value in `type`, if it is only moved from tensors of that type."""
+    if widening := uses.made_by(wide, "cast"):
+        return widening.operands[0] if widening.operands[0].type is type else None
+    if depth == MOST_MOVES or (move := uses.made_once(wide, *MOVES)) is None:
+        return None
+    moved = move.operands if move.kind == "concat" else move.operands[:1]
+    parts = [_narrow(b, uses, part, type, depth + 1) for part in moved]
+    if not all(parts):
+        return None
+    b.absorb(move)
+    return b.emit(move.kind, *parts, *move.inputs[len(parts) :], rank=wide.rank, **move.attributes)

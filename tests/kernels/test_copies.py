@@ -1,0 +1,59 @@
+"""Each loop of a copy, for each size of element, at sizes round the vector widths."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.ops.cases import INDEX_TYPES, THREADS, WIDTHS
+from tests.support import assert_matches_cpu, i64, integers
+
+SIDES = [2, 4, 5, *WIDTHS, 130]
+each_size = pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64])
+
+
+@each_size
+def test_transposed_matrices(dtype):
+    shapes = [*itertools.product(SIDES, SIDES), (3, 9001), (9001, 3), (300, 517)]
+    assert_matches_cpu("y = Transpose(x)", [{"x": integers(dtype, *shape)} for shape in shapes])
+
+
+@each_size
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4)))[1:], ids=str)
+def test_every_order_of_skewed_axes(order, dtype):
+    shapes = [(2, 3, 700, 2), (300, 2, 3, 4), (3, 70, 5, 8), (5, 3, 2, 1100)]
+    feeds = [{"x": integers(dtype, *shape)} for shape in shapes]
+    assert_matches_cpu(f"y = Transpose<perm={list(order)}>(x)", feeds, threads=3)
+
+
+@each_size
+@pytest.mark.parametrize("step", [1, 2, 3, -1, -2])
+def test_rows_with_a_step(step, dtype):
+    start, end = (1, 10**6) if step > 0 else (-1, -(10**6))
+    weights = {"starts": i64(start), "ends": i64(end), "axes": i64(1), "steps": i64(step)}
+    feeds = [{"x": integers(dtype, 3, width)} for width in (*range(2, 140), 1025, 1026)]
+    assert_matches_cpu("y = Slice(x, starts, ends, axes, steps)", feeds, weights)
+
+
+@each_size
+def test_each_element_repeated(dtype):
+    feeds = [
+        {"x": integers(dtype, rows, 1), "shape": i64(rows, columns)}
+        for rows, columns in itertools.product([1, 7, 65, 130], SIDES)
+    ]
+    assert_matches_cpu("y = Expand(x, shape)", feeds)
+
+
+@pytest.mark.parametrize("threads", THREADS)
+@pytest.mark.parametrize("index_type", INDEX_TYPES)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_gather_elements_of_a_view_split_within_rows(axis, index_type, threads):
+    feeds = [
+        {
+            "stored": integers(np.int16, 41, 43, 47),
+            "i": integers(index_type, *shape, low=-41, high=40),
+        }
+        for shape in [(47, 43, 41), (40, 37, 2), (1, 1, 41), (33, 1, 1)]
+    ]
+    body = f"x = Transpose(stored)  y = GatherElements<axis={axis}>(x, i)"
+    assert_matches_cpu(body, feeds, threads=threads)

@@ -1,0 +1,73 @@
+"""The vectorised functions, element by element, and the ops that a chain joins."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.ops.cases import SPECIAL, WIDTHS
+from tests.support import assert_matches_cpu, build_model, f32, normal, open_claimed, run
+
+
+def assert_within(steps, body, function, **feed):
+    """Against float64, in steps of the last bit. A zero must have the right sign."""
+    (got,) = run(open_claimed(build_model(body, feed)), feed)
+    with np.errstate(all="ignore"):
+        want = function(*(value.astype(float) for value in feed.values())).astype(np.float32)
+    finite = np.isfinite(want)
+    np.testing.assert_array_equal(got[~finite], want[~finite])
+    np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(want[finite]))
+    np.testing.assert_array_max_ulp(got[finite], want[finite], steps)
+
+
+def of_every_magnitude(count):
+    return np.sort(abs(normal(count)) * np.logspace(-42, 37, count, dtype=np.float32)) * np.sign(
+        normal(count)
+    )
+
+
+def pairs(values):
+    """Each pair fills a vector, so that no neighbour decides how it is computed."""
+    return np.repeat(f32(*itertools.product(values, values)), 16, axis=0).T.copy()
+
+
+@pytest.mark.parametrize(("op", "function"), [("Tan", np.tan), ("Atan", np.arctan)])
+def test_tangents(op, function):
+    poles = (np.arange(20000) * np.pi / 2).astype(np.float32)
+    for x in (normal(5000) * 3, of_every_magnitude(5000), poles, np.repeat(SPECIAL, 16)):
+        assert_within(4, f"y = {op}(x)", function, x=x)
+
+
+def test_powers():
+    edges = pairs([*SPECIAL, 2, -3, 0.5, 1e-42, 3e38, -3e38, 2**24 - 1])
+    drawn = [(abs(normal(5000)), normal(5000) * 30), (of_every_magnitude(5000), normal(5000))]
+    for x, e in (edges, *drawn, (normal(5000), (normal(5000) * 9).round())):
+        assert_within(1, "y = Pow(x, e)", np.power, x=x, e=e)
+
+
+def test_remainders_are_exact():
+    edges = pairs([*SPECIAL, 0.1, 0.3, 1e-42, 3e38, 8e5])
+    divisors = normal(5000)
+    multiples = divisors * (normal(5000) * 1000).round()
+    for a, b in (edges, (multiples, divisors), (of_every_magnitude(5000), divisors)):
+        assert_within(0, "y = Mod<fmod=1>(a, b)", np.fmod, a=a, b=b)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "p = Mul(a, b)  y = Add(p, c)",
+        "p = Mul(a, b)  y = Add(c, p)",
+        "p = Mul(a, b)  s = Add(p, c)  y = Sub(s, p)",
+        "p = Mul(a, b)  s = Add(p, p)  y = Div(c, s)",
+        "n = Neg(a)  p = Mul(n, b)  s = Add(p, c)  y = Max(s, b)",
+        "d = Sub(a, b)  y = Div(d, c)",
+    ],
+)
+def test_operands_that_are_rows_or_one_number_for_each(body):
+    feeds = [
+        dict(zip("abc", (normal(*shape) for shape in shapes), strict=True))
+        for width in (3, 15, 16, WIDTHS[-1])
+        for shapes in itertools.product([(5, width), (5, 1), (1, width), (1, 1)], repeat=3)
+    ]
+    assert_matches_cpu(body, feeds, tolerance=0)

@@ -1,0 +1,76 @@
+"""Pools, Resize and ConvTranspose, with a vector along the rows or along the channels."""
+
+import numpy as np
+import pytest
+
+from tests.kernels.layouts import LAYOUTS, in_layout
+from tests.ops.cases import WIDTHS
+from tests.support import assert_matches_cpu, f32, integers, node, normal
+
+each_layout = pytest.mark.parametrize("layout", LAYOUTS)
+
+POOL_WINDOWS = [
+    {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [1, 1, 1, 1]},
+    {"kernel_shape": [2, 2], "strides": [2, 2], "ceil_mode": 1},
+    {"kernel_shape": [5, 7], "pads": [2, 3, 1, 4]},
+    {"kernel_shape": [4, 5], "strides": [1, 3], "pads": [0, 2, 3, 2], "ceil_mode": 1},
+    {"kernel_shape": [2, 3], "dilations": [3, 2], "pads": [1, 2, 1, 2]},
+    {"kernel_shape": [1, 9], "strides": [1, 9], "pads": [0, 4, 0, 4]},
+]
+POOLED = [
+    *((2, channels, 6, width) for channels in (1, 3) for width in WIDTHS[2:]),
+    *((1, channels, 7, 9) for channels in WIDTHS),
+    (1, 2, 5, 9001),
+    (1, 70, 5, 150),
+    (1, 1, 700, 20),
+]
+
+
+@each_layout
+@pytest.mark.parametrize("window", POOL_WINDOWS, ids=str)
+@pytest.mark.parametrize("counts_pads", [0, 1])
+def test_averages(counts_pads, window, layout):
+    body = node("AveragePool", "x", count_include_pad=counts_pads, **window)
+    graph = in_layout(layout, body, [normal(*shape) for shape in POOLED])
+    assert_matches_cpu(*graph, optimise=False)
+
+
+@each_layout
+@pytest.mark.parametrize("window", POOL_WINDOWS, ids=str)
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8, np.int8])
+def test_maxima(dtype, window, layout):
+    images = [integers(np.int8, *shape).astype(dtype) for shape in POOLED]
+    graph = in_layout(layout, node("MaxPool", "x", **window), images)
+    assert_matches_cpu(*graph, optimise=False, tolerance=0)
+
+
+@each_layout
+@pytest.mark.parametrize("scale", [0.2, 0.5, 0.7, 1.5, 2, 5])
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_resize(mode, scale, layout):
+    shapes = [*((1, 3, 6, width) for width in WIDTHS[2:]), (2, 17, 9, 11), (1, 20, 5, 1300)]
+    body = node("Resize", "x, , scales", mode=mode)
+    graph = in_layout(layout, body, [normal(*shape) for shape in shapes])
+    assert_matches_cpu(*graph, {"scales": f32(1, 1, scale, scale)}, optimise=False)
+
+
+TRANSPOSED_WINDOWS = [
+    {},
+    {"strides": [2, 2], "pads": [1, 0, 0, 1]},
+    {"strides": [5, 4], "output_padding": [2, 3]},
+    {"strides": [2, 3], "dilations": [2, 2], "pads": [4, 5, 1, 2]},
+    {"strides": [2, 2], "auto_pad": "SAME_LOWER"},
+]
+
+
+@each_layout
+@pytest.mark.parametrize("window", TRANSPOSED_WINDOWS, ids=str)
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs"),
+    [(1, 1, 1), (17, 1, 1), (2, 3, 2), (1, 20, 7), (1, 8, 33), (1, 9, 16), (1, 9, 17), (2, 9, 17)],
+)
+def test_transposed_convolutions(groups, inputs, outputs, window, layout):
+    images = [normal(2, groups * inputs, 4, width) for width in (3, 15, 16, 17, 1100)]
+    weights = {"w": normal(groups * inputs, outputs, 3, 4), "b": normal(groups * outputs)}
+    body = node("ConvTranspose", "x, w, b", group=groups, **window)
+    assert_matches_cpu(*in_layout(layout, body, images), weights, optimise=False)

@@ -1,0 +1,78 @@
+"""Lanes as rows, as columns, transposed in the cache, joined and in pieces."""
+
+import numpy as np
+import pytest
+
+from tests.ops.cases import NUMBER_TYPES, SPECIAL, THREADS, WIDTHS
+from tests.support import assert_matches_cpu, assert_matches_numpy, i64, normal, sample
+
+# [outer, length, inner]
+SHAPES = [
+    *((outer, length, 1) for outer in (3, 67) for length in (*WIDTHS, 2, 4, 12, 13, 39, 40)),
+    *((outer, length, inner) for outer in (2, 35) for length in (1, 5, 17) for inner in WIDTHS),
+    *((1, length, inner) for length in (63, 64, 79, 20011) for inner in (1, 2, 7, 15, 17)),
+    (2500, 3, 1),
+    (37, 128, 2),
+    (37, 129, 2),
+    (2, 9, 1025),
+    (1, 300, 2100),
+]
+
+
+def feeds(dtype=np.float32):
+    return [{"x": sample(dtype, *shape)} for shape in SHAPES]
+
+
+@pytest.mark.parametrize("threads", THREADS)
+@pytest.mark.parametrize("op", ["Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare"])
+def test_float_reductions(op, threads):
+    assert_matches_cpu(f"y = Reduce{op}(x, axes)", feeds(), {"axes": i64(1)}, threads=threads)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("op", ["Sum", "Mean", "Max", "Min"])
+def test_integer_reductions(op, dtype):
+    assert_matches_cpu(f"y = Reduce{op}(x, axes)", feeds(dtype), {"axes": i64(1)})
+
+
+@pytest.mark.parametrize("op", ["Mean", "Max", "L1", "SumSquare"])
+@pytest.mark.parametrize("axes", [(0, 2), (1, 3), (0, 2, 4), (0, 1, 4)], ids=str)
+def test_axes_that_lie_apart(op, axes):
+    inputs = [{"x": normal(*shape)} for shape in [(3, 17, 5, 2, 33), (40, 2, 1, 9, 3)]]
+    assert_matches_cpu(f"y = Reduce{op}(x, axes)", inputs, {"axes": i64(*axes)})
+
+
+@pytest.mark.parametrize("threads", THREADS)
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_softmax(op, threads):
+    assert_matches_cpu(f"y = {op}<axis=1>(x)", feeds(), threads=threads)
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+def test_softmax_in_the_place_of_its_input(op):
+    assert_matches_cpu(f"a = Neg(x)  s = {op}<axis=1>(a)  y = Neg(s)", feeds())
+
+
+@pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.parametrize("dtype", NUMBER_TYPES)
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+def test_the_first_or_last_of_equal_extremes(op, dtype, last):
+    inputs = [{"x": feed["x"].round()} for feed in feeds(dtype)]
+    assert_matches_cpu(f"y = {op}<axis=1, select_last_index={last}>(x)", inputs)
+
+
+@pytest.mark.parametrize("shape", [(70, 5, 1), (70, 50, 1), (2, 9, 70)], ids=str)
+def test_only_a_nan_that_comes_first_is_an_extreme(shape):
+    def first_or_largest(x):
+        return np.where(np.isnan(x[:, 0]), 0, np.where(np.isnan(x), -np.inf, x).argmax(1))
+
+    x = SPECIAL[abs(sample(np.int64, *shape)) % len(SPECIAL)]
+    assert_matches_numpy(first_or_largest, "y = ArgMax<axis=1, keepdims=0>(x)", {"x": x})
+
+
+@pytest.mark.parametrize("reverse", [0, 1])
+@pytest.mark.parametrize("exclusive", [0, 1])
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+def test_running_sums_keep_their_order(dtype, exclusive, reverse):
+    body = f"y = CumSum<exclusive={exclusive}, reverse={reverse}>(x, axis)"
+    assert_matches_cpu(body, feeds(dtype), {"axis": np.int64(1)}, tolerance=0)
