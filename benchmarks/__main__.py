@@ -12,6 +12,7 @@ from typing import TypeVar
 import openvino
 
 from benchmarks import chart, corpus, tables
+from benchmarks.bound import measure_bounds
 from benchmarks.corpus import Workload
 from benchmarks.costs import measure_costs
 from benchmarks.processor import peak_gflops, physical_cores
@@ -26,7 +27,7 @@ Row = TypeVar("Row")
 
 @dataclass(frozen=True)
 class Section:
-    load: Load | None  # None for the section that times no warm run
+    load: Load | None  # None for a section that races no peer in warm runs
     models: tuple[str, ...]
     turns: int
 
@@ -42,6 +43,7 @@ SECTIONS = {
     "deployed": Section(Load(batch=1, threads=CORES), corpus.DEPLOYED, turns=9),
     "tiny": Section(Load(batch=1, threads=CORES), corpus.TINY, turns=9),
     "costs": Section(None, corpus.REFERENCE, turns=1),
+    "bound": Section(None, corpus.QUICK, turns=3),
 }
 
 
@@ -101,6 +103,9 @@ def measure_section(name: str, workloads: list[Workload], turns: int, results: R
                 except ToolError as error:
                     results.failures.append(f"{label}: {error}")
 
+    if name == "bound":
+        results.bounds.extend(rows(partial(measure_bounds, turns=turns)))
+        return
     if (load := SECTIONS[name].load) is None:
         results.costs.extend(rows(partial(measure_costs, threads=CORES, turns=turns)))
         return

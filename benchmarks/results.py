@@ -3,6 +3,7 @@
 import statistics
 from dataclasses import dataclass, field
 
+from benchmarks.bound import Bounds
 from benchmarks.costs import Costs
 from benchmarks.speed import Load, Speed
 
@@ -35,6 +36,7 @@ class Results:
     system: dict[str, object]
     speed: list[SpeedSection] = field(default_factory=list)
     costs: list[Costs] = field(default_factory=list)
+    bounds: list[Bounds] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
     @property

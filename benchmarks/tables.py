@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from benchmarks.bound import THREADS, Bounds
 from benchmarks.costs import Costs
 from benchmarks.engines import ENGINES, PEERS
 from benchmarks.results import Results, SpeedSection, mean_speedup
@@ -16,6 +17,8 @@ def markdown(results: Results) -> str:
         blocks += _speed_blocks(section)
     if results.costs:
         blocks += _cost_blocks(results.costs)
+    if results.bounds:
+        blocks += _bound_blocks(results.bounds)
     blocks += [f"Not measured: {failure}" for failure in results.failures]
     return "\n\n".join(blocks) + "\n"
 
@@ -69,6 +72,17 @@ def _cost_cells(row: Costs) -> list[str]:
     seconds = [f"{cost.first_result_seconds:.2f}" for cost in costs]
     memory = [f"{cost.held_megabytes:.0f} ({cost.peak_megabytes:.0f})" for cost in costs]
     return [row.model, row.precision, *seconds, *memory]
+
+
+def _bound_blocks(bounds: list[Bounds]) -> Iterator[str]:
+    yield "### Many threads"
+    yield (
+        "A bound on the speed-up over one thread. Steps are planned for N threads and run on one,"
+        " and each step's time is divided by the lesser of its tasks and N. It ignores dispatch"
+        " and memory."
+    )
+    rows = ([b.model, b.precision, *(f"{b.by_threads[n]:.1f}" for n in THREADS)] for b in bounds)
+    yield table([f"{count} threads" for count in THREADS], rows)
 
 
 def table(figures: list[str], rows: Iterable[list[str]]) -> str:

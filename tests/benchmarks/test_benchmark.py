@@ -38,6 +38,13 @@ def test_it_writes_tables_json_and_charts(folder):
     assert (folder / "out/batch8.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_it_prints_the_bound_for_many_threads(folder):
+    done = benchmark(folder, "--models tiny --sections bound")
+    (row,) = json.loads((folder / "out/results.json").read_bytes())["bounds"]
+    assert row["by_threads"].keys() == {"16", "64"}
+    assert "| model | precision | 16 threads | 64 threads |" in done.stdout
+
+
 def test_a_model_that_the_provider_declines_is_a_failure(folder):
     done = benchmark(
         folder, "--models tiny --sections batch1", status=1, ORT_DNNL_EXCLUDE_OPS="MatMul"

@@ -73,7 +73,8 @@ def test_a_residual_and_an_activation_with_a_second_reader(more, small_cache):
 
 def test_quantised_layers(small_cache):
     grid = "s, z, {}, ws, wz, s, z"
-    body = f"""a = QLinearConv(x, {grid.format("w")})  d = QLinearConv<group=96, pads=[1,1,1,1]>(a, {grid.format("v")})
+    body = f"""a = QLinearConv(x, {grid.format("w")})
+        d = QLinearConv<group=96, pads=[1,1,1,1]>(a, {grid.format("v")})
         y = QLinearConv(d, {grid.format("u")})"""
     shapes = {"w": (96, 8, 1, 1), "v": (96, 1, 3, 3), "u": (8, 96, 1, 1)}
     weights = {name: integers(np.int8, *shape, low=-64, high=64) for name, shape in shapes.items()}

@@ -14,5 +14,16 @@ from tests.fuzz.rules import (
 )
 
 # Hypothesis shrinks towards the first, so the simplest rules lead.
-MODULES = (elementwise, views, reductions, products, images, attention, quantized, qlinear, contrib, bodies,)
+MODULES = (
+    elementwise,
+    views,
+    reductions,
+    products,
+    images,
+    attention,
+    quantized,
+    qlinear,
+    contrib,
+    bodies,
+)
 RULES = {rule.__name__: rule for module in MODULES for rule in module.RULES}
