@@ -67,7 +67,9 @@ HWY_INLINE V tan(V x) {
   }
   const V quarters = hn::Round(x * all(0.636619772f));
   const V rest = in_doubles(x, quarters, [](VD angle, VD count) EP_LAMBDA {
-    return hn::NegMulAdd(count, hn::Set(Doubles(), std::numbers::pi / 2), angle);
+    constexpr double kQuarter = std::numbers::pi / 2, kRestOfQuarter = 6.123233995736766e-17;
+    return hn::NegMulAdd(count, hn::Set(Doubles(), kRestOfQuarter),
+                         hn::NegMulAdd(count, hn::Set(Doubles(), kQuarter), angle));
   });
   // The continued fraction of the tangent, to five terms.
   const V square = rest * rest;

@@ -65,11 +65,13 @@ REQUANTIZING = frozenset(
     [
         "QGemm",
         "QLinearAdd",
+        "QLinearAveragePool",
         "QLinearConv",
         "QLinearGlobalAveragePool",
         "QLinearMatMul",
         "QLinearMul",
         "QLinearSigmoid",
+        "QLinearSoftmax",
     ]
 )
 # Their error is in proportion to their operands, so a zero among their results is exact.

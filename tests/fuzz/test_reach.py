@@ -10,7 +10,7 @@ from onnxruntime_ep_onednn import _native, ops
 from tests import support
 from tests.fuzz.case import KERNELS, build_case
 from tests.fuzz.check import settle, staged
-from tests.fuzz.rules import contrib, quantized
+from tests.fuzz.rules import contrib, qlinear, quantized
 
 SEEDS = 2000
 MAPPED_BYTES = 256 << 10
@@ -196,7 +196,11 @@ def test_only_sums_that_may_saturate_are_made_exact(monkeypatch):
 
 def test_every_contrib_op():
     wanted = [name for domain, name in ops.REGISTRY if domain == "com.microsoft"]
-    rules = [rule.__name__ for rule in contrib.RULES] + ["operator_form", "activation"]
+    wanted.remove("QLinearReduceMean")  # the CPU provider has no kernel to judge it by
+    rules = [one.__name__ for one in contrib.RULES + qlinear.RULES] + [
+        "operator_form",
+        "activation",
+    ]
     assert len(wanted) > 10
     assert_reaches(wanted, rules, lambda node, _: node.domain and node.op_type)
 

@@ -29,8 +29,9 @@ def _narrow(b: Rewriter, uses: Uses, wide: Value, type: Type, depth: int) -> Val
     if depth == MOST_MOVES or (move := uses.made_once(wide, *MOVES)) is None:
         return None
     moved = move.operands if move.kind == "concat" else move.operands[:1]
-    parts = [_narrow(b, uses, part, type, depth + 1) for part in moved]
-    if not all(parts):
+    first, *others = (_narrow(b, uses, part, type, depth + 1) for part in moved)
+    if first is None or not all(others):
         return None
     b.absorb(move)
-    return b.emit(move.kind, *parts, *move.inputs[len(parts) :], rank=wide.rank, **move.attributes)
+    rest = move.inputs[len(moved) :]
+    return b.emit(move.kind, first, *others, *rest, rank=wide.rank, **move.attributes)

@@ -29,6 +29,7 @@ class Instruction(TypedDict):
     outputs: list[str]
     kernel: str
     milliseconds: float
+    spread_milliseconds: float
     flops: float
 
 

@@ -3,7 +3,17 @@
 import numpy as np
 
 from tests.fuzz.graph import BOOL, FLOAT
-from tests.fuzz.rules.quantized import activation_grid, dequantize, quantize, snap
+from tests.fuzz.rules.attention import LENGTHS
+from tests.fuzz.rules.contrib import numbers_below
+from tests.fuzz.rules.images import image, window
+from tests.fuzz.rules.quantized import (
+    Grid,
+    activation_grid,
+    dequantize,
+    quantize,
+    quantized_weight,
+    snap,
+)
 
 
 def qlinear(g, op, *inputs, like, shape=None, **attributes):
@@ -49,4 +59,68 @@ def qdq_functions(g):
     g.hide_all_but(layers[-1], since)
 
 
-RULES = [qlinear_ops, qdq_functions]
+def qlinear_softmax(g):
+    x, dtype = g.pick(2, FLOAT, lambda v: v.filled), g.choose(np.uint8, np.int8)
+    since, before = len(g.values), activation_grid(g, dtype)
+    after = Grid(g.scalar(1 / 256), g.constant(np.iinfo(dtype).min, dtype))
+    x = g.emit("com.microsoft.QuantizeLinear", x, *before, dtype=dtype)
+    y = qlinear(g, "Softmax", x, *before, *after, like=x, axis=g.axis(x), opset=13)
+    g.hide_all_but(g.emit("com.microsoft.DequantizeLinear", y, *after, dtype=FLOAT), since)
+
+
+def qlinear_pool(g):
+    x, dtype = image(g, [2]), g.choose(np.uint8, np.int8)
+    since, before, after = len(g.values), activation_grid(g, dtype), activation_grid(g, dtype)
+    attributes, sides = window(g, x, g.choose(2, 3), dilate=False)
+    x, (batch, channels, *given) = quantize(g, x, before), x.shape
+    if g.chance(0.5):
+        shape, counted = [batch, channels, *sides], g.choose(0, 1)
+        attributes |= {"shape": shape, "count_include_pad": counted}
+        y = qlinear(g, "AveragePool", x, *before, *after, like=x, **attributes)
+    else:
+        x = g.emit("Transpose", x, shape=[batch, *given, channels], perm=[0, 2, 3, 1])
+        y = g.emit("com.microsoft.NhwcMaxPool", x, shape=[batch, *sides, channels], **attributes)
+    g.hide_all_but(dequantize(g, y, after), since)
+
+
+def quantized_embedding(g):
+    shape, width = [g.size([1, 2]), g.size(LENGTHS)], g.choose(4, 16, 17, 33)
+    dtype, sizes = g.choose(np.uint8, np.int8), [(50, width), (max(LENGTHS), width), (2, width)]
+    parts = [quantized_weight(g, size, None, dtype) for size in (*sizes, (width,), (width,))]
+    tables, grids = zip(*parts, strict=True)
+    scales, zeros = zip(*grids, strict=True)
+    ids, segments, mask = (numbers_below(g, shape, limit) for limit in (50, 2, 2))
+    g.emit_many(
+        "com.microsoft.QEmbedLayerNormalization",
+        [ids, segments, *tables, mask, *scales, *zeros],
+        [([*shape, width], FLOAT), (shape[:1], np.int32)],
+        epsilon=0.01,
+    )
+
+
+def quantized_lstm(g):
+    """One step from a given state, since the judge cannot shake what later steps quantise."""
+    batch, width, hidden = g.choose(1, 1, 3), g.choose(1, 7, 33), g.choose(1, 5, 18)
+    dtype, grids, weights = g.choose(np.uint8, np.int8), [], []
+    for depth in (width, hidden):
+        steps = g.data.integers(-64, 64, (1, depth, 4 * hidden))
+        middle = 0 if dtype == np.int8 else 120
+        weights.append(g.constant(steps + middle, dtype))
+        grids += [g.constant([0.02 / depth**0.5], FLOAT), g.constant([middle], dtype)]
+    x, state = g.input([1, batch, width]), g.input([1, batch, hidden])
+    g.emit_many(
+        "com.microsoft.DynamicQuantizeLSTM",
+        [x, *weights, g.weight(1, 8 * hidden), None, state, None, None, *grids],
+        [([1, 1, batch, hidden], FLOAT)],
+        hidden_size=hidden,
+    )
+
+
+RULES = [
+    qlinear_ops,
+    qdq_functions,
+    qlinear_softmax,
+    qlinear_pool,
+    quantized_embedding,
+    quantized_lstm,
+]

@@ -186,7 +186,8 @@ def operator_form(g):
     operands = [quantize(g, x, before), *before, weight, *grid]
     bias = integer_bias(g, weight.shape[0 if convolve else 1].fixed)
     if convolve:
-        y = g.emit("QLinearConv", *operands, *after, bias, **keywords)
+        op = g.choose("QLinearConv", "QLinearConv", "com.microsoft.QLinearConv")
+        y = g.emit(op, *operands, *after, bias, **keywords)
     elif x.rank == 2 and g.chance(0.7):
         y = g.emit(
             "com.microsoft.QGemm", *operands, bias, *after, alpha=g.choose(1.0, 0.5), **keywords
