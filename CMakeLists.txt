@@ -34,6 +34,7 @@ file(GLOB SIMD_SOURCES CONFIGURE_DEPENDS csrc/simd/*.cpp)
 # -ffp-contract=off: a kernel rounds where its source says, so that it rounds as ONNX does.
 set_source_files_properties(${SIMD_SOURCES} PROPERTIES COMPILE_OPTIONS
                             "$<$<NOT:$<BOOL:${SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
+set_source_files_properties(${SIMD_SOURCES} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # All but the bindings. Linking fails on an undefined symbol, and so on any of Python's. It stays
 # loaded, since sessions and threads may outlive its registration.
@@ -41,12 +42,15 @@ add_library(${PACKAGE} SHARED ${SOURCES})
 target_include_directories(${PACKAGE} PUBLIC csrc)
 target_compile_definitions(${PACKAGE} PUBLIC EP_VERSION="${SKBUILD_PROJECT_VERSION}"
                            PRIVATE EXTENSION_FILE="$<TARGET_FILE_NAME:_native>")
+target_precompile_headers(${PACKAGE} PRIVATE <algorithm> <atomic> <filesystem> <functional> <map>
+                          <memory> <mutex> <optional> <span> <unordered_map> <variant> <vector>)
 target_compile_options(${PACKAGE} PRIVATE -fno-semantic-interposition)
 target_link_options(${PACKAGE} PRIVATE LINKER:-Bsymbolic,-z,defs,-z,nodelete
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/plugin.map)
 target_link_libraries(${PACKAGE} PRIVATE onednn onnxruntime_headers highway_headers ${CMAKE_DL_LIBS})
 
 pybind11_add_module(_native NO_EXTRAS ${BINDINGS})
+target_precompile_headers(_native PRIVATE <pybind11/numpy.h> <pybind11/stl.h>)
 target_link_options(_native PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/extension.map)
 target_link_libraries(_native PRIVATE ${PACKAGE})
 

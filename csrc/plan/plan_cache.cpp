@@ -3,7 +3,7 @@
 namespace ep {
 namespace {
 
-// A step with its closure, as measured over real models.
+// An allowance for a step with its closure.
 constexpr int64_t kStepBytes = 1536;
 
 std::string_view bytes_of(const CacheKey& key) {

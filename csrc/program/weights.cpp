@@ -42,7 +42,7 @@ PanelTarget PanelTarget::in(const WeightLayout& layout, std::byte* stack, int64_
   std::byte* data = stack + panel * layout.panel_bytes();
   if (!layout.is_int8()) return {data};
   return {data, reinterpret_cast<int32_t*>(stack + layout.sums_offset()) + panel * layout.block,
-          reinterpret_cast<int32_t*>(stack + layout.flags_offset()) + panel};
+          reinterpret_cast<uint8_t*>(stack + layout.risks_offset(panel))};
 }
 
 Matrices Matrices::of(const Tensor& tensor, int64_t depth_axes, int64_t column_axes) {
@@ -58,8 +58,8 @@ Weight::Weight(const WeightLayout& layout, std::shared_ptr<const Mapping> mappin
     : layout(layout), data(mapping->data()), serial(++serials), mapping_(std::move(mapping)) {}
 
 bool Weight::may_saturate() const {
-  const auto* flags = reinterpret_cast<const int32_t*>(data + layout.flags_offset());
-  return std::any_of(flags, flags + layout.all_panels(), std::identity());
+  return std::any_of(data + layout.risks_offset(0), data + layout.bytes(),
+                     [](std::byte risks) { return risks != std::byte(); });
 }
 
 WeightStore& WeightStore::instance() {

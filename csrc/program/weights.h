@@ -12,7 +12,9 @@ namespace ep {
 
 // A stack of matrices, each cut into panels of `block` columns. A panel is laid out as
 // [depth / interleave][block][interleave], padded with zeros. A stack for int8 products, whose
-// interleave is 4, ends with the sum of each column, and then a flag for each panel.
+// interleave is 4, ends with the sum of each column, and then the risks: a byte for each word down
+// each panel, with a bit for every eight columns in which two neighbours' products may pass 16
+// bits.
 struct WeightLayout {
   DType type;
   int64_t matrices, depth, columns;
@@ -33,10 +35,13 @@ struct WeightLayout {
     return checked_multiply(round_up(depth, depth_multiple), block * size_of(type));
   }
   int64_t matrix_bytes() const { return checked_multiply(panels(), panel_bytes()); }
-  int64_t bytes() const { return is_int8() ? flags_offset() + all_panels() * 4 : sums_offset(); }
+  int64_t bytes() const { return is_int8() ? risks_offset(all_panels()) : sums_offset(); }
 
   int64_t sums_offset() const { return checked_multiply(matrices, matrix_bytes()); }
-  int64_t flags_offset() const { return checked_add(sums_offset(), all_panels() * block * 4); }
+  int64_t risks_offset(int64_t panel) const {
+    return checked_add(sums_offset(),
+                       all_panels() * block * 4 + panel * (panel_bytes() / block / 4));
+  }
   // An element's index within its matrix is the sum of these two.
   int64_t index_of_row(int64_t k) const {
     return k / interleave * block * interleave + k % interleave;
@@ -50,7 +55,7 @@ struct WeightLayout {
 struct PanelTarget {
   std::byte* data;
   int32_t* sums = nullptr;
-  int32_t* saturates = nullptr;  // whether the products of two neighbours may pass 16 bits
+  uint8_t* risks = nullptr;
 
   static PanelTarget in(const WeightLayout& layout, std::byte* stack, int64_t panel);
 };

@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "simd/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/math-inl.h"
+#include "simd/gemm-inl.h"
 
 #if EP_TARGET_IS_USED
 HWY_BEFORE_NAMESPACE();
@@ -15,27 +15,41 @@ namespace {
 
 // It divides the sides of most images, and leaves AVX2 the registers for seven taps.
 constexpr int kPixels = 7;
-constexpr int64_t kWord = 4;
 
 struct Floats {
   using Element = float;
+  static constexpr int kInputs = 1;  // that each filter reads
   BiasClip finish;
 
   HWY_INLINE VI padding() const { return hn::Zero(DI()); }
   template <class Lanes>
-  HWY_INLINE VI load(Lanes lanes, intptr_t from) const {
+  HWY_INLINE VI load(Lanes lanes, intptr_t from, int) const {
     return lanes.load(DI(), reinterpret_cast<const int32_t*>(from));
   }
   template <class Lanes>
   HWY_INLINE VI start(Lanes lanes, int64_t channel) const {
     return hn::BitCast(DI(), finish.bias ? lanes.load(finish.bias + channel) : zero());
   }
-  static HWY_INLINE VI add(VI sum, VI x, VI w) {
-    return hn::BitCast(DI(),
-                       hn::MulAdd(hn::BitCast(D(), x), hn::BitCast(D(), w), hn::BitCast(D(), sum)));
-  }
+  static HWY_INLINE VI add(VI sum, VI x, VI w) { return multiply_into(sum, x, w); }
   HWY_INLINE VI result(VI sum) const {
     return hn::BitCast(DI(), clamp(hn::BitCast(D(), sum), all(finish.low), all(finish.high)));
+  }
+};
+
+// Each lane takes input `input` of its own group.
+template <int group>
+struct Groups : Floats {
+  static constexpr int kInputs = group;
+
+  template <class Lanes>
+  HWY_INLINE VI load(Lanes lanes, intptr_t from, int input) const {
+    if constexpr (group == kLanes)
+      return hn::BitCast(DI(), all(reinterpret_cast<const float*>(from)[input]));
+    const VI x = Floats::load(lanes, from, 0);
+    const VI picked = (hn::Iota(DI(), 0) & hn::Set(DI(), -group)) + hn::Set(DI(), input);
+    if constexpr (group > 4) return hn::TableLookupLanes(x, hn::IndicesFromVec(DI(), picked));
+    const VI bytes = (picked & hn::Set(DI(), 3)) * hn::Set(DI(), 0x04040404);
+    return hn::TableLookupBytes(x, bytes + hn::Set(DI(), 0x03020100));
   }
 };
 
@@ -43,12 +57,13 @@ struct Floats {
 template <class T, bool vnni>
 struct Bytes {
   using Element = T;
+  static constexpr int kInputs = 1;
   int32_t zero;
   const int32_t* offsets;
 
   HWY_INLINE VI padding() const { return hn::Set(DI(), zero); }
   template <class Lanes>
-  HWY_INLINE VI load(Lanes lanes, intptr_t from) const {
+  HWY_INLINE VI load(Lanes lanes, intptr_t from, int) const {
     return load_widened(lanes, reinterpret_cast<const T*>(from));
   }
   template <class Lanes>
@@ -87,8 +102,8 @@ HWY_INLINE void for_blocks(const Strips& strips, int size, int span, Body body) 
   for (int64_t first = 0; first < strips.pixels; first += size) {
     const int64_t at = first * strips.stride,
                   count = std::min<int64_t>(size, strips.pixels - first);
-    low <= at&& at + span <= high&& count == size ? body(first, size, std::true_type())
-                                                  : body(first, count, std::false_type());
+    const bool is_inside = low <= at && at + span <= high && count == size;
+    is_inside ? body(first, size, std::true_type()) : body(first, count, std::false_type());
   }
 }
 
@@ -102,23 +117,28 @@ HWY_NOINLINE void slide(const Strips strips, const Kind kind) {
       EP_UNROLL for (int p = 0; p < kPixels; ++p) sums[p] = kind.start(lanes, channel);
       const std::byte* weights = strips.weights + channel * kWord;
       for (const Strip* strip = strips.strips; strip != strips.strips + strips.count; ++strip) {
-        VI w[taps];
-        EP_UNROLL for (int t = 0; t < taps; ++t, weights += weight_pitch) w[t] =
-            lanes.load(DI(), reinterpret_cast<const int32_t*>(weights));
         const uint32_t exists = is_inside ? ~0u : existing(*strip, first * stride, kSpan);
-        intptr_t from = strip->start + first * stride * pitch +
-                        channel * int64_t{sizeof(typename Kind::Element)};
-        _Pragma("GCC unroll 32") for (int i = 0; i < kSpan; ++i, from += pitch) {
-          VI x = __builtin_expect(exists >> i & 1, 1) ? kind.load(lanes, from) : kind.padding();
-          asm(""
-              : "+v"(x.raw),
-                "+r"(from));  // or it would be loaded for each tap, by an address of its own
+        _Pragma("GCC unroll 1") for (int input = 0; input < Kind::kInputs; ++input) {
+          VI w[taps];
           EP_UNROLL for (int t = 0; t < taps; ++t) {
-            const int p = (i - t) / stride;
-            if (i >= t && (i - t) % stride == 0 && p < kPixels)
-              sums[p] = Kind::add(sums[p], x, w[t]);
+            const std::byte* weight = weights + (t * Kind::kInputs + input) * weight_pitch;
+            w[t] = lanes.load(DI(), reinterpret_cast<const int32_t*>(weight));
+          }
+          intptr_t from = strip->start + first * stride * pitch +
+                          channel * int64_t{sizeof(typename Kind::Element)};
+          _Pragma("GCC unroll 32") for (int i = 0; i < kSpan; ++i, from += pitch) {
+            VI x = __builtin_expect(exists >> i & 1, 1) ? kind.load(lanes, from, input)
+                                                        : kind.padding();
+            // Or it would be loaded for each tap, by an address of its own.
+            asm("" : "+v"(x.raw), "+r"(from));
+            EP_UNROLL for (int t = 0; t < taps; ++t) {
+              const int p = (i - t) / stride;
+              if (i >= t && (i - t) % stride == 0 && p < kPixels)
+                sums[p] = Kind::add(sums[p], x, w[t]);
+            }
           }
         }
+        weights += taps * Kind::kInputs * weight_pitch;
       }
       std::byte* out = strips.out + first * strips.out_pitch + channel * kWord;
       EP_UNROLL for (int p = 0; p < kPixels; ++p, out += strips.out_pitch) {
@@ -132,12 +152,19 @@ template <class Kind>
 void slide_any(const Strips& strips, const Kind& kind) {
   const bool skips = strips.stride == 2;
   if (strips.taps == 3) return (skips ? slide<3, 2, Kind> : slide<3, 1, Kind>)(strips, kind);
-  if (strips.taps == 5) return (skips ? slide<5, 2, Kind> : slide<5, 1, Kind>)(strips, kind);
-  if (strips.taps == 7) return (skips ? slide<7, 2, Kind> : slide<7, 1, Kind>)(strips, kind);
+  if constexpr (Kind::kInputs == 1) {
+    if (strips.taps == 5) return (skips ? slide<5, 2, Kind> : slide<5, 1, Kind>)(strips, kind);
+    if (strips.taps == 7) return (skips ? slide<7, 2, Kind> : slide<7, 1, Kind>)(strips, kind);
+  }
   slide<1, 1>(strips, kind);
 }
 
-void depthwise(const Strips& strips, const BiasClip& finish) { slide_any(strips, Floats{finish}); }
+void depthwise(const Strips& strips, int64_t group, const BiasClip& finish) {
+  if (group == 2) return slide_any(strips, Groups<2>{{finish}});
+  if (group == 4) return slide_any(strips, Groups<4>{{finish}});
+  if (group == 8) return slide_any(strips, Groups<8>{{finish}});
+  slide_any(strips, Floats{finish});
+}
 
 void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32_t* offsets,
                      bool vnni) {
@@ -159,68 +186,6 @@ void widen_weights(const int8_t* weights, const int32_t* zeros, int32_t image_ze
   });
 }
 
-// Vector j holds each channel's share of filter j of its group. Gives the sum of each filter, in
-// its own lane, by halving the vectors and the channels that are yet to be summed.
-template <int count, int distance = 1>
-HWY_INLINE V sum_groups(const V* shares) {
-  if constexpr (count == 1) {
-    return shares[0];
-  } else {
-    const auto is_upper =
-        hn::RebindMask(D(), hn::TestBit(hn::Iota(DI(), 0), hn::Set(DI(), distance)));
-    V halved[count / 2];
-    EP_UNROLL for (int j = 0; j < count / 2; ++j) {
-      const V a = shares[2 * j], b = shares[2 * j + 1], other = hn::IfThenElse(is_upper, a, b);
-      halved[j] =
-          hn::IfThenElse(is_upper, b, a) + (distance == 1   ? hn::Shuffle2301(other)
-                                            : distance == 2 ? hn::Shuffle1032(other)
-                                                            : hn::SwapAdjacentBlocks(other));
-    }
-    return sum_groups<count / 2, 2 * distance>(halved);
-  }
-}
-
-template <int group>
-HWY_NOINLINE void narrow(const Strips strips, const Floats kind) {
-  constexpr int kBlock = std::min<int>(kPixels, kLanes * 3 / 2 / group);
-  const int64_t weight_pitch = strips.channels * kWord;
-  for_blocks(strips, kBlock, kBlock, [&](int64_t first, int64_t count, auto is_inside) EP_LAMBDA {
-    for_vectors(0, strips.channels, [&](int64_t channel, auto lanes) EP_LAMBDA {
-      V shares[kBlock][group];
-      _Pragma("GCC unroll 32") for (int i = 0; i < kBlock * group; ++i)
-          shares[i / group][i % group] = zero();
-      const std::byte* weights = strips.weights + channel * kWord;
-      for (const Strip* strip = strips.strips; strip != strips.strips + strips.count; ++strip) {
-        V x[kBlock];
-        EP_UNROLL for (int p = 0; p < kBlock; ++p) {
-          const bool exists = is_inside || (strip->first <= first + p && first + p < strip->end);
-          x[p] = exists
-                     ? hn::BitCast(D(), kind.load(lanes, strip->start + (first + p) * strips.pitch +
-                                                             channel * kWord))
-                     : zero();
-        }
-        EP_UNROLL for (int j = 0; j < group; ++j, weights += weight_pitch) {
-          V w = lanes.load(reinterpret_cast<const float*>(weights));
-          asm("" : "+v"(w.raw), "+r"(weights));
-          EP_UNROLL for (int p = 0; p < kBlock; ++p) shares[p][j] =
-              hn::MulAdd(x[p], w, shares[p][j]);
-        }
-      }
-      EP_UNROLL for (int p = 0; p < kBlock; ++p) {
-        if (p >= count) break;
-        const V sum = sum_groups<group>(shares[p]) + hn::BitCast(D(), kind.start(lanes, channel));
-        lanes.store(
-            DI(), kind.result(hn::BitCast(DI(), sum)),
-            reinterpret_cast<int32_t*>(strips.out + (first + p) * strips.out_pitch) + channel);
-      }
-    });
-  });
-}
-
-void narrow_groups(const Strips& strips, int64_t group, const BiasClip& finish) {
-  (group == 2 ? narrow<2> : group == 4 ? narrow<4> : narrow<8>)(strips, {finish});
-}
-
 }  // namespace
 }  // namespace ep::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -229,8 +194,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ep::simd {
 
-void depthwise(const Strips& strips, const BiasClip& finish) {
-  EP_DISPATCH(depthwise)(strips, finish);
+void depthwise(const Strips& strips, int64_t group, const BiasClip& finish) {
+  EP_DISPATCH(depthwise)(strips, group, finish);
 }
 
 void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32_t* offsets,
@@ -241,10 +206,6 @@ void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32
 void widen_weights(const int8_t* weights, const int32_t* zeros, int32_t image_zero, int64_t taps,
                    int64_t channels, int32_t* wide, int32_t* offsets) {
   EP_DISPATCH(widen_weights)(weights, zeros, image_zero, taps, channels, wide, offsets);
-}
-
-void narrow_groups(const Strips& strips, int64_t group, const BiasClip& finish) {
-  EP_DISPATCH(narrow_groups)(strips, group, finish);
 }
 
 }  // namespace ep::simd

@@ -18,18 +18,19 @@ struct Strips {
   int taps, stride;
   int64_t pitch;  // bytes from one pixel of a strip to the next
   int64_t pixels, channels;
-  const std::byte* weights;  // [count][taps][channels] of four bytes
+  const std::byte* weights;  // [count][taps][input of the group][channels] of four bytes
   std::byte* out;
   int64_t out_pitch;  // bytes
 };
 
 // Whether a strip may have so many taps. With one, and a stride of 1, any window is a list of
 // strips.
-constexpr bool can_slide(int64_t taps, int64_t stride) {
-  return (taps == 3 || taps == 5 || taps == 7) && stride <= 2;
+constexpr bool can_slide(int64_t taps, int64_t stride, int64_t group) {
+  return (taps == 3 || (group == 1 && (taps == 5 || taps == 7))) && stride <= 2;
 }
 
-void depthwise(const Strips& strips, const BiasClip& finish);
+// In groups of 1, 2, 4 or 8 filters, which read as many channels.
+void depthwise(const Strips& strips, int64_t group, const BiasClip& finish);
 
 // Gives int32 sums of (x - zero) * weight. The weights and the offsets are from widen_weights.
 void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32_t* offsets,
@@ -38,9 +39,5 @@ void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32
 // sum.
 void widen_weights(const int8_t* weights, const int32_t* zeros, int32_t image_zero, int64_t taps,
                    int64_t channels, int32_t* wide, int32_t* offsets);
-
-// For groups of 2, 4 or 8 filters that read as many channels. Strips have one tap, and the weights
-// are [count][filter of its group][channel].
-void narrow_groups(const Strips& strips, int64_t group, const BiasClip& finish);
 
 }  // namespace ep::simd

@@ -41,10 +41,20 @@ HWY_INLINE VI broadcast_word(const std::byte* from) {
   return hn::BitCast(DI(), all(word));
 }
 
+// Left to choose, the compiler moves sums from register to register, and then spills some.
+HWY_INLINE VI multiply_into(VI sum, VI x, VI w) {
+  asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(w.raw));
+  return sum;
+}
+HWY_INLINE VI add_into(VI sum, VI x) {
+  asm("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(x.raw));
+  return sum;
+}
+
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
-// Dot::add(sum, x, w) adds the products of each lane's words. The empty statements hold the
-// compiler to this order, in which nothing is loaded twice or spilt.
+// Dot::add(sum, x, w) adds the products of each lane's words, in place. The empty statements hold
+// the compiler to this order, in which nothing is loaded twice or spilt.
 template <class Dot, int rows, int vectors, class Last>
 HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* const (&left)[rows],
                          int64_t at, const std::byte* right, Last last) {
@@ -84,14 +94,12 @@ HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* const (&lef
 template <class Dot, int rows, int vectors, class Last>
 HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const VI* start, const Pass& pass, Last last) {
   EP_UNROLL for (int r = 0; r < rows; ++r) {
-    EP_UNROLL for (int v = 0; v < vectors; ++v) sums[r][v] = start ? start[v] : hn::Zero(DI());
+    EP_UNROLL for (int v = 0; v < vectors; ++v) sums[r][v] = start[v];
   }
-  const int64_t step_pitch = pass.step_pitch, ahead_step = pass.ahead_step,
-                end = pass.words * kWord;
+  const int64_t step_pitch = pass.step_pitch, end = pass.words * kWord;
+  const int64_t unrolled_end = end & -(kUnrolled * kWord);
+  int64_t ahead_step = pass.ahead_step * kUnrolled;
   const std::byte *right = pass.right, *ahead = pass.ahead;
-  // Unrolled where one prefetch is enough for all the steps.
-  const int64_t unrolled_end =
-      ahead_step * kUnrolled <= kCacheLine ? end & -(kUnrolled * kWord) : 0;
   int64_t piece = 0;
   do {
     const std::byte* left[rows];
@@ -103,14 +111,19 @@ HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const VI* start, const Pass
       EP_UNROLL for (int r = 0; r < rows; ++r) left[r] = pass.left + r * pass.left_pitch;
     }
     int64_t at = 0;
-    for (; at != unrolled_end; at += kUnrolled * kWord, ahead += kUnrolled * ahead_step) {
+    for (; at != unrolled_end; at += kUnrolled * kWord, ahead += ahead_step) {
       prefetch(ahead);
+      asm volatile("" : "+r"(ahead_step));  // or the loop is compiled three times
+      if (ahead_step > kCacheLine) {
+        prefetch(ahead + kCacheLine);
+        if (ahead_step > 2 * kCacheLine)
+          prefetch(ahead + 2 * kCacheLine), prefetch(ahead + 3 * kCacheLine);
+      }
       EP_UNROLL for (int i = 0; i < kUnrolled; ++i, right += step_pitch) {
         add_step<Dot>(sums, left, at + i * kWord, right, last);
       }
     }
-    for (; at != end; at += kWord, right += step_pitch, ahead += ahead_step) {
-      prefetch(ahead);
+    for (; at != end; at += kWord, right += step_pitch) {
       add_step<Dot>(sums, left, at, right, last);
     }
   } while (++piece < pass.pieces);

@@ -24,6 +24,7 @@ struct Product {
   // Where each row is in pieces of `words`, as a window of an image is: `left` is then a table of
   // [pieces][rows] pointers, and `left_pitch` the bytes from one piece's pointers to the next.
   int64_t pieces = 0;
+  const uint8_t* risks = nullptr;  // of int8 panels, from the first on: see WeightLayout
 };
 
 // Past eight rows, their addresses no longer fit the registers.
@@ -63,7 +64,7 @@ struct Rescale {
 enum class ByteProducts {
   Vnni,
   Saturating,  // two products are summed in 16 bits, as on the CPU provider without VNNI
-  Split,       // exact without VNNI, in twice the time
+  Mended,      // exact without VNNI: the words that are at risk are summed again
 };
 void multiply_bytes(const Product& product, ByteProducts how, const Rescale& rescale);
 // For sums that another kernel has made. `sums_pitch` counts elements, and `out_pitch` bytes.
@@ -74,8 +75,8 @@ void sum_rows(const uint8_t* x, int64_t pitch, int64_t rows, int64_t depth, int3
               int32_t* out);
 
 // Interleaves `words` times four rows of `block` bytes into a panel, and adds each column's sum to
-// `sums`. Returns whether two neighbours in a column are so large that their products may saturate.
-bool interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
-                      int32_t* sums);
+// `sums`. `risks` gets a byte for each word.
+void interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
+                      int32_t* sums, uint8_t* risks);
 
 }  // namespace ep::simd

@@ -18,6 +18,8 @@ using Words = hn::Repartition<int16_t, D>;
 constexpr int64_t kPanel = kMostVectors * kLanes;
 // Enough to repay setting the rescaling up, and few enough for the first-level cache.
 constexpr int64_t kRescaledRows = 24;
+// With fewer, finding the words that are at risk takes longer than splitting every byte.
+constexpr int64_t kLeastMendedRows = 4;
 
 // Highway has this instruction only in targets that ask for much more of the processor.
 struct VnniDot {
@@ -32,13 +34,16 @@ struct VnniDot {
   }
 };
 
+HWY_INLINE hn::Vec<Words> pairs(VI x, VI w) {
+  return hn::SatWidenMulPairwiseAdd(Words(), hn::BitCast(Unsigned(), x), hn::BitCast(Signed(), w));
+}
+HWY_INLINE VI widened(hn::Vec<Words> sums) {
+  return hn::WidenMulPairwiseAdd(DI(), sums, hn::Set(Words(), 1));
+}
+
 struct SaturatingDot {
   static constexpr int kTemporaries = 2;
-  static HWY_INLINE VI add(VI sum, VI x, VI w) {
-    const auto pairs =
-        hn::SatWidenMulPairwiseAdd(Words(), hn::BitCast(Unsigned(), x), hn::BitCast(Signed(), w));
-    return sum + hn::WidenMulPairwiseAdd(DI(), pairs, hn::Set(Words(), 1));
-  }
+  static HWY_INLINE VI add(VI sum, VI x, VI w) { return add_into(sum, widened(pairs(x, w))); }
 };
 
 // Neither a byte's top bit nor its other seven can saturate alone.
@@ -63,18 +68,79 @@ struct Block {
   }
 };
 
+// The bits of a word's risks that are about one vector.
+constexpr int kRiskBits = kLanes / 8;
+constexpr unsigned risks_of(int vector) { return ((1u << kRiskBits) - 1) << vector * kRiskBits; }
+
+// The vectors of a panel's words that are at risk, as word * kMostVectors + vector.
+class Risks {
+ public:
+  // False if they are so many that splitting every byte is quicker.
+  HWY_INLINE bool find(const uint8_t* risks, int64_t words, int vectors) {
+    const int64_t most = std::min(kMost, words * vectors / 2);
+    count_ = 0;
+    for (int64_t word = 0; word < words; ++word) {
+      if (!risks[word]) continue;
+      EP_UNROLL for (int v = 0; v < kMostVectors; ++v) {
+        places_[count_] = word * kMostVectors + v;
+        count_ += (risks[word] & risks_of(v)) != 0;
+      }
+      if (count_ > most) return false;
+    }
+    return true;
+  }
+
+  // Adds what saturation took from the sums of `rows` rows, from `row` on. It fits 16 bits.
+  HWY_NOINLINE void mend(const Product& product, const std::byte* panel, int64_t row, int64_t rows,
+                         int32_t* sums) const {
+    const int64_t words = product.words, pitch = product.left_pitch;
+    const std::byte* left[kRescaledRows + kMostRows];
+    for (int64_t r = 0; r < rows; ++r) left[r] = product.left + (row + r) * pitch;
+    const std::byte* const* starts =
+        product.pieces ? reinterpret_cast<const std::byte* const*>(product.left) + row : left;
+    for (int64_t i = 0, first = 0; i < count_; ++i) {
+      const int64_t word = places_[i] / kMostVectors, vector = places_[i] % kMostVectors;
+      for (; word >= first + words; first += words) starts += pitch / sizeof(void*);
+      const VI w =
+          hn::LoadU(DI(), reinterpret_cast<const int32_t*>(panel + word * product.step_pitch) +
+                              vector * kLanes);
+      const VI even = w & hn::Set(DI(), 0x00FF00FF), odd = w ^ even;
+      const int64_t at = (word - first) * kWord;
+      int32_t* sum = sums + vector * kLanes;
+      _Pragma("GCC unroll 4") for (int64_t r = 0; r < rows; ++r, sum += kPanel) {
+        const VI x = broadcast_word(starts[r] + at);
+        const auto lost = pairs(x, even) + pairs(x, odd) - pairs(x, w);
+        hn::Store(hn::Load(DI(), sum) + widened(lost), DI(), sum);
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kMost = 2048;
+
+  int64_t count_ = 0;
+  int64_t places_[kMost + kMostVectors];
+};
+
 void multiply_bytes(const Product& product, ByteProducts how, const Rescale& rescale) {
-  static constexpr std::array kTables{block_table<Block<VnniDot>>(),
-                                      block_table<Block<SaturatingDot>>(),
-                                      block_table<Block<SplitDot>>()};
+  static constexpr auto kVnni = block_table<Block<VnniDot>>(),
+                        kSaturating = block_table<Block<SaturatingDot>>(),
+                        kSplit = block_table<Block<SplitDot>>();
   const int64_t size = size_of(rescale.type);
+  const int64_t all_words = product.words * std::max<int64_t>(product.pieces, 1);
   const std::byte* panel = product.right;
   HWY_ALIGN int32_t sums[(kRescaledRows + kMostRows) * kPanel];
+  Risks risks;
   for (int64_t column = 0; column < product.columns;
        column += product.block, panel += product.panel_pitch) {
     const int64_t columns = std::min(product.block, product.columns - column);
     const int vectors = static_cast<int>((columns + kLanes - 1) / kLanes);
-    const auto& blocks = kTables[static_cast<int>(how)][vectors - 1];
+    const bool mends = how == ByteProducts::Mended && product.rows >= kLeastMendedRows &&
+                       risks.find(product.risks + (panel - product.right) / product.step_pitch,
+                                  all_words, vectors);
+    const auto& blocks = (how == ByteProducts::Vnni                  ? kVnni
+                          : how == ByteProducts::Saturating || mends ? kSaturating
+                                                                     : kSplit)[vectors - 1];
     const PanelRescale results(rescale, column, columns, /*is_offset=*/true);
     Pass pass{product.left,
               product.left_pitch,
@@ -89,6 +155,7 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
     for_blocks(product, vectors, pass, [&](int64_t row, int rows) EP_LAMBDA {
       blocks[rows - 1](pass, results.offsets(), sums + (row - stored) * kPanel);
       if (row + rows - stored < kRescaledRows && row + rows < product.rows) return;
+      if (mends) risks.mend(product, panel, stored, row + rows - stored, sums);
       results.store(sums, kPanel, stored, row + rows - stored,
                     product.out + stored * product.out_pitch + column * size, product.out_pitch);
       stored = row + rows;
@@ -117,11 +184,11 @@ void sum_rows(const uint8_t* x, int64_t pitch, int64_t rows, int64_t depth, int3
   }
 }
 
-bool interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
-                      int32_t* sums) {
+void interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
+                      int32_t* sums, uint8_t* risks) {
   // 255 times a pair of the same sign fits 16 bits as long as the pair's sum is within this.
   constexpr int32_t kSafePair = 128;
-  VI peak = hn::Zero(DI());
+  std::fill_n(risks, words, 0);
   for (int64_t column = 0; column < block; column += kLanes) {
     VI sum = hn::LoadU(DI(), sums + column);
     for (int64_t word = 0; word < words; ++word) {
@@ -131,12 +198,13 @@ bool interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* 
         packed = packed | hn::ShiftLeftSame(w[i] & hn::Set(DI(), 0xFF), 8 * i);
       }
       hn::StoreU(packed, DI(), reinterpret_cast<int32_t*>(panel) + word * block + column);
-      peak = hn::Max(peak, hn::Max(hn::Abs(w[0] + w[1]), hn::Abs(w[2] + w[3])));
+      const VI peak = hn::Max(hn::Abs(w[0] + w[1]), hn::Abs(w[2] + w[3]));
+      const bool is_risky = !hn::AllFalse(DI(), peak > hn::Set(DI(), kSafePair));
+      risks[word] |= is_risky * risks_of(static_cast<int>(column / kLanes));
       sum = sum + w[0] + w[1] + w[2] + w[3];
     }
     hn::StoreU(sum, DI(), sums + column);
   }
-  return hn::ReduceMax(DI(), peak) > kSafePair;
 }
 
 }  // namespace
@@ -161,9 +229,9 @@ void sum_rows(const uint8_t* x, int64_t pitch, int64_t rows, int64_t depth, int3
   EP_DISPATCH(sum_rows)(x, pitch, rows, depth, zero, out);
 }
 
-bool interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
-                      int32_t* sums) {
-  return EP_DISPATCH(interleave_bytes)(rows, words, block, panel, sums);
+void interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
+                      int32_t* sums, uint8_t* risks) {
+  EP_DISPATCH(interleave_bytes)(rows, words, block, panel, sums, risks);
 }
 
 }  // namespace ep::simd

@@ -19,10 +19,7 @@ constexpr int64_t kMostScatteredWords = 16;
 
 struct FloatDot {
   static constexpr int kTemporaries = 0;
-  static HWY_INLINE VI add(VI sum, VI x, VI w) {
-    return hn::BitCast(DI(),
-                       hn::MulAdd(hn::BitCast(D(), x), hn::BitCast(D(), w), hn::BitCast(D(), sum)));
-  }
+  static HWY_INLINE VI add(VI sum, VI x, VI w) { return multiply_into(sum, x, w); }
 };
 
 #if HWY_TARGET == HWY_AVX3
@@ -40,34 +37,52 @@ struct Target {
   std::byte* out;
   int64_t out_pitch;
   BiasClip finish;  // its addend may also be the sums of the stretches before
+  const VI* bias;
 };
 
+HWY_INLINE void store(Whole lanes, V v, float* to) { lanes.store(v, to); }
+
+// In pieces, since a masked store of AVX2 takes a dozen cycles on AMD's processors.
+HWY_INLINE void store(Partial lanes, V v, float* to) {
+  if constexpr (kLanes == 16) return lanes.store(v, to);
+  const hn::Full128<float> four;
+  auto rest = hn::ResizeBitCast(four, v);
+  if (lanes.count & 4) {
+    hn::StoreU(rest, four, to);
+    rest = hn::ResizeBitCast(four, hn::UpperHalf(hn::Half<D>(), v)), to += 4;
+  }
+  if (lanes.count & 2) {
+    hn::StoreU(hn::LowerHalf(rest), hn::Full64<float>(), to);
+    rest = hn::Shuffle1032(rest), to += 2;
+  }
+  if (lanes.count & 1) *to = hn::GetLane(rest);
+}
+
+// The sums have started from the bias. Each takes one path to memory, so that none is spilt.
 template <int rows, int vectors, class Last>
 HWY_INLINE void store_block(VI (&sums)[rows][vectors], const Target& given, Last last) {
   const Target target = given;  // a copy, which the stores cannot alias
   const BiasClip& finish = target.finish;
-  const auto for_sums = [&](auto body) EP_LAMBDA {
+  const auto store_each = [&](auto result) EP_LAMBDA {
     EP_UNROLL for (int r = 0; r < rows; ++r) {
-      EP_UNROLL for (int v = 0; v + 1 < vectors; ++v) body(sums[r][v], r, v * kLanes, Whole());
-      body(sums[r][vectors - 1], r, (vectors - 1) * kLanes, last);
+      const auto store_one = [&](int v, auto lanes) EP_LAMBDA {
+        const V y =
+            result(hn::BitCast(D(), sums[r][v]), r * finish.addend_pitch + v * kLanes, lanes);
+        store(lanes, y, reinterpret_cast<float*>(target.out + r * target.out_pitch) + v * kLanes);
+      };
+      EP_UNROLL for (int v = 0; v + 1 < vectors; ++v) store_one(v, Whole());
+      store_one(vectors - 1, last);
     }
   };
-  const auto add = [&](const float* from, int64_t pitch) EP_LAMBDA {
-    for_sums([&](VI& sum, int r, int64_t i, auto lanes) EP_LAMBDA {
-      sum = hn::BitCast(DI(), hn::BitCast(D(), sum) + lanes.load(from + r * pitch + i));
-    });
-  };
-  if (finish.bias) add(finish.bias, 0);
-  if (finish.addend) add(finish.addend, finish.addend_pitch);
-  if (finish.low != -kInfinity || finish.high != kInfinity) {
-    for_sums([&](VI& sum, int, int64_t, auto) EP_LAMBDA {
-      sum = hn::BitCast(DI(), clamp(hn::BitCast(D(), sum), all(finish.low), all(finish.high)));
-    });
+  const auto clipped = [&](V y) EP_LAMBDA { return clamp(y, all(finish.low), all(finish.high)); };
+  if (finish.addend) {
+    store_each([&](V sum, int64_t at, auto lanes)
+                   EP_LAMBDA { return clipped(sum + lanes.load(finish.addend + at)); });
+  } else if (finish.low != -kInfinity || finish.high != kInfinity) {
+    store_each([&](V sum, int64_t, auto) EP_LAMBDA { return clipped(sum); });
+  } else {
+    store_each([&](V sum, int64_t, auto) EP_LAMBDA { return sum; });
   }
-  for_sums([&](VI sum, int r, int64_t i, auto lanes) EP_LAMBDA {
-    lanes.store(hn::BitCast(D(), sum),
-                reinterpret_cast<float*>(target.out + r * target.out_pitch) + i);
-  });
 }
 
 // With `ragged`, the columns end inside the last vector.
@@ -90,7 +105,7 @@ struct Block {
         return Whole();
     }();
     VI sums[rows][vectors];
-    sum_block<Dot>(sums, nullptr, pass, last);
+    sum_block<Dot>(sums, target.bias, pass, last);
     store_block(sums, target, last);
   }
 };
@@ -124,14 +139,18 @@ HWY_INLINE void multiply_stretch(const Product& product, const BiasClip& finish,
             ahead,
             0,
             in_pieces ? count : 0};
-  Target target{product.out + column * kWord, product.out_pitch, {}};
+  VI bias[kMostVectors];
+  for_vectors(0, columns, [&](int64_t i, auto lanes) EP_LAMBDA {
+    const bool has_bias = finish.bias && stretch.first == 0;
+    bias[i / kLanes] = hn::BitCast(DI(), has_bias ? lanes.load(finish.bias + column + i) : zero());
+  });
+  Target target{product.out + column * kWord, product.out_pitch, {}, bias};
   BiasClip& own = target.finish;
   if (is_last) own.low = finish.low, own.high = finish.high;
   if (stretch.first > 0) {
     own.addend = reinterpret_cast<float*>(target.out), own.addend_pitch = product.out_pitch / kWord;
-  } else {
-    if (finish.bias) own.bias = finish.bias + column;
-    if (finish.addend) own.addend = finish.addend + column, own.addend_pitch = finish.addend_pitch;
+  } else if (finish.addend) {
+    own.addend = finish.addend + column, own.addend_pitch = finish.addend_pitch;
   }
   for_blocks(product, vectors, pass, [&](int64_t, int rows) EP_LAMBDA {
     blocks[rows - 1](pass, target);

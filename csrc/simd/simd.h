@@ -85,7 +85,6 @@ struct PixelRun {
   const void* source;
   int64_t source_step;
   const int64_t* tap_offsets;
-  const int64_t* tap_indices;  // into the kernel's taps, for depthwise weights
   int64_t taps;
   int64_t pixels, channels;
   void* out;
@@ -101,10 +100,9 @@ void weigh_taps(const PixelRun& run, const float* weights);
 // the rest of the tile that the tile's rounding would show in it.
 bool winograd_input(int m, const float* const* pixels, int64_t channels, int rows, int columns,
                     float* points, int64_t point_pitch);
-// Row `y` of the points of `count` filters. Taps are `count` floats apart, and points
-// `point_pitch`.
-void winograd_filters(int m, int y, const float* taps, int64_t count, float* points,
-                      int64_t point_pitch);
+// Row `y` of the points of `count` filters, a multiple of 16.
+void winograd_filters(int m, int y, const float* taps, int64_t tap_pitch, int64_t count,
+                      float* points, int64_t point_pitch);
 // Returns false if a result is not finite. A null pixel is skipped.
 bool winograd_output(int m, const float* points, int64_t point_pitch, int64_t channels,
                      const BiasClip& finish, float* const* pixels);

@@ -57,21 +57,31 @@ HWY_INLINE V filter_at(int point, V a, V b, V c) {
   return hn::MulAdd(b, all(point == 3 ? 1 / 12.0f : -1 / 12.0f), even);
 }
 
+// A whole cache line at a time, since the nine taps often compete for one set of the cache.
 template <int m, int y = 0>
-void filters(int row, const float* taps, int64_t count, float* points, int64_t point_pitch) {
+void filters(int row, const float* taps, int64_t tap_pitch, int64_t count, float* points,
+             int64_t point_pitch) {
   if constexpr (y < m + 1) {
-    if (row != y) return filters<m, y + 1>(row, taps, count, points, point_pitch);
+    if (row != y) return filters<m, y + 1>(row, taps, tap_pitch, count, points, point_pitch);
   }
-  for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-    const auto column = [&](int x) EP_LAMBDA {
-      const float* top = taps + x * count + i;
-      return filter_at<m>(y, lanes.load(top), lanes.load(top + 3 * count),
-                          lanes.load(top + 6 * count));
-    };
-    const V a = column(0), b = column(1), c = column(2);
-    for (int x = 0; x < m + 2; ++x)
-      lanes.store(filter_at<m>(x, a, b, c), points + x * point_pitch + i);
-  });
+  constexpr int kVectors = kCacheLine / sizeof(V);
+  for (int64_t i = 0; i < count; i += kVectors * kLanes) {
+    V columns[kVectors][3];
+    EP_UNROLL for (int x = 0; x < 3; ++x) {
+      EP_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const auto tap = [&](int down) EP_LAMBDA {
+          return hn::LoadU(D(), taps + (3 * down + x) * tap_pitch + i + v * kLanes);
+        };
+        columns[v][x] = filter_at<m>(y, tap(0), tap(1), tap(2));
+      }
+    }
+    EP_UNROLL for (int x = 0; x < m + 2; ++x) {
+      EP_UNROLL for (int v = 0; v < kVectors; ++v) {
+        hn::StoreU(filter_at<m>(x, columns[v][0], columns[v][1], columns[v][2]), D(),
+                   points + x * point_pitch + i + v * kLanes);
+      }
+    }
+  }
 }
 
 // A tile's rounding is about 1e-6 of its magnitude. With a window's sum of squares at least this
@@ -182,9 +192,10 @@ bool winograd_input(int m, const float* const* pixels, int64_t channels, int row
                                                                   points, point_pitch);
 }
 
-void winograd_filters(int m, int y, const float* taps, int64_t count, float* points,
-                      int64_t point_pitch) {
-  (m == 2 ? EP_DISPATCH(filters<2>) : EP_DISPATCH(filters<4>))(y, taps, count, points, point_pitch);
+void winograd_filters(int m, int y, const float* taps, int64_t tap_pitch, int64_t count,
+                      float* points, int64_t point_pitch) {
+  (m == 2 ? EP_DISPATCH(filters<2>) : EP_DISPATCH(filters<4>))(y, taps, tap_pitch, count, points,
+                                                               point_pitch);
 }
 
 bool winograd_output(int m, const float* points, int64_t point_pitch, int64_t channels,

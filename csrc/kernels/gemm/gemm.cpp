@@ -116,7 +116,7 @@ void GemmStep::multiply(const Task& task, const Rows& rows, int64_t column, int6
                 finishing_.at(task, region_of(rows, column, columns))};
   if (integers_) {
     simd::Rescale& rescale = call.results;
-    rescale.column_sums = right_.column_sums(task, matrix, column);
+    right_.describe_bytes(task, matrix, column, call);
     rescale.left_zero = integers_->unsigned_left_zero(task);
     integers_->set_scales(task, matrix, column, rescale);
     if (!integers_->is_centred()) {
@@ -181,8 +181,8 @@ void plan_gemm(Planner& planner, const Instruction& instruction, Step step, Gemm
                Epilogue& epilogue) {
   GemmProblem& problem = gemm.right.problem;
   problem.threads = planner.threads();
-  problem.splits_bytes = gemm.integers && !planner.tuning().vnni && instruction.integer("exact") &&
-                         (!instruction.weight || instruction.weight->may_saturate());
+  problem.mends_sums = gemm.integers && !planner.tuning().vnni && instruction.integer("exact") &&
+                       (!instruction.weight || instruction.weight->may_saturate());
   const double cost = problem.cost(planner.tuning());
   const auto tiled = std::make_shared<const GemmStep>(planner, step, std::move(gemm), epilogue);
   if (step.banding)

@@ -115,7 +115,7 @@ bool accepts(const GemmProblem& problem, const Tuning& tuning) {
   const WeightLayout& right = problem.right;
   return !problem.pitch && !problem.pieces && right.block > 1 && right.depth > 0 &&
          problem.rows >= tuning.onednn_rows &&
-         (!right.is_int8() || (!problem.splits_bytes && Primitive::has_fast_int8()));
+         (!right.is_int8() || (!problem.mends_sums && Primitive::has_fast_int8()));
 }
 
 bool suits(const GemmProblem& problem, const Tuning& tuning) {

@@ -116,10 +116,14 @@ const std::byte* RightOperand::panel(const Task& task, int64_t matrix, int64_t c
          (column ? column / problem.right.block * panel_pitch_ : 0);
 }
 
-const int32_t* RightOperand::column_sums(const Task& task, int64_t matrix, int64_t column) const {
+void RightOperand::describe_bytes(const Task& task, int64_t matrix, int64_t column,
+                                  TileCall& call) const {
   const WeightLayout& layout = problem.right;
-  return reinterpret_cast<const int32_t*>(start(task) + layout.sums_offset()) +
-         matrix * layout.panels() * layout.block + column;
+  const int64_t first_panel = matrix * layout.panels();
+  call.results.column_sums = reinterpret_cast<const int32_t*>(start(task) + layout.sums_offset()) +
+                             first_panel * layout.block + column;
+  call.risks = reinterpret_cast<const uint8_t*>(
+      start(task) + layout.risks_offset(first_panel + column / layout.block));
 }
 
 }  // namespace ep

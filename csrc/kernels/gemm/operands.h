@@ -67,7 +67,8 @@ class RightOperand {
 
   void declare(Planner& planner, Step& step);
   const std::byte* panel(const Task& task, int64_t matrix, int64_t column) const;
-  const int32_t* column_sums(const Task& task, int64_t matrix, int64_t column) const;
+  // Gives a call what follows the panels of an int8 matrix.
+  void describe_bytes(const Task& task, int64_t matrix, int64_t column, TileCall& call) const;
 
   GemmProblem problem;
 

@@ -44,7 +44,6 @@ void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t 
   alignas(kCacheLine) std::byte staged[kChunkRows * kWidestBlock * 4];
   alignas(kCacheLine) std::byte narrowed[kChunkRows * kWidestBlock * 2];
   int32_t sums[kWidestBlock] = {};
-  bool saturates = false;
   for (int64_t top = 0; top < padded; top += chunk) {
     const int64_t rows = std::min(chunk, padded - top), count = rows * block;
     const int64_t filled = std::clamp<int64_t>(depth - top, 0, rows);
@@ -59,13 +58,13 @@ void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t 
       narrow({1, count, narrowed, 0, {plain}});
       interleave_pairs(narrowed, rows, block, out);
     } else if (layout.is_int8()) {
-      saturates |= simd::interleave_bytes(reinterpret_cast<int8_t*>(plain), rows / 4, block,
-                                          reinterpret_cast<int8_t*>(out), sums);
+      uint8_t unwanted[kChunkRows / 4];
+      simd::interleave_bytes(reinterpret_cast<int8_t*>(plain), rows / 4, block,
+                             reinterpret_cast<int8_t*>(out), sums,
+                             target.risks ? target.risks + top / 4 : unwanted);
     }
   }
-  if (!target.sums) return;
-  std::copy_n(sums, block, target.sums);
-  *target.saturates = saturates;
+  if (target.sums) std::copy_n(sums, block, target.sums);
 }
 
 // Calls body(index, count) for the stretches of [begin, end) that have one stride.

@@ -14,9 +14,9 @@ class OwnTile final : public Tile {
         panel_pitch_(problem.panel_pitch()),
         pieces_(problem.pieces),
         fetches_(problem.is_constant),
-        bytes_(tuning.vnni            ? simd::ByteProducts::Vnni
-               : problem.splits_bytes ? simd::ByteProducts::Split
-                                      : simd::ByteProducts::Saturating) {}
+        bytes_(tuning.vnni          ? simd::ByteProducts::Vnni
+               : problem.mends_sums ? simd::ByteProducts::Mended
+                                    : simd::ByteProducts::Saturating) {}
 
   void run(const TileCall& call) const override {
     const int64_t words = (call.depth * size_of(right_.type) + 3) / 4;
@@ -33,7 +33,8 @@ class OwnTile final : public Tile {
         call.out,
         shape_.out_pitch,
         fetches_ ? call.right + ceil_div(call.columns, right_.block) * panel_pitch_ : nullptr,
-        pieces_};
+        pieces_,
+        call.risks};
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) return simd::multiply_bytes(product, bytes_, call.results);
     (right_.type == DType::F32 ? simd::multiply_floats : simd::multiply_bf16)(product,

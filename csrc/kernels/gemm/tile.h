@@ -17,11 +17,11 @@ struct GemmProblem {
   // If the right matrices are read where they lie: the bytes from one of their rows to the next,
   // or with a block of 1 from one column to the next.
   std::optional<int64_t> pitch = {};
-  int64_t pieces = 0;         // if the left rows are a table of pointers: see simd::Product
-  int threads = 1;            // that share its tiles
-  bool is_constant = false;   // the right matrices come from memory, and not from cache
-  bool stages_rows = false;   // each task first copies its rows, which tasks side by side repeat
-  bool splits_bytes = false;  // int8 sums must be exact, and would saturate on this processor
+  int64_t pieces = 0;        // if the left rows are a table of pointers: see simd::Product
+  int threads = 1;           // that share its tiles
+  bool is_constant = false;  // the right matrices come from memory, and not from cache
+  bool stages_rows = false;  // each task first copies its rows, which tasks side by side repeat
+  bool mends_sums = false;   // int8 sums must be exact, and would saturate on this processor
 
   // For a right operand that a run gives: packed, unless that would cost more than it saves.
   static GemmProblem of_computed(const WeightView& view, int64_t batches, int64_t rows,
@@ -58,7 +58,8 @@ struct TileCall {
   const std::byte* right;  // the panel of the first column
   std::byte* out;
   std::byte* scratch;
-  simd::Rescale results = {};  // products of floats read only its `finish`
+  simd::Rescale results = {};      // products of floats read only its `finish`
+  const uint8_t* risks = nullptr;  // of an int8 panel
 };
 
 class Tile {

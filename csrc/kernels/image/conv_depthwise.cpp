@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kTileElements = 4096;
 constexpr int64_t kTileMultiple = 14;  // of pixels: whole blocks of the kernel's
 
-// The size of the groups if the kernel for narrow groups takes them, or else 0.
+// The size of the groups if the kernel reads their channels where they lie, or else 0.
 int64_t narrow_group(const Instruction& instruction, const Tensor& filters) {
   const int64_t inputs = filters.shape[1];
   const bool fits =
@@ -56,8 +56,7 @@ class Filters {
 // Cuts the windows of a line of results into strips.
 class StripMaker {
  public:
-  StripMaker(Planner& planner, Step& step, const Window& window, const Tensor& image,
-             bool may_slide)
+  StripMaker(Planner& planner, Step& step, const Window& window, const Tensor& image, int64_t group)
       : window_(window),
         image_(planner.read(step, image)),
         channels_(image.shape[1]),
@@ -65,7 +64,7 @@ class StripMaker {
     for (int64_t i = 0; i < window.rank; ++i)
       pitches_.end()[i - window.rank] = image.strides[2 + i] * size_of(image.type);
     const WindowAxis& width = window.axes[2];
-    slides_ = may_slide && width.dilation == 1 && simd::can_slide(width.kernel, width.stride);
+    slides_ = width.dilation == 1 && simd::can_slide(width.kernel, width.stride, group);
     strips_ = step.reserve(checked_multiply(window.taps(), sizeof(simd::Strip)));
   }
 
@@ -138,11 +137,11 @@ class Depthwise {
         taps_(window.taps()),
         line_(window.axes[2].output),
         tile_pixels_(tile_pixels(window, channels_)),
-        group_(narrow_group(instruction, planner.input(instruction, kRight))),
+        group_(std::max<int64_t>(1, narrow_group(instruction, planner.input(instruction, kRight)))),
         type_(image.type),
         vnni_(planner.tuning().vnni),
         filters_(planner, step, instruction),
-        strips_(planner, step, window, image, group_ == 0),
+        strips_(planner, step, window, image, group_),
         integers_(integer_operands(planner, step, instruction, 1)),
         finishing_(epilogue.take_finishing(step, integers_ ? Fuses::Quantize : Fuses::BiasClip)),
         sink_(epilogue.bind(step, tile_pixels_ * channels_)) {
@@ -174,10 +173,7 @@ class Depthwise {
   void sum_floats(const Task& task, const Region& region, std::byte* out, int64_t pitch) const {
     const simd::BiasClip finish = finishing_.at(task, region).finish;
     strips_.for_lines(task, region, filters_.data<std::byte>(task), out, pitch * 4,
-                      [&](const simd::Strips& strips) {
-                        group_ ? simd::narrow_groups(strips, group_, finish)
-                               : simd::depthwise(strips, finish);
-                      });
+                      [&](const simd::Strips& strips) { simd::depthwise(strips, group_, finish); });
   }
 
   void sum_bytes(const Task& task, const Region& region, std::byte* out, int64_t pitch) const {
@@ -216,11 +212,8 @@ bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
 WeightView depthwise_view(const Instruction& instruction, const Tensor& filters) {
   Matrices source{filters.type, Axes::of(filters, 0, 0), Axes::of(filters, 1, filters.rank()),
                   Axes::of(filters, 0, 1)};
-  if (narrow_group(instruction, filters)) {  // [taps..., filter of its group][group, input]
-    const Order taps = part(row_major(filters.rank() + 1), 3, filters.rank() + 1);
-    source = Matrices::of(
-        transposed(split_groups(filters, instruction.integer("group")), joined(taps, {1, 0, 2})),
-        filters.rank() - 1, 2);
+  if (narrow_group(instruction, filters)) {
+    source.depth = Axes::of(transposed(filters, channels_last(filters.rank())), 1, filters.rank());
   }
   const int64_t channels = filters.shape[0];
   return {source,

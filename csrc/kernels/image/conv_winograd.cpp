@@ -5,9 +5,12 @@
 // which one window is far fainter than the rest, beside an outlier or in a hole, is summed
 // directly.
 #include "kernels/image/conv.h"
+#include "kernels/image/winograd_filters.h"
 
 namespace ep {
 namespace {
+
+using namespace winograd;
 
 // With fewer channels the transforms cost more than the products save.
 constexpr int64_t kLeastChannels = 16;
@@ -16,11 +19,13 @@ constexpr int64_t kLeastTiles = 16;
 // Transformed weights are up to four times as large. Past this size they are not kept, but made
 // in cache as they are needed, which reads less memory too.
 constexpr int64_t kMostKeptBytes = 3 << 20;
+// So many channels of them are made at a time. With fewer, adding up the products costs too much.
+constexpr int64_t kFreshChannels = 64;
 constexpr int64_t kLeastBlock = 24;
 constexpr int64_t kMostBlock = 96;
-constexpr int kMostPoints = 36, kMostPixels = 16, kTaps = 9;
-// Floats between the points' matrices, which would otherwise compete for one set of the cache.
-constexpr int64_t kStagger = 16;
+// Threads that share a block of tiles each transform it. More than these work in stages instead.
+constexpr int64_t kMostSharers = 2;
+constexpr int kMostPoints = 36, kMostPixels = 16;
 constexpr int64_t kFloat = sizeof(float);
 
 // The side of an output tile, or 0 to convolve directly.
@@ -44,91 +49,71 @@ int choose_tile(const Window& window, const WeightLayout& filters, int64_t image
 
 const std::byte* bytes(const float* floats) { return reinterpret_cast<const std::byte*>(floats); }
 
-// The filters at each point, one matrix of [channels][block] for each panel of them.
-class PointFilters {
+// What one stage leaves for the next: in a task's scratch memory, or else in a buffer.
+class Handover {
  public:
-  struct Matrix {
-    const float* data;
-    const float* next;  // what to fetch while it is in use
-  };
-
-  PointFilters(int m, const Weight& direct)
-      : m_(m), direct_(direct), size_(direct.layout.depth / kTaps * direct.layout.block) {}
-  virtual ~PointFilters() = default;
-
-  // To be called for a panel's points in order.
-  virtual Matrix at(const Task& task, int64_t panel, int point) const = 0;
-
-  const float* taps(int64_t panel) const {
-    return reinterpret_cast<const float*>(direct_.data + panel * direct_.layout.panel_bytes());
+  Handover() = default;
+  Handover(Planner& planner, Step& writer, Step& reader, int64_t bytes) {
+    if (&writer == &reader) {
+      scratch_ = writer.reserve(bytes);
+      return;
+    }
+    const Tensor buffer = planner.allocate(DType::U8, {bytes}, {0});
+    planner.write(writer, buffer);
+    ref_ = planner.read(reader, buffer);
   }
 
- protected:
-  int side() const { return m_ + 2; }
-  void transform_row(int64_t panel, int y, float* points, int64_t pitch) const {
-    const DenormalScope flush(true);  // a denormal made from tiny weights would slow the products
-    simd::winograd_filters(m_, y, taps(panel), size_, points, pitch);
-  }
-
-  int m_;
-  const Weight& direct_;
-  int64_t size_;
-};
-
-// Transformed once, and kept for as long as a plan holds them.
-class KeptFilters final : public PointFilters {
- public:
-  static WeightLayout layout(int m, const WeightLayout& direct) {
-    return {DType::F32, direct.panels() * (m + 2) * (m + 2), direct.depth / kTaps, direct.block,
-            direct.block};
-  }
-
-  KeptFilters(Step& step, int m, const Weight& direct) : PointFilters(m, direct) {
-    points_ = WeightStore::instance().derive(direct, layout(m, direct.layout), [&](std::byte* out) {
-      for (int64_t row = 0; row < direct.layout.panels() * side(); ++row) {
-        transform_row(row / side(), static_cast<int>(row % side()),
-                      reinterpret_cast<float*>(out) + row * side() * size_, size_);
-      }
-    });
-    step.held.push_back({points_, points_->layout.bytes()});
-  }
-
-  Matrix at(const Task&, int64_t panel, int point) const override {
-    const float* data =
-        reinterpret_cast<const float*>(points_->data) + (panel * side() * side() + point) * size_;
-    return {data, data + size_};
+  template <class T = float>
+  T* at(const Task& task) const {
+    return ref_ ? task.data<T>(ref_) : task.scratch<T>(scratch_);
   }
 
  private:
-  std::shared_ptr<const Weight> points_;
+  Ref ref_;
+  int64_t scratch_ = 0;
 };
 
-// Transformed in each task's cache, a row of points at a time.
-class FreshFilters final : public PointFilters {
- public:
-  FreshFilters(Step& step, int m, const Weight& direct)
-      : PointFilters(m, direct), row_(step.reserve(side() * (size_ + kStagger) * kFloat)) {}
+// How the tiles are shared out.
+struct Blocks {
+  int64_t across, down, tiles;
+  int64_t size;     // of a block of tiles, whose points stay in cache while it meets all filters
+  int64_t sharers;  // the threads that are left for each block
+  bool keeps_filters;
 
-  Matrix at(const Task& task, int64_t panel, int point) const override {
-    float* row = task.scratch<float>(row_);
-    if (point % side() == 0) transform_row(panel, point / side(), row, size_ + kStagger);
-    // The last nine products fetch the next panel's nine taps.
-    const int tap = point - (side() * side() - kTaps);
-    return {row + point % side() * (size_ + kStagger),
-            tap < 0 ? nullptr : taps(panel + 1) + tap * size_};
+  Blocks(const Planner& planner, int m, const Window& window, const Tensor& image,
+         const WeightLayout& filters)
+      : across(ceil_div(window.axes[2].output, m)),
+        down(ceil_div(window.axes[1].output, m)),
+        tiles(image.shape[0] * across * down),
+        keeps_filters(KeptFilters::layout(m, filters).bytes() <= kMostKeptBytes) {
+    const int64_t cache = std::clamp<int64_t>(planner.tuning().l2 / 2, 256 << 10, 512 << 10);
+    const int64_t fitting = std::clamp(cache / ((m + 2) * (m + 2) * image.shape[1] * kFloat),
+                                       keeps_filters ? kLeastBlock : 2 * kLeastBlock, kMostBlock);
+    int64_t wanted = std::max<int64_t>(1, (tiles + fitting / 2) / fitting);
+    if (wanted > planner.threads()) wanted = round_up(wanted, planner.threads());
+    size = ceil_div(tiles, wanted);
+    sharers = ceil_div(planner.threads(), count());
   }
 
- private:
-  int64_t row_;
+  int64_t count() const { return ceil_div(tiles, size); }
+};
+
+// The three stages are one step, whose tasks each take a block of tiles through them all, or else
+// three steps, over one block of all the tiles.
+struct Stages {
+  Step &transform, &multiply, &store;
 };
 
 class Winograd {
  public:
-  Winograd(Planner& planner, Step& step, int m, const Window& window, const Tensor& image,
-           const Weight& filters, Epilogue& epilogue);
+  Winograd(Planner& planner, const Stages& stages, int m, const Blocks& blocks,
+           const Window& window, const Tensor& image, const Weight& filters, Epilogue& epilogue);
 
-  int64_t tasks() const { return ceil_div(tiles_, block_) * column_groups_; }
-  void operator()(const Task& task) const;
+  // Each takes `count` tiles from `index` on, in the block that starts at tile `first`.
+  void transform(const Task& task, int64_t first, int64_t index, int64_t count) const;
+  void multiply(const Task& task, int64_t index, int64_t count, int64_t panel, int first_row,
+                int rows) const;
+  void store(const Task& task, int64_t first, int64_t index, int64_t count, int64_t panel) const;
 
  private:
   struct Place {
@@ -141,9 +126,11 @@ class Winograd {
   int64_t columns_of(int64_t panel) const {
     return std::min(layout_.block, layout_.columns - panel * layout_.block);
   }
+  float* products(const Task& task, int64_t panel, int64_t index) const {
+    return products_.at(task) + panel * panel_pitch_ + index * layout_.block;
+  }
   const float* input_pixel(const Task& task, int64_t image, int64_t y, int64_t x) const;
   bool transform_tile(const Task& task, int64_t tile, float* points) const;
-  void multiply(const Task& task, int64_t count, int64_t panel) const;
   void sum_directly(const Task& task, int64_t tile, int64_t panel, const simd::BiasClip& finish,
                     float* const* pixels) const;
   void store_row(const Task& task, int64_t first, int64_t index, int64_t count,
@@ -151,60 +138,60 @@ class Winograd {
 
   int m_;
   WindowAxis height_, width_;
-  Ref image_;
+  Ref image_, zeros_;
   Dims strides_;
   WeightLayout layout_;
   std::shared_ptr<const PointFilters> filters_;
-  int64_t channels_, across_, down_, tiles_, block_, column_groups_;
+  int64_t channels_, across_, down_;
   int64_t in_pitch_, out_pitch_;  // from one point's matrix to the next
+  int64_t panel_pitch_;           // from one panel's products to the next, if all are held
+  Handover inputs_, products_, even_;
   Finishing finishing_;
   std::optional<TileSink> sink_;
-  int64_t zeros_, inputs_, products_, pixels_, even_, windows_;
+  int64_t pixels_, windows_;
 };
 
-Winograd::Winograd(Planner& planner, Step& step, int m, const Window& window, const Tensor& image,
-                   const Weight& filters, Epilogue& epilogue)
+Winograd::Winograd(Planner& planner, const Stages& stages, int m, const Blocks& blocks,
+                   const Window& window, const Tensor& image, const Weight& filters,
+                   Epilogue& epilogue)
     : m_(m),
       height_(window.axes[1]),
       width_(window.axes[2]),
-      image_(planner.read(step, image)),
+      image_(planner.read(stages.transform, image)),
       strides_(image.strides),
       layout_(filters.layout),
       channels_(image.shape[1]),
-      across_(ceil_div(width_.output, m)),
-      down_(ceil_div(height_.output, m)),
-      tiles_(image.shape[0] * across_ * down_) {
-  const int64_t points = (m + 2) * (m + 2), threads = planner.threads();
-  const bool keeps = KeptFilters::layout(m, layout_).bytes() <= kMostKeptBytes;
-  if (keeps) filters_ = std::make_shared<KeptFilters>(step, m, filters);
-  if (!keeps) filters_ = std::make_shared<FreshFilters>(step, m, filters);
-  // A task takes a block of tiles whose points stay in cache. Each block reads all the weights, and
-  // each group of columns transforms its block again.
-  const int64_t cache = std::clamp<int64_t>(planner.tuning().l2 / 2, 256 << 10, 512 << 10);
-  const int64_t fitting = std::clamp(cache / (points * channels_ * kFloat),
-                                     keeps ? kLeastBlock : 2 * kLeastBlock, kMostBlock);
-  int64_t blocks = std::max<int64_t>(1, (tiles_ + fitting / 2) / fitting);
-  if (blocks > threads) blocks = round_up(blocks, threads);
-  block_ = ceil_div(tiles_, blocks);
-  column_groups_ = std::min(layout_.panels(), ceil_div(threads, ceil_div(tiles_, block_)));
-  in_pitch_ = round_up(block_ * channels_, 32) + kStagger;
-  out_pitch_ = round_up(block_ * layout_.block, 32) + kStagger;
+      across_(blocks.across),
+      down_(blocks.down) {
+  const bool are_apart = &stages.transform != &stages.store;
+  const int64_t points = (m + 2) * (m + 2), block = are_apart ? blocks.tiles : blocks.size;
+  if (are_apart) planner.read(stages.store, image);
+  zeros_ = planner.read(
+      stages.store, planner.known(DType::F32, {channels_}, std::vector<float>(channels_).data()));
+  if (blocks.keeps_filters) {
+    filters_ = std::make_shared<KeptFilters>(stages.multiply, m, filters);
+  } else {
+    filters_ = std::make_shared<FreshFilters>(stages.multiply, m, filters, kFreshChannels);
+  }
+  in_pitch_ = round_up(block * channels_, 32) + kStagger;
+  out_pitch_ = round_up(block * layout_.block, 32) + kStagger;
+  panel_pitch_ = are_apart ? points * out_pitch_ : 0;
 
-  finishing_ = epilogue.take_finishing(step, Fuses::BiasClip);
-  sink_ = epilogue.bind(step, 0);
-  zeros_ = step.reserve(channels_ * kFloat);
-  inputs_ = step.reserve(points * in_pitch_ * kFloat);
-  products_ = step.reserve(points * out_pitch_ * kFloat);
-  pixels_ = step.reserve(m * m * block_ * layout_.block * kFloat);
-  even_ = step.reserve(block_ * sizeof(bool));
-  windows_ = step.reserve(m * m * layout_.depth * kFloat);
-  step.kernel = m == 2 ? "winograd2" : "winograd4";
-  step.flops = 2.0 * image.shape[0] * window.pixels() * layout_.depth * layout_.columns;
+  finishing_ = epilogue.take_finishing(stages.store, Fuses::BiasClip);
+  sink_ = epilogue.bind(stages.store, 0);
+  inputs_ = {planner, stages.transform, stages.multiply, points * in_pitch_ * kFloat};
+  products_ = {planner, stages.multiply, stages.store,
+               ((layout_.panels() - 1) * panel_pitch_ + points * out_pitch_) * kFloat};
+  even_ = {planner, stages.transform, stages.store, block};
+  pixels_ = stages.store.reserve(m * m * std::min(block, across_) * layout_.block * kFloat);
+  windows_ = stages.store.reserve(m * m * layout_.depth * kFloat);
+  stages.multiply.kernel = m == 2 ? "winograd2" : "winograd4";
+  stages.multiply.flops = 2.0 * image.shape[0] * window.pixels() * layout_.depth * layout_.columns;
 }
 
 const float* Winograd::input_pixel(const Task& task, int64_t image, int64_t y, int64_t x) const {
   y -= height_.pad_begin, x -= width_.pad_begin;
-  if (y < 0 || y >= height_.input || x < 0 || x >= width_.input) return task.scratch<float>(zeros_);
+  if (y < 0 || y >= height_.input || x < 0 || x >= width_.input) return task.data<float>(zeros_);
   return task.data<float>(image_) + image * strides_[0] + y * strides_[2] + x * strides_[3];
 }
 
@@ -224,16 +211,27 @@ bool Winograd::transform_tile(const Task& task, int64_t tile, float* points) con
                               wanted(width_, place.x), points, in_pitch_);
 }
 
-// One product for each point, of `count` tiles with one panel of the filters.
-void Winograd::multiply(const Task& task, int64_t count, int64_t panel) const {
+void Winograd::transform(const Task& task, int64_t first, int64_t index, int64_t count) const {
+  for (int64_t i = index; i < index + count; ++i)
+    even_.at<bool>(task)[i] = transform_tile(task, first + i, inputs_.at(task) + i * channels_);
+}
+
+// One product for each point in those rows of points, with one panel of the filters.
+void Winograd::multiply(const Task& task, int64_t index, int64_t count, int64_t panel,
+                        int first_row, int rows) const {
   const int64_t row_bytes = layout_.block * kFloat;
-  for (int point = 0; point < (m_ + 2) * (m_ + 2); ++point) {
-    const PointFilters::Matrix filters = filters_->at(task, panel, point);
-    simd::multiply_floats(
-        {count, channels_, columns_of(panel), task.scratch(inputs_ + point * in_pitch_ * kFloat),
-         channels_ * kFloat, bytes(filters.data), layout_.block, row_bytes, channels_ * row_bytes,
-         task.scratch(products_ + point * out_pitch_ * kFloat), row_bytes, bytes(filters.next)},
-        {});
+  for (int64_t first = 0; first < channels_; first += filters_->stretch()) {
+    const Channels some{first, std::min(filters_->stretch(), channels_ - first)};
+    for (int point = first_row * (m_ + 2); point < (first_row + rows) * (m_ + 2); ++point) {
+      const PointFilters::Matrix filters = filters_->at(task, panel, some, point);
+      const float* inputs = inputs_.at(task) + point * in_pitch_ + index * channels_ + first;
+      float* sums = products(task, panel, index) + point * out_pitch_;
+      simd::multiply_floats(
+          {count, some.count, columns_of(panel), bytes(inputs), channels_ * kFloat,
+           bytes(filters.data), layout_.block, row_bytes, some.count * row_bytes,
+           reinterpret_cast<std::byte*>(sums), row_bytes, bytes(filters.next)},
+          {.addend = first > 0 ? sums : nullptr, .addend_pitch = layout_.block});
+    }
   }
 }
 
@@ -260,7 +258,7 @@ void Winograd::sum_directly(const Task& task, int64_t tile, int64_t panel,
   for (int i = 0; i < count; ++i) std::copy_n(sums[i], columns_of(panel), targets[i]);
 }
 
-// Stores `count` tiles that lie side by side, from `index` on in the block that starts at `first`.
+// For tiles that lie side by side.
 void Winograd::store_row(const Task& task, int64_t first, int64_t index, int64_t count,
                          int64_t panel) const {
   const Place place = place_of(first + index);
@@ -282,9 +280,9 @@ void Winograd::store_row(const Task& task, int64_t first, int64_t index, int64_t
       for (int64_t x = 0; x < m_ && i * m_ + x < length; ++x)
         pixels[y * m_ + x] = lines[y] + (i * m_ + x) * pitch;
     }
-    const float* points = task.scratch<float>(products_) + (index + i) * layout_.block;
+    const float* points = products(task, panel, index + i);
     // The transforms also smear an infinity or a NaN of the filters' over the tile.
-    if (!task.scratch<bool>(even_)[index + i] ||
+    if (!even_.at<bool>(task)[index + i] ||
         !simd::winograd_output(m_, points, out_pitch_, columns, finish, pixels)) {
       sum_directly(task, first + index + i, panel, finish, pixels);
     }
@@ -292,22 +290,55 @@ void Winograd::store_row(const Task& task, int64_t first, int64_t index, int64_t
   for (int64_t y = 0; y < rows; ++y) sink_->commit(task, region(y), lines[y]);
 }
 
-void Winograd::operator()(const Task& task) const {
-  const int64_t first = task.index / column_groups_ * block_, group = task.index % column_groups_;
-  const int64_t count = std::min(block_, tiles_ - first), panels = layout_.panels();
-  std::fill_n(task.scratch<float>(zeros_), channels_, 0.0f);
-  for (int64_t i = 0; i < count; ++i) {
-    task.scratch<bool>(even_)[i] =
-        transform_tile(task, first + i, task.scratch<float>(inputs_) + i * channels_);
+void Winograd::store(const Task& task, int64_t first, int64_t index, int64_t count,
+                     int64_t panel) const {
+  for (int64_t i = index, length; i < index + count; i += length) {
+    length = std::min(index + count - i, across_ - (first + i) % across_);
+    store_row(task, first, i, length, panel);
   }
-  for (int64_t panel = panels * group / column_groups_;
-       panel < panels * (group + 1) / column_groups_; ++panel) {
-    multiply(task, count, panel);
-    for (int64_t i = 0, length; i < count; i += length) {
-      length = std::min(count - i, across_ - (first + i) % across_);
-      store_row(task, first, i, length, panel);
+}
+
+using Make = std::function<std::shared_ptr<const Winograd>(const Stages&)>;
+
+void plan_by_blocks(Planner& planner, int m, const Blocks& blocks, int64_t panels, Make make) {
+  Step step;
+  const auto winograd = make({step, step, step});
+  const int64_t groups = std::min(panels, blocks.sharers);
+  planner.emit(std::move(step), blocks.count() * groups, [=](const Task& task) {
+    const int64_t first = task.index / groups * blocks.size, group = task.index % groups;
+    const int64_t count = std::min(blocks.size, blocks.tiles - first);
+    winograd->transform(task, first, 0, count);
+    for (int64_t panel = panels * group / groups; panel < panels * (group + 1) / groups; ++panel) {
+      winograd->multiply(task, 0, count, panel, 0, m + 2);
+      winograd->store(task, first, 0, count, panel);
     }
-  }
+  });
+}
+
+void plan_in_stages(Planner& planner, int m, int64_t tiles, const WeightLayout& filters,
+                    Make make) {
+  Step transform, multiply, store;
+  const auto winograd = make({transform, multiply, store});
+  const int64_t side = m + 2, panels = filters.panels();
+  const double channel_cost = 3.0 * side * side;
+  planner.emit_ranges(std::move(transform), tiles, channel_cost * filters.depth / kTaps,
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        winograd->transform(task, 0, begin, end - begin);
+                      });
+  const int64_t parts = std::clamp<int64_t>(ceil_div(planner.threads(), panels * side), 1,
+                                            ceil_div(tiles, simd::kMostRows));
+  planner.emit(std::move(multiply), panels * side * parts, [=](const Task& task) {
+    const int64_t part = task.index % parts, row = task.index / parts, first = tiles * part / parts;
+    winograd->multiply(task, first, tiles * (part + 1) / parts - first, row / side,
+                       static_cast<int>(row % side), 1);
+  });
+  planner.emit_ranges(std::move(store), panels * tiles, channel_cost * filters.block,
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        for (int64_t count; begin < end; begin += count) {
+                          count = std::min(end - begin, tiles - begin % tiles);
+                          winograd->store(task, 0, begin % tiles, count, begin / tiles);
+                        }
+                      });
 }
 
 }  // namespace
@@ -318,10 +349,15 @@ bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,
   const int m =
       is_allowed && image.count() > 0 ? choose_tile(window, filters.layout, image.shape[0]) : 0;
   if (m == 0) return false;
-  Step step;
-  Winograd winograd(planner, step, m, window, image, filters, epilogue);
-  const int64_t tasks = winograd.tasks();
-  planner.emit(std::move(step), tasks, std::move(winograd));
+  const Blocks blocks(planner, m, window, image, filters.layout);
+  const Make make = [&](const Stages& stages) {
+    return std::make_shared<Winograd>(planner, stages, m, blocks, window, image, filters, epilogue);
+  };
+  if (blocks.sharers <= kMostSharers) {
+    plan_by_blocks(planner, m, blocks, filters.layout.panels(), make);
+  } else {
+    plan_in_stages(planner, m, blocks.tiles, filters.layout, make);
+  }
   return true;
 }
 

@@ -110,7 +110,7 @@ class SeparablePool {
     const auto pool = [&](const std::byte* from, int64_t from_step, int64_t count, int64_t elements,
                           std::byte* to, int64_t to_step) {
       const simd::PixelRun run{
-          from, from_step, task.scratch<int64_t>(offsets_), nullptr, width_.kernel, count, elements,
+          from, from_step, task.scratch<int64_t>(offsets_), width_.kernel, count, elements,
           to,   to_step};
       pooling_.averages ? simd::weigh_taps(run, weights) : simd::max_pool(run, type_);
     };

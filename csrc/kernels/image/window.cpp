@@ -113,7 +113,6 @@ WindowWalk::WindowWalk(Planner& planner, Step& step, const Window& window, const
   int64_t most_taps = 1;
   for (const WindowAxis& axis : window.axes) most_taps *= std::min(axis.kernel, axis.input);
   offsets_ = step.reserve(most_taps * sizeof(int64_t));
-  indices_ = step.reserve(most_taps * sizeof(int64_t));
 }
 
 simd::PixelRun WindowWalk::run_at(const Task& task, int64_t pixel, int64_t most) const {
@@ -125,7 +124,6 @@ simd::PixelRun WindowWalk::run_at(const Task& task, int64_t pixel, int64_t most)
   const auto [y0, y1] = height.taps(y);
   const auto [x0, x1] = width.taps(x);
   int64_t* offsets = task.scratch<int64_t>(offsets_);
-  int64_t* indices = task.scratch<int64_t>(indices_);
   int64_t taps = 0;
   for (int64_t k = z0; k < z1; ++k) {
     for (int64_t j = y0; j < y1; ++j) {
@@ -133,7 +131,6 @@ simd::PixelRun WindowWalk::run_at(const Task& task, int64_t pixel, int64_t most)
                            (height.start(y) + j * height.dilation) * strides_[1];
       for (int64_t i = x0; i < x1; ++i, ++taps) {
         offsets[taps] = line + (width.start(x) + i * width.dilation) * strides_[2];
-        indices[taps] = (k * height.kernel + j) * width.kernel + i;
       }
     }
   }
@@ -141,7 +138,7 @@ simd::PixelRun WindowWalk::run_at(const Task& task, int64_t pixel, int64_t most)
   const std::byte* source =
       taps > 0 ? task.data(image_) + image * batch_stride_ * element_bytes_ : nullptr;
   const int64_t source_step = taps > 0 ? width.stride * strides_[2] : 0;
-  return {source, source_step, offsets, indices, taps, pixels, channels_, nullptr, 0};
+  return {source, source_step, offsets, taps, pixels, channels_, nullptr, 0};
 }
 
 }  // namespace ep

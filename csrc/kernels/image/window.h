@@ -74,7 +74,7 @@ class WindowWalk {
   int64_t element_bytes_, channels_, batch_stride_;
   std::array<int64_t, 3> strides_{};
   int64_t interior_end_;  // the first position along the width whose window passes the right edge
-  int64_t offsets_, indices_;
+  int64_t offsets_;
 };
 
 }  // namespace ep

@@ -242,9 +242,9 @@ void plan(Planner& planner, const Instruction& instruction) {
   RightOperand weights(planner, instruction.weight.get(), matrices,
                        *view_of(instruction, matrices, planner.tuning()), directions,
                        gates[0] * batch);
-  weights.problem.splits_bytes = weights.problem.right.is_int8() && !planner.tuning().vnni &&
-                                 instruction.integer("exact") &&
-                                 (!instruction.weight || instruction.weight->may_saturate());
+  weights.problem.mends_sums = weights.problem.right.is_int8() && !planner.tuning().vnni &&
+                               instruction.integer("exact") &&
+                               (!instruction.weight || instruction.weight->may_saturate());
   Step step;
   Recurrence recurrence(planner, step, instruction, weights, results);
   const int64_t tasks = recurrence.tasks();

@@ -79,7 +79,7 @@ void StateProduct::multiply(const Task& task, int64_t direction, int64_t rows, c
                   task.scratch(scratchpad_ + i * scratchpad_bytes_),
                   rescale};
     if (is_int8) {
-      call.results.column_sums = weights_.column_sums(task, direction, column);
+      weights_.describe_bytes(task, direction, column, call);
       call.results.right_scale = {
           task.data<float>(grid_.scales) + direction * layout().columns + column, true};
       if (!is_centred_) call.results.right_zeros = task.scratch<int32_t>(zeros_) + column;
