@@ -3,7 +3,7 @@
 namespace ep {
 
 Tuning Tuning::of(const Processor& processor) {
-  // The caches are those of the smallest such processor. No AMX row has been timed.
+  // The caches are those of the smallest such processor.
   // clang-format off
   //                 lanes  vnni   bf16   amx    l1        l2          task   flops  oneDNN's rows
   const Tuning avx2  {8,    false, false, false, 32 << 10,  256 << 10, 24000, 12,    48, 192};

@@ -40,7 +40,6 @@ class Executable {
   void run(Arguments& arguments, Workspace& workspace, ThreadPool pool);
 
   const Program& program() const { return program_; }
-  int64_t plan_bytes() const { return plans_.bytes(); }
   int64_t runs() const { return runs_; }
   // One for each instruction, summed over all runs; empty unless measuring.
   const std::vector<Measurement>& measurements() const { return measurements_; }

@@ -51,11 +51,6 @@ void PlanCache::insert(const CacheKey& key, std::shared_ptr<const Plan> plan, in
   }
 }
 
-int64_t PlanCache::bytes() const {
-  const std::lock_guard lock(cache_mutex());
-  return spent_;
-}
-
 void PlanCache::charge(const Entry& entry, int sign) {
   spent_ += sign * entry.own_bytes;
   for (const auto& [object, bytes] : entry.held) {

@@ -19,8 +19,6 @@ class PlanCache {
   // of the run that is under way, do not count against it.
   void insert(const CacheKey& key, std::shared_ptr<const Plan> plan, int kept);
 
-  int64_t bytes() const;
-
  private:
   struct Entry {
     CacheKey key;

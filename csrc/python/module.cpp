@@ -80,7 +80,6 @@ PYBIND11_MODULE(_native, module) {
       .def_readonly("l2_bytes", &Processor::l2_bytes)
       .def_readonly("instruction_set", &Processor::instruction_set);
   py::class_<Executable, std::shared_ptr<Executable>>(module, "Executable", py::module_local())
-      .def_property_readonly("plan_bytes", &Executable::plan_bytes)
       .def_property_readonly("runs", &Executable::runs)
       .def("measurements", &measurements);
   bind_signatures(module);

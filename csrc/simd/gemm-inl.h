@@ -90,6 +90,18 @@ HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* const (&lef
   }
 }
 
+// Copies, so that a caller that is short of registers spills those, and not the sums of the loop.
+template <int rows, int vectors>
+HWY_INLINE void renew(VI (&sums)[rows][vectors]) {
+  EP_UNROLL for (int r = 0; r < rows; ++r) {
+    EP_UNROLL for (int v = 0; v < vectors; ++v) {
+      VI copy;
+      asm volatile("vmovaps %1, %0" : "=v"(copy.raw) : "v"(sums[r][v].raw));
+      sums[r][v] = copy;
+    }
+  }
+}
+
 // Each row of sums starts from `start`. `last` says which lanes of the last vector may be read.
 template <class Dot, int rows, int vectors, class Last>
 HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const VI* start, const Pass& pass, Last last) {
@@ -127,6 +139,7 @@ HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const VI* start, const Pass
       add_step<Dot>(sums, left, at, right, last);
     }
   } while (++piece < pass.pieces);
+  if constexpr (rows * vectors + rows + 1 >= kRegisters) renew(sums);
 }
 
 // Block::run<rows, vectors> for every size of block, by vectors and then by rows, from 1.

@@ -42,8 +42,6 @@ class Executable:
     """A Program with its constants packed or copied."""
 
     @property
-    def plan_bytes(self) -> int: ...
-    @property
     def runs(self) -> int: ...
     def measurements(self) -> list[tuple[str, int, int, int]]:
         """Each instruction's kernel, and over all runs its nanoseconds, its flops, and the

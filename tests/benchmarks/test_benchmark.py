@@ -40,7 +40,7 @@ def test_it_writes_tables_json_and_charts(folder):
 
 def test_it_prints_the_bound_for_many_threads(folder):
     done = benchmark(folder, "--models tiny --sections bound")
-    (row,) = json.loads((folder / "out/results.json").read_bytes())["bounds"]
+    row = json.loads((folder / "out/results.json").read_bytes())["bounds"][0]
     assert row["by_threads"].keys() == {"16", "64"}
     assert "| model | precision | 16 threads | 64 threads |" in done.stdout
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnxruntime_ep_onednn import _native
-from tests.support import build_model, instructions, open_claimed, run
+from tests.support import assert_matches_cpu, build_model, instructions, integers, open_claimed, run
 
 DEQUANTIZED = "a = DequantizeLinear(x, one, xz)  b = DequantizeLinear(w, one, wz) "
 QUANTIZED = " q = QuantizeLinear(c, step, xz)  y = DequantizeLinear(q, step, xz)"
@@ -62,3 +62,20 @@ def test_they_saturate_where_its_own_kernels_do(name):
     assert any("exact=0" in one["text"] for one in instructions(model))
     expected = EXACT_SUM if _native.processor().vnni else 2 * 32767
     np.testing.assert_allclose(run(open_claimed(model), feed)[0], expected, atol=2 * 127)
+
+
+@pytest.mark.parametrize("large_share", [0.002, 0.05, 1])
+@pytest.mark.parametrize(
+    ("body", "shape", "weight_shape"),
+    [
+        *(("y = MatMulInteger(x, w)", (rows, 301), (301, 83)) for rows in (3, 4, 31, 100)),
+        ("y = MatMulInteger(x, w)", (9, 9000), (9000, 40)),
+        ("y = ConvInteger<pads=[1,1,1,1]>(x, w)", (2, 24, 9, 11), (70, 24, 3, 3)),
+        ("y = ConvInteger<group=2>(x, w)", (1, 40, 9, 11), (66, 20, 2, 3)),
+    ],
+)
+def test_sums_are_exact_however_many_weights_could_saturate(body, shape, weight_shape, large_share):
+    w = integers(np.int8, *weight_shape, low=-60, high=60)
+    is_large = integers(np.int32, *weight_shape, low=0, high=999) < 1000 * large_share
+    w[is_large] = np.where(w[is_large] < 0, -128, 127)
+    assert_matches_cpu(body, {"x": integers(np.int8, *shape, low=100)}, {"w": w}, tolerance=0)

@@ -16,7 +16,7 @@ def convolve(x, w, pad=1):
     )
 
 
-@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("threads", [1, 3, 16])
 @pytest.mark.parametrize(
     ("channels", "filters", "side", "kernel"),
     [
@@ -31,6 +31,19 @@ def test_ordinary_images(channels, filters, side, kernel, threads):
     feed = {"x": normal(1, channels, side, side)}
     assert_runs_on(
         kernel, lambda x: np.float32(convolve(x, w)), BODY, feed, {"w": w}, threads=threads
+    )
+
+
+@pytest.mark.parametrize(("channels", "filters"), [(16, 16), (40, 70), (700, 65)])
+def test_the_stages_that_many_threads_share(channels, filters, imagine_threads):
+    imagine_threads(64)
+    w, r = normal(filters, channels, 3, 3), normal(2, filters, 14, 14)
+    assert_runs_on(
+        "winograd4",
+        lambda x: np.float32(np.tanh((convolve(x, w) + r) / 64)),
+        "c = Conv<pads=[1,1,1,1]>(x, w)  s = Add(c, r)  d = Div(s, k)  y = Tanh(d)",
+        {"x": normal(2, channels, 14, 14)},
+        {"w": w, "r": r, "k": np.float32(64)},
     )
 
 
@@ -60,8 +73,11 @@ def spoilt(side, kind):
 
 @pytest.mark.parametrize("kind", ["hole", "faint half", 300, -9999, 1e7, 1e36, np.inf, np.nan])
 @pytest.mark.parametrize("pad", [0, 1, 2, 3])
-@pytest.mark.parametrize("side", [9, 18, 23])
-def test_an_outlier_or_a_hole_changes_no_result_whose_window_misses_it(side, pad, kind):
+@pytest.mark.parametrize(("side", "threads"), [(9, 1), (18, 2), (23, 2), (23, 64)])
+def test_an_outlier_or_a_hole_changes_no_result_whose_window_misses_it(
+    side, threads, pad, kind, imagine_threads
+):
+    imagine_threads(threads)
     x, w = spoilt(side, kind), normal(20, 16, 3, 3)
     model = build_model(f"y = Conv<pads={[pad] * 4}>(x, w)", {"x": x}, {"w": w})
     (y,) = run(open_claimed(model), {"x": x})

@@ -1,6 +1,7 @@
-// Tiles on oneDNN. Its primitives come in two heights, so that a new number of rows needs none, and
-// our kernel takes the rows that are left over.
+// Tiles on oneDNN. Its primitives come in a few heights, so that a new number of rows needs none,
+// and our kernel takes the rows that are left over.
 #include <algorithm>
+#include <bit>
 
 #include "kernels/gemm/primitive.h"
 #include "kernels/gemm/tile.h"
@@ -8,15 +9,39 @@
 namespace ep {
 namespace {
 
-constexpr int64_t kTallFactor = 4;
-// A primitive takes a millisecond to make and a microsecond to call, which a smaller product, or a
-// shallower or narrower one, does not repay.
-constexpr double kLeastFlops = 64e6, kLeastAmxFlops = 1e6;
-constexpr int64_t kLeastSide = 192, kLeastAmxSide = 16;
+// The heights of primitives, in oneDNN's blocks of rows.
+constexpr int64_t kTallBlocks = 4, kMostAmxBlocks = 16;
+
+// A primitive takes a millisecond to make and a microsecond to call, which a smaller product does
+// not repay. Shallow int8 sums are quicker in our kernel, which rescales them in the nearest cache.
+struct LeastSizes {
+  int64_t depth, columns, weights;
+  double flops;
+
+  bool are_met_by(const GemmProblem& problem) const {
+    const WeightLayout& right = problem.right;
+    return right.depth >= depth && right.columns >= columns &&
+           right.depth * right.columns >= weights && problem.flops() >= flops;
+  }
+};
+constexpr LeastSizes kLeastInVectors{192, 192, 0, 64e6}, kLeastAmxBf16{16, 16, 1024, 0.4e6},
+    kLeastAmxInt8{160, 32, 16384, 4e6};
+
 // With more rows than this left over, AMX is quicker to do a whole block again.
 constexpr int64_t kMostRowsBesideAmx = 2;
 // oneDNN's fast kernels address a tile in 32 bits.
 constexpr int64_t kMostSpan = INT32_MAX;
+
+// The heights for a tile of so many blocks, the tallest first. AMX takes less time over a low
+// primitive than the call does, so it also gets one that spans most of the tile.
+std::vector<int64_t> heights_for(int64_t blocks, bool uses_amx) {
+  if (!uses_amx) return {kTallBlocks, 1};
+  const int64_t most = std::clamp<int64_t>(blocks, 2, kMostAmxBlocks);
+  const auto power = static_cast<int64_t>(std::bit_floor<uint64_t>(most));
+  const int64_t tallest = power * 3 / 2 <= most ? power * 3 / 2 : power;
+  if (tallest < 3 * kTallBlocks) return {tallest, 1};
+  return {tallest, kTallBlocks, 1};
+}
 
 class OneDnnTile final : public Tile {
  public:
@@ -49,7 +74,9 @@ OneDnnTile::OneDnnTile(const GemmProblem& problem, const TileShape& shape, const
       is_int8_(problem.right.is_int8()),
       overlaps_(problem.uses_amx(tuning)) {
   const WeightLayout& right = problem.right;
-  for (const int64_t rows : {kTallFactor * tuning.onednn_rows, tuning.onednn_rows}) {
+  for (const int64_t blocks :
+       heights_for(shape.rows / tuning.onednn_rows, problem.uses_amx(tuning))) {
+    const int64_t rows = blocks * tuning.onednn_rows;
     if (rows > shape.rows || std::max(shape.left_pitch, shape.out_pitch) > kMostSpan / rows)
       continue;
     Primitive::Shape fixed{right.type,
@@ -119,13 +146,13 @@ bool accepts(const GemmProblem& problem, const Tuning& tuning) {
 }
 
 bool suits(const GemmProblem& problem, const Tuning& tuning) {
-  const int64_t side = std::min(problem.right.depth, problem.right.columns);
-  if (problem.uses_amx(tuning)) return side >= kLeastAmxSide && problem.flops() >= kLeastAmxFlops;
+  if (problem.uses_amx(tuning))
+    return (problem.right.is_int8() ? kLeastAmxInt8 : kLeastAmxBf16).are_met_by(problem);
   if (problem.right.is_int8()) return false;  // ours is a tenth faster, as it rescales in cache
   // Our kernel's blocks are lower, and so make more tasks.
   const int64_t blocks =
       problem.batches * (problem.rows / tuning.onednn_rows) * problem.right.panels();
-  return blocks >= 2 * problem.threads && side >= kLeastSide && problem.flops() >= kLeastFlops &&
+  return blocks >= 2 * problem.threads && kLeastInVectors.are_met_by(problem) &&
          problem.rows >= tuning.least_onednn_rows;
 }
 
