@@ -117,16 +117,15 @@ class Joiner {
   }
 
   // How many steps from `first` on to join. One of them slides a window, and one may be on each
-  // side.
+  // side. A layer with no window joins only the copies beside it.
   size_t chain_at(size_t first) const {
     const std::span<const Step> steps = std::span(plan_.steps).subspan(first);
     size_t count = 1;
-    const auto links = [&](bool has_window) {
-      return count < steps.size() && can_link(steps.first(count + 1)) &&
-             bool(steps[count].banding->needs) == has_window;
-    };
-    if (links(true)) ++count;
-    if (steps[count - 1].banding && steps[count - 1].banding->needs && links(false)) ++count;
+    const auto links = [&] { return count < steps.size() && can_link(steps.first(count + 1)); };
+    const auto slides = [&](size_t i) { return bool(steps[i].banding->needs); };
+    const auto copies = [&](size_t i) { return steps[i].banding->weight_bytes == 0; };
+    if (links() && (slides(count) || copies(count - 1))) ++count;
+    if (links() && !slides(count) && (slides(count - 1) || copies(count))) ++count;
     return count;
   }
 

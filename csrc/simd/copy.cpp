@@ -112,16 +112,24 @@ HWY_INLINE hn::Vec<Tag> load_blocks(Tag d, const hn::TFromD<Tag>* from, int64_t 
   }
 }
 
-// Each block of 16 bytes transposes a square of its own, by repeated perfect shuffles.
+// Each block of 16 bytes transposes a square of its own, by repeated perfect shuffles. Both
+// sides cross more rows than the processor follows, so each square fetches lines for a later one.
 template <class T>
 void transpose(const Copy<T> c) {
-  constexpr int kSide = 16 / sizeof(T);
+  constexpr int kSide = 16 / sizeof(T), kLine = kCacheLine / sizeof(T);
   with_widest<T, 16>(c.columns, [&](auto d) EP_LAMBDA {
-    for (int64_t left = 0; left < c.columns; left += hn::Lanes(d)) {
-      const int64_t column = std::min<int64_t>(left, c.columns - hn::Lanes(d));
-      for (int64_t top = 0; top < c.rows; top += kSide) {
-        const int64_t row = std::min(top, c.rows - kSide);
+    constexpr int64_t kCount = hn::MaxLanes(d);
+    for (int64_t top = 0; top < c.rows; top += kSide) {
+      const int64_t row = std::min(top, c.rows - kSide);
+      for (int64_t left = 0; left < c.columns; left += kCount) {
+        const int64_t column = std::min<int64_t>(left, c.columns - kCount);
         const T* from = c.from + row + column * c.from_column;
+        T* to = c.to + row * c.to_row + column;
+        EP_UNROLL
+        for (int i = 0; i < kSide; ++i) {
+          __builtin_prefetch(to + (kSide + i) * c.to_row + kCount - 1, 1, 3);
+          __builtin_prefetch(from + (top % kCount + i) * c.from_column + kLine + kSide - 1, 0, 2);
+        }
         hn::Vec<decltype(d)> v[kSide], shuffled[kSide];
         EP_UNROLL
         for (int i = 0; i < kSide; ++i) {
@@ -138,7 +146,7 @@ void transpose(const Copy<T> c) {
           for (int i = 0; i < kSide; ++i) v[i] = shuffled[i];
         }
         EP_UNROLL
-        for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, c.to + (row + i) * c.to_row + column);
+        for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, to + i * c.to_row);
       }
     }
   });

@@ -6,54 +6,61 @@
 #define HWY_TARGET_INCLUDE "simd/filter.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/math-inl.h"
+#include "simd/copy-inl.h"
 
 #if EP_TARGET_IS_USED
 HWY_BEFORE_NAMESPACE();
 namespace ep::simd::HWY_NAMESPACE {
 namespace {
 
-template <int outputs, int vectors>
-HWY_INLINE void filter_block(const RowFilter& f, int64_t output, int64_t place) {
+// `lanes` says which of each vector exist.
+template <int outputs, int vectors, class Lanes>
+HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes) {
   V sums[outputs][vectors];
   for (int o = 0; o < outputs; ++o) {
     for (V& sum : sums[o]) sum = zero();
   }
-  for (int64_t tap = 0; tap < f.tap_count; ++tap) {
-    const float* x = f.source + f.taps[tap].offset + place;
-    const float* w = f.weights + output * f.weights_of_filter + f.taps[tap].index;
+  const auto add = [&](int64_t input, FilterTap tap) EP_LAMBDA {
+    const float* x = f.source + input * f.source_pitch + tap.offset + place;
+    const float* w = f.weights + input * f.input_step + tap.index;
+    V row[vectors];
+    for (int v = 0; v < vectors; ++v) row[v] = lanes.load(x + v * kLanes);
+    for (int o = 0; o < outputs; ++o) {
+      const V weight = all(w[o * f.output_step]);
+      for (int v = 0; v < vectors; ++v) sums[o][v] = hn::MulAdd(row[v], weight, sums[o][v]);
+    }
+  };
+  if (f.tap_count == 1) {
+    for (int64_t input = 0; input < f.inputs; ++input) add(input, f.taps[0]);
+  } else {
     for (int64_t input = 0; input < f.inputs; ++input) {
-      V row[vectors];
-      for (int v = 0; v < vectors; ++v) row[v] = hn::LoadU(D(), x + v * kLanes);
-      for (int o = 0; o < outputs; ++o) {
-        const V weight = all(w[o * f.weights_of_filter]);
-        for (int v = 0; v < vectors; ++v) sums[o][v] = hn::MulAdd(row[v], weight, sums[o][v]);
-      }
-      x += f.source_pitch, w += f.outputs * f.weights_of_filter;
+      for (int64_t tap = 0; tap < f.tap_count; ++tap) add(input, f.taps[tap]);
     }
   }
   for (int o = 0; o < outputs; ++o) {
-    float* y = f.out + (output + o) * f.out_pitch + place;
-    for (int v = 0; v < vectors; ++v) hn::StoreU(sums[o][v], D(), y + v * kLanes);
+    float* y = f.out + o * f.out_pitch + place;
+    for (int v = 0; v < vectors; ++v) lanes.store(sums[o][v], y + v * kLanes);
   }
 }
 
-template <int vectors>
-HWY_INLINE void filter_places(const RowFilter& f, int64_t place) {
-  int64_t output = 0;
-  for (; output + 4 <= f.outputs; output += 4) filter_block<4, vectors>(f, output, place);
-  if (f.outputs - output == 3) filter_block<3, vectors>(f, output, place);
-  if (f.outputs - output == 2) filter_block<2, vectors>(f, output, place);
-  if (f.outputs - output == 1) filter_block<1, vectors>(f, output, place);
+template <int outputs>
+void filter_places(const RowFilter f) {
+  constexpr int kVectors =
+      outputs > 2 ? kLanes / 4 : 4;  // whose sums fill up to half the registers
+  if (f.places >= kVectors * kLanes) {
+    return cover(f.places, kVectors * kLanes, [&](int64_t place) EP_LAMBDA {
+      filter_block<outputs, kVectors>(f, place, Whole());
+    });
+  }
+  for_vectors(0, f.places, [&](int64_t place, auto lanes) EP_LAMBDA {
+    filter_block<outputs, 1>(f, place, lanes);
+  });
 }
 
-void filter_rows(const RowFilter f) {
-  constexpr int kVectors = kLanes / 4;  // four outputs' sums then fill half the registers
-  int64_t place = 0;
-  for (; place + kVectors * kLanes <= f.places; place += kVectors * kLanes) {
-    filter_places<kVectors>(f, place);
-  }
-  for (; place < f.places; place += kLanes) filter_places<1>(f, place);
+void filter_rows(const RowFilter& f) {
+  if (f.outputs == 1) return filter_places<1>(f);
+  if (f.outputs == 2) return filter_places<2>(f);
+  f.outputs == 3 ? filter_places<3>(f) : filter_places<kFilterOutputs>(f);
 }
 
 }  // namespace

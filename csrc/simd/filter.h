@@ -5,23 +5,24 @@
 
 namespace ep::simd {
 
-constexpr int64_t kFilterPlaces = 16;
+constexpr int64_t kFilterOutputs = 4;
 
 struct FilterTap {
-  int64_t offset, index;  // in a row of the source, and among a filter's weights
+  int64_t offset, index;  // in a row of the source, and among the weights
 };
 
-// out[o][i] = the sum over inputs c and taps t of weights[c][o][t.index] * source[c][i + t.offset]
+// out[o][i] = the sum over inputs c and taps t of
+// weights[c * input_step + o * output_step + t.index] * source[c][i + t.offset]
 struct RowFilter {
   const float* source;
   int64_t source_pitch, inputs;
   const FilterTap* taps;
   int64_t tap_count;
   const float* weights;
-  int64_t weights_of_filter, outputs;
+  int64_t input_step, output_step;
+  int64_t outputs;  // up to kFilterOutputs
   float* out;
-  int64_t out_pitch;
-  int64_t places;  // a multiple of kFilterPlaces
+  int64_t out_pitch, places;
 };
 void filter_rows(const RowFilter& filter);
 

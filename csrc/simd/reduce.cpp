@@ -80,6 +80,24 @@ HWY_INLINE Out saturated(T value) {
   return static_cast<Out>(std::clamp<T>(value, Limits::lowest(), Limits::max()));
 }
 
+// Narrow rows that follow one another are taken several at once, as one row of so many columns.
+HWY_INLINE int64_t joined_width(const LaneBlock& block) {
+  constexpr int64_t kWide = 64;
+  const bool joins = block.pitch == block.lanes && block.lanes < kWide / 2 && block.length > kWide;
+  return joins ? kWide / block.lanes * block.lanes : block.lanes;
+}
+
+// Calls add(column, term) for every element, where the columns go up to `width`.
+template <class T, class Add>
+HWY_INLINE void for_terms(const LaneBlock block, int64_t width, Add add) {
+  const int64_t height = width / block.lanes;
+  for (int64_t row = 0; row < block.length; row += height) {
+    const T* x = static_cast<const T*>(block.in) + row * block.pitch;
+    const int64_t count = std::min(height, block.length - row) * block.lanes;
+    for (int64_t i = 0; i < count; ++i) add(i, x[i]);
+  }
+}
+
 template <class T, class Out, class Combine>
 HWY_INLINE void fold_integers(const LaneBlock block, T identity, Combine combine) {
   const T* x = static_cast<const T*>(block.in);
@@ -93,9 +111,12 @@ HWY_INLINE void fold_integers(const LaneBlock block, T identity, Combine combine
     return;
   }
   T results[kMostLaneColumns];
-  std::fill_n(results, block.lanes, identity);
-  for (int64_t row = 0; row < block.length; ++row, x += block.pitch) {
-    for (int64_t i = 0; i < block.lanes; ++i) results[i] = combine(results[i], x[i]);
+  const int64_t width = joined_width(block);
+  std::fill_n(results, width, identity);
+  for_terms<T>(block, width,
+               [&](int64_t i, T term) EP_LAMBDA { results[i] = combine(results[i], term); });
+  for (int64_t i = width - 1; i >= block.lanes; --i) {
+    results[i - block.lanes] = combine(results[i - block.lanes], results[i]);
   }
   std::copy_n(results, block.lanes, y);
 }
@@ -126,9 +147,11 @@ void sum_integers(const LaneBlock block, int64_t divisor) {
     return;
   }
   int64_t highs[kMostLaneColumns], lows[kMostLaneColumns];
-  std::fill_n(highs, block.lanes, 0), std::fill_n(lows, block.lanes, 0);
-  for (int64_t row = 0; row < block.length; ++row, x += block.pitch) {
-    for (int64_t i = 0; i < block.lanes; ++i) add(highs[i], lows[i], x[i]);
+  const int64_t width = joined_width(block);
+  std::fill_n(highs, width, 0), std::fill_n(lows, width, 0);
+  for_terms<T>(block, width, [&](int64_t i, T term) EP_LAMBDA { add(highs[i], lows[i], term); });
+  for (int64_t i = width - 1; i >= block.lanes; --i) {
+    highs[i - block.lanes] += highs[i], lows[i - block.lanes] += lows[i];
   }
   for (int64_t i = 0; i < block.lanes; ++i) {
     y[i] = sizeof(T) == 8 ? finish(whole(highs[i], lows[i])) : finish(lows[i]);

@@ -15,6 +15,7 @@ namespace {
 
 // Columns keep their state in memory between so many rows, which the prefetcher can follow.
 constexpr int64_t kRowsAtATime = 8;
+constexpr int64_t kWrittenAhead = 1024;  // bytes
 
 // Bytes are compared as 32-bit numbers, beside which an index fits.
 template <class T>
@@ -144,7 +145,10 @@ void running_sums(const LaneBlock block, bool reverse) {
   const TagFor<T> d;
   const int64_t first = reverse ? (length - 1) * block.pitch : 0;
   const int64_t step = reverse ? -block.pitch : block.pitch;
-  const int64_t height = block.lanes <= kLanes ? length : kRowsAtATime / 2;  // read and written
+  // Wide rows go one at a time, which leaves one stream to read and one to write.
+  const int64_t height = block.lanes <= kLanes      ? length
+                         : block.lanes < 8 * kLanes ? kRowsAtATime / 2
+                                                    : 1;
   HWY_ALIGN T sums[kMostLaneColumns];
   for (int64_t top = 0; top < length; top += height) {
     const int64_t bottom = std::min(length, top + height);
@@ -153,6 +157,7 @@ void running_sums(const LaneBlock block, bool reverse) {
       for (int64_t row = top; row < bottom; ++row) {
         const int64_t at = first + row * step + i;
         const auto before = sum;
+        __builtin_prefetch(y + at + kWrittenAhead / sizeof(T), 1, 3);
         sum = sum + lanes.load(d, x + at);
         lanes.store(d, exclusive ? before : sum, y + at);
       }

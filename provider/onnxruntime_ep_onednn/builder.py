@@ -195,11 +195,17 @@ class Builder:
 
     def align(self, values: Value, like: Value, axis: int) -> Value:
         """Shape a list, or one number, so that it broadcasts along an axis of `like`."""
-        if values.rank == 0 or values.scalar is not None:
-            return self.reshape(values, []) if values.rank else values
-        if like.rank is None or not -like.rank <= axis < like.rank:
+        if values.rank == 0:
+            return values
+        if values.scalar is not None:
+            shape = []
+        elif like.rank is None or not -like.rank <= axis < like.rank:
             return self.emit("align", values, like, axis=axis)
-        return self.reshape(values, [-1] + [1] * (like.rank - 1 - axis % like.rank))
+        else:
+            shape = [-1] + [1] * (like.rank - 1 - axis % like.rank)
+        if values.data is None:
+            return self.reshape(values, shape)
+        return constant(values.data.reshape(shape), values.type)
 
     # Others
 

@@ -47,6 +47,13 @@ def test_amx_takes_bf16_products_that_are_too_small_for_other_primitives():
     assert describe(AMX, 32, 256, 256)["kernel"] == "streamed"
 
 
+@pytest.mark.parametrize(("depth", "kernel"), [(32, "streamed"), (512, "onednn")])
+def test_amx_takes_int8_products_only_if_they_are_deep(depth, kernel):
+    if not _native.processor().vnni:
+        pytest.skip("oneDNN's int8 kernels are looked for on this machine")
+    assert describe(AMX, 3136, depth, 128, type=Type.I8)["kernel"] == kernel
+
+
 def test_amx_gets_rows_of_bf16_that_are_padded_to_32():
     assert describe(AMX, 33, 33, 16, type=Type.BF16)["left_pitch"] == 64 * 2
 

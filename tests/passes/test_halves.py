@@ -14,3 +14,7 @@ def test_halves_that_are_only_moved_are_never_widened():
 def test_a_part_that_is_computed_keeps_the_whole_wide():
     found = fused("t = Transpose(x)  n = Neg(z)  y = Concat<axis=1>(t, n)", HALVES)
     assert found[-2:] == ["concat", "cast"]
+
+
+def test_halves_that_are_gathered_are_never_widened():
+    assert fused("y = Gather(x, picks)", HALVES, {"picks": i64(2, 0)}, tolerance=0) == ["gather"]

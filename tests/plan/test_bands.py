@@ -97,3 +97,14 @@ def arena_mb():
 @measures_memory
 def test_the_wide_activations_never_exist_in_whole(alone):
     assert alone(arena_mb) < 50  # one of them is 73 MB
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("kernel", "group"), [(1, 1), (3, 1), (3, 35)])
+@pytest.mark.parametrize("shape", [(1, 35, 61, 70), (5, 35, 29, 31)], ids=str)
+def test_a_layer_between_two_changes_of_layout(shape, kernel, group, threads, small_cache):
+    body = node("Conv", "x, w", group=group, pads=[kernel // 2] * 4)
+    weights = {"w": normal(140, 35 // group, kernel, kernel)}
+    assert_matches_cpu(
+        body, {"x": normal(*shape)}, weights, options={"winograd": 0}, threads=threads
+    )

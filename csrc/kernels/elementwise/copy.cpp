@@ -12,6 +12,8 @@ constexpr int64_t kTileBytes = 16384;
 constexpr int64_t kTransposedBytes = 128;
 // A tile of fewer elements costs less than finding it and choosing its loop.
 constexpr int64_t kTinyTile = 128;
+// A stem gains more from the layers behind it than from the copy of its few channels.
+constexpr int64_t kLeastBandedChannels = 16;
 // Every axis that is left after merging has two elements or more.
 constexpr int kMostAxes = 64;
 
@@ -64,12 +66,16 @@ size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
   return rows;
 }
 
-void choose_tile(std::vector<Axis>& axes, size_t row_axis, int64_t bytes) {
+// `share` is the number of elements that a task gets.
+void choose_tile(std::vector<Axis>& axes, size_t row_axis, int64_t bytes, int64_t share) {
   Axis &columns = axes[0], &rows = axes[row_axis];
   const int64_t elements = kTileBytes / bytes;
   const bool transposes = std::abs(columns.from) > bytes && rows.from == bytes;
   const int64_t least_rows = transposes ? std::min(rows.size, kTransposedBytes / bytes) : 1;
-  columns.tile = std::min(columns.size, elements / least_rows);
+  // memcpy is quickest over a long stretch.
+  const bool is_contiguous = columns.from == bytes && columns.to == bytes;
+  columns.tile =
+      std::min(columns.size, is_contiguous ? std::max(elements, share) : elements / least_rows);
   // Tiles that lie between one another's rows share cache lines, so they share the room too.
   int64_t between = 1;
   for (size_t i = 1; i < row_axis && columns.tile * bytes < kCacheLine; ++i)
@@ -107,6 +113,58 @@ struct TiledCopy {
   }
 };
 
+// A copy between an image that is channels-last and one that is row-major, some pixels at a time.
+struct BandCopy {
+  Ref source, target;
+  int64_t channels, pixels, bytes;
+  bool to_row_major;
+
+  void operator()(const Task& task, Pixels range) const {
+    const int64_t rows = kTransposedBytes / bytes, columns = kTileBytes / kTransposedBytes;
+    const int64_t most_channels = to_row_major ? rows : columns,
+                  most_pixels = kTileBytes / bytes / std::min(channels, most_channels);
+    for (int64_t channel = 0; channel < channels; channel += most_channels) {
+      for (int64_t first = range.first, count; first < range.end; first += count) {
+        count = std::min({most_pixels, range.end - first, pixels - first % pixels});
+        copy(task, channel, std::min(most_channels, channels - channel), first, count);
+      }
+    }
+  }
+
+  void copy(const Task& task, int64_t channel, int64_t height, int64_t first, int64_t count) const {
+    const int64_t last = (first * channels + channel) * bytes,
+                  planar =
+                      ((first / pixels * channels + channel) * pixels + first % pixels) * bytes;
+    std::byte *to = task.data(target), *from = task.data(source);
+    if (to_row_major) {
+      simd::copy_block({to + planar, pixels, 1}, {from + last, 1, channels}, height, count, bytes);
+    } else {
+      simd::copy_block({to + last, 1, channels}, {from + planar, pixels, 1}, height, count, bytes);
+    }
+  }
+};
+
+// Lets the convolution before or after such a copy meet the image in cache.
+std::optional<Banding> banding_of(const Planner& planner, const Tensor& from, const Tensor& to,
+                                  const TiledCopy& copy) {
+  if (to.rank() < 3 || to.shape[1] == 1) return std::nullopt;
+  const int64_t channels = to.shape[1], pixels = element_count(to.shape, 2);
+  const Order last = channels_last(to.rank()), first = row_major(to.rank());
+  Banding banding;
+  banding.pixels = to.shape[0] * pixels;
+  if (planner.fills_buffer(from, last) && is_dense(to, first)) {
+    banding.image = from.buffer, banding.image_pixels = banding.pixels;
+  } else if (channels >= kLeastBandedChannels && is_dense(from, first) &&
+             planner.fills_buffer(to, last)) {
+    banding.is_dense = true;
+  } else {
+    return std::nullopt;
+  }
+  banding.body =
+      BandCopy{copy.source, copy.target, channels, pixels, size_of(to.type), !banding.is_dense};
+  return banding;
+}
+
 }  // namespace
 
 void plan_copy(Planner& planner, const Tensor& from, const Tensor& to) {
@@ -115,12 +173,14 @@ void plan_copy(Planner& planner, const Tensor& from, const Tensor& to) {
   std::vector<Axis> axes = merged_axes(source, to);
   const int64_t bytes = widen(axes, size_of(to.type));
   const size_t row_axis = choose_rows(axes, bytes);
-  choose_tile(axes, row_axis, bytes);
+  choose_tile(axes, row_axis, bytes,
+              ceil_div(to.bytes() / bytes, planner.tasks_for(static_cast<double>(to.count()))));
   int64_t tiles = 1;
   for (const Axis& axis : axes) tiles *= ceil_div(axis.size, axis.tile);
   Step step;
   TiledCopy copy{planner.read(step, source), planner.write(step, to), std::move(axes), row_axis,
                  bytes};
+  step.banding = banding_of(planner, source, to, copy);
   planner.emit_ranges(std::move(step), tiles,
                       static_cast<double>(to.count()) / static_cast<double>(tiles),
                       std::move(copy));

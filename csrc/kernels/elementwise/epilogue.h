@@ -43,8 +43,11 @@ class TileSink {
     if (!plain_pitch_) return spare;
     return reinterpret_cast<T*>(chain_.output(task, region.row, region.column));
   }
+  void commit(const Task& task, const Region& region, void* tile, int64_t tile_pitch) const {
+    if (!plain_pitch_) chain_.run(task, region, static_cast<std::byte*>(tile), tile_pitch);
+  }
   void commit(const Task& task, const Region& region, void* tile) const {
-    if (!plain_pitch_) chain_.run(task, region, static_cast<std::byte*>(tile), region.columns);
+    commit(task, region, tile, region.columns);
   }
 
   // Both of those, round fill(tile, pitch), with the sink's own spare tile.

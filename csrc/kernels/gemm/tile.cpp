@@ -7,6 +7,7 @@ namespace {
 constexpr int64_t kFewRows = 24;
 // A sum across lanes costs about as much as transposing this many elements.
 constexpr int64_t kSumAcrossLanes = 4;
+constexpr int64_t kShallow = 256, kNarrowestBlock = 16;
 
 }  // namespace
 
@@ -18,6 +19,12 @@ GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, in
   if (right.type != DType::F32 || right.rounded || depth.shape.size() > 1 ||
       columns.shape.size() > 1 || tuning.forced_kernel == kOneDnnKernel.name) {
     return problem;
+  }
+  // Turning a few columns for their dots costs more than a few rows of a shallow product gain.
+  const bool is_small = rows <= simd::kMostRows && right.depth <= kShallow;
+  if (right.block == 1 && is_small && depth.strides[0] != 1 && columns.strides[0] == 1 &&
+      tuning.forced_kernel.empty()) {
+    right.block = kNarrowestBlock;
   }
   const bool has_rows = columns.strides[0] == 1 && right.block > 1;
   const bool has_columns = depth.strides[0] == 1 && tuning.forced_kernel != kStreamedKernel.name;

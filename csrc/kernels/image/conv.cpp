@@ -1,6 +1,7 @@
 // conv: a matrix product whose rows are the image's windows, gathered a tile at a time.
 #include "kernels/image/conv.h"
 
+#include "kernels/image/planar.h"
 #include "kernels/image/window_rows.h"
 
 namespace ep {
@@ -51,6 +52,43 @@ void plan_as_product(Planner& planner, const Instruction& instruction, const Win
             epilogue);
 }
 
+// So few filters leave most lanes empty, and so do not repay turning an image to channels-last.
+bool suits_planar(const Instruction& instruction, const Window& window, const Tensor& image,
+                  const Tensor& filters, const Tuning& tuning) {
+  const auto is_plain = [](const WindowAxis& axis) {
+    return axis.stride == 1 && axis.pad_begin < axis.extent();
+  };
+  return 2 * filters.shape[0] <= tuning.lanes && image.type == DType::F32 && image.count() > 0 &&
+         image.strides.back() == 1 && window.pixels() >= 4 * tuning.lanes &&
+         precision_of(instruction, tuning) == Precision::F32 && tuning.forced_kernel.empty() &&
+         std::ranges::all_of(window.axes, is_plain) && has_planar_spread(instruction);
+}
+
+PlanarFilters planar_filters(const Instruction& instruction, const Tensor& filters, int64_t taps) {
+  const int64_t groups = instruction.integer("group");
+  const int64_t outputs = filters.shape[0] / groups, inputs = filters.shape[1];
+  if (!instruction.weight)
+    return {groups, outputs, outputs * inputs * taps, taps, inputs * taps, 1};
+  const WeightLayout& layout = instruction.weight->layout;
+  const int64_t row = layout.index_of_row(1);
+  if (!is_depthwise(instruction, filters)) {
+    const int64_t matrix = layout.matrix_bytes() / size_of(layout.type);
+    return {groups, outputs, matrix, row, layout.index_of_column(1), inputs * row};
+  }
+  if (narrow_group(instruction, filters)) return {groups, outputs, outputs, row, 1, inputs * row};
+  return {groups, outputs, outputs, taps * row, 1, row};
+}
+
+// With a stride of 1, it is a transposed convolution whose taps are reversed.
+void plan_as_planar(Planner& planner, const Instruction& instruction, Window window) {
+  for (WindowAxis& axis : window.axes) axis.pad_begin = axis.extent() - 1 - axis.pad_begin;
+  PlanarFilters filters =
+      planar_filters(instruction, planner.input(instruction, kRight), window.taps());
+  filters.first = (window.taps() - 1) * filters.tap_step;
+  filters.tap_step = -filters.tap_step;
+  plan_planar(planner, instruction, window, filters);
+}
+
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
   const int64_t groups = instruction.integer("group");
@@ -61,6 +99,8 @@ void plan(Planner& planner, const Instruction& instruction) {
           " channels, but the weights take ", filters.shape[1] * groups);
   const Dims shape = window.output_shape(x.shape[0], filters.shape[0]);
   require(element_count(shape, 2) > 0, "the input is smaller than the window");
+  if (element_count(shape) > 0 && suits_planar(instruction, window, x, filters, planner.tuning()))
+    return plan_as_planar(planner, instruction, window);
 
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), shape[1]});
   if (!epilogue.is_empty()) {

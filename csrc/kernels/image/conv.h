@@ -1,4 +1,5 @@
-// The ways to run a convolution. Each reads a channels-last image and writes one.
+// The ways to run a convolution. Each reads a channels-last image and writes one; for the other
+// way, see planar.h.
 #pragma once
 
 #include "kernels/gemm/gemm.h"
@@ -8,6 +9,8 @@ namespace ep {
 
 // Whether each filter reads so few channels that a product would leave its registers empty.
 bool is_depthwise(const Instruction& instruction, const Tensor& filters);
+// The size of the groups if the kernel reads their channels where they lie, or else 0.
+int64_t narrow_group(const Instruction& instruction, const Tensor& filters);
 WeightView depthwise_view(const Instruction& instruction, const Tensor& filters);
 void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
                     Epilogue& epilogue);

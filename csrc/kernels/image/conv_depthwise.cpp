@@ -10,14 +10,6 @@ namespace {
 constexpr int64_t kTileElements = 4096;
 constexpr int64_t kTileMultiple = 14;  // of pixels: whole blocks of the kernel's
 
-// The size of the groups if the kernel reads their channels where they lie, or else 0.
-int64_t narrow_group(const Instruction& instruction, const Tensor& filters) {
-  const int64_t inputs = filters.shape[1];
-  const bool fits =
-      filters.type == DType::F32 && filters.shape[0] / instruction.integer("group") == inputs;
-  return fits && (inputs == 2 || inputs == 4 || inputs == 8) ? inputs : 0;
-}
-
 // Gives every filter a channel to itself. The several channels of a group become one more axis.
 Tensor channel_for_each_filter(Planner& planner, const Tensor& image, const Dims& filters) {
   if (filters[0] == image.shape[1] && filters[1] == 1) return image;
@@ -200,6 +192,13 @@ class Depthwise {
 };
 
 }  // namespace
+
+int64_t narrow_group(const Instruction& instruction, const Tensor& filters) {
+  const int64_t inputs = filters.shape[1];
+  const bool fits =
+      filters.type == DType::F32 && filters.shape[0] / instruction.integer("group") == inputs;
+  return fits && (inputs == 2 || inputs == 4 || inputs == 8) ? inputs : 0;
+}
 
 bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
   constexpr int64_t kMostChannels = 4;

@@ -1,13 +1,15 @@
 // conv_transpose: one matrix product gives each input pixel's share of every tap, and a second step
 // adds the shares where they land.
-#include "kernels/image/conv_transpose.h"
-
 #include "kernels/image/conv.h"
+#include "kernels/image/planar.h"
 
 namespace ep {
 namespace {
 
 constexpr int64_t kTileElements = 16384;
+// Up to so many outputs of a group, or inputs, adding up a product's shares costs more than the
+// product does.
+constexpr int64_t kFewOutputs = 16, kFewInputs = 8;
 
 // Filters [inputs, outputs, taps...] as [groups, inputs, taps..., outputs].
 Tensor as_matrices(const Tensor& filters, int64_t groups) {
@@ -18,8 +20,9 @@ Tensor as_matrices(const Tensor& filters, int64_t groups) {
 
 bool skips_the_product(const Instruction& instruction, const Tensor& filters,
                        const Tuning& tuning) {
-  return precision_of(instruction, tuning) == Precision::F32 &&
-         runs_by_phases(instruction, filters);
+  const int64_t inputs = filters.shape[0] / instruction.integer("group");
+  return precision_of(instruction, tuning) == Precision::F32 && has_planar_spread(instruction) &&
+         filters.count() > 0 && (inputs <= kFewInputs || filters.shape[1] <= kFewOutputs);
 }
 
 std::optional<WeightView> view_of(const Instruction& instruction, const Tensor& filters,
@@ -123,8 +126,9 @@ void plan(Planner& planner, const Instruction& instruction) {
   const int64_t channels = checked_multiply(filters.shape[1], groups);
   const Dims shape = window.output_shape(x.shape[0], channels);
   if (element_count(shape) > 0 && skips_the_product(instruction, filters, planner.tuning())) {
-    planner.set(instruction.outputs[0], plan_phases(planner, window, x, filters, groups));
-    return plan_chain(planner, pointers_to(instruction.epilogue));
+    const int64_t outputs = filters.shape[1], taps = window.taps();
+    return plan_planar(planner, instruction, window,
+                       {groups, outputs, filters.count() / groups, outputs * taps, taps, 1});
   }
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), channels});
   if (!epilogue.is_empty()) {

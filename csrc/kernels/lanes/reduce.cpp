@@ -63,8 +63,6 @@ Lanes reduce_pieces(Planner& planner, Lanes x, int64_t pieces, simd::Reducer red
 Tensor reduce_at_once(Planner& planner, const Tensor& input, const std::vector<bool>& marked,
                       simd::Reducer reducer) {
   Lanes x = lanes_of(planner, input, marked, false);
-  if (reducer.in != DType::F32 && are_narrow_columns(x))
-    x = lanes_of(planner, x.tensor, marked, true);
   Dims shape = input.shape;
   for (int64_t axis = 0; axis < input.rank(); ++axis) shape[axis] = marked[axis] ? 1 : shape[axis];
   const Tensor y = planner.allocate(reducer.out, shape, x.order);

@@ -24,6 +24,25 @@ int64_t slice_number(const int64_t* indices, const Dims& shape, int64_t begin, i
   return number;
 }
 
+// Slices are located a batch at a time, so that the processor can wait for many of them at once.
+template <class T, class Number>
+void copy_slices(const std::byte* source, T* target, int64_t slice, int64_t begin, int64_t end,
+                 Number number) {
+  constexpr int64_t kBatch = 64;
+  const std::byte* picked[kBatch];
+  for (; begin < end; begin += kBatch) {
+    const int64_t count = std::min(kBatch, end - begin);
+    for (int64_t i = 0; i < count; ++i) {
+      picked[i] = source + number(begin + i) * slice * sizeof(T);
+      __builtin_prefetch(picked[i], 0, 2);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      if (slice == 1) std::memcpy(target + begin + i, picked[i], sizeof(T));
+      if (slice != 1) std::memcpy(target + (begin + i) * slice, picked[i], slice * sizeof(T));
+    }
+  }
+}
+
 // Copies slice number(task, i) of the dense `data` to slice i of a new tensor.
 template <class Number>
 void emit_slices(Planner& planner, Step step, const Instruction& instruction, const Tensor& data,
@@ -35,13 +54,8 @@ void emit_slices(Planner& planner, Step step, const Instruction& instruction, co
   planner.emit_ranges(std::move(step), y.count() / slice, static_cast<double>(slice + 20),
                       [=, size = size_of(data.type)](const Task& task, int64_t begin, int64_t end) {
                         with_word(size, [&]<class T>(T) {
-                          const std::byte* source = task.data(from);
-                          T* target = task.data<T>(to);
-                          for (int64_t i = begin; i < end; ++i) {
-                            const std::byte* picked = source + number(task, i) * slice * sizeof(T);
-                            if (slice == 1) std::memcpy(target + i, picked, sizeof(T));
-                            if (slice != 1) std::memcpy(target + i * slice, picked, slice * size);
-                          }
+                          copy_slices(task.data(from), task.data<T>(to), slice, begin, end,
+                                      [&](int64_t i) { return number(task, i); });
                         });
                       });
 }

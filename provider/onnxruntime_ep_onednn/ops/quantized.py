@@ -17,7 +17,9 @@ def _parameters(
     """The scale and the zero point, for each index along `axis`, or broadcasting as they are."""
     if scale.type is not Type.F32:
         raise Unsupported(f"a scale of {scale.type!s} is not supported")
-    values = [scale, b.cast(zero or constant(0, Type.I32), Type.I32)]
+    if zero is None or zero.data is not None:  # a model has hundreds, too many to fold one by one
+        zero = constant(zero.data if zero else 0, Type.I32)
+    values = [scale, b.cast(zero, Type.I32)]
     return values if axis is None else [b.align(value, x, axis) for value in values]
 
 

@@ -49,7 +49,9 @@ def image_rank(b: NodeBuilder, node: Node, *operands: Value) -> int | None:
     hints = (b.likely_rank(node.inputs[index]) for index in (filters, 0))
     if not 3 <= (len(kernel) + 2 if kernel else next(filter(None, hints), 0)) <= 5:
         raise Unsupported("only windows of one, two or three axes are supported")
-    return len(kernel) + 2 if kernel else next(filter(None, (x.rank for x in operands)), None)
+    if per_axis := kernel or node.attribute("strides") or node.attribute("dilations"):
+        return len(per_axis) + 2
+    return next(filter(None, (x.rank for x in operands)), None)
 
 
 def convolve(b: NodeBuilder, node: Node, x: Value, filters: Value, bias: Value | None) -> Value:

@@ -18,8 +18,7 @@ def move_halves(program: Program, settings: Settings) -> Program:
 def _move_narrow(b: Rewriter, uses: Uses, cast: Instruction) -> Value | None:
     if cast.kind != "cast" or cast.outputs[0].type not in HALVES:
         return None
-    wide = cast.operands[0]
-    return _narrow(b, uses, wide, cast.outputs[0].type, 0) if uses.made_by(wide, *MOVES) else None
+    return _narrow(b, uses, cast.operands[0], cast.outputs[0].type, 0)
 
 
 def _narrow(b: Rewriter, uses: Uses, wide: Value, type: Type, depth: int) -> Value | None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import reduce
-
 from ..graph import Array
 from ..ops.registry import BYTES
 from ..program import Instruction, Program, Type, Value, constant
@@ -30,7 +28,7 @@ MOVES = (
 def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
     if not any(value.type in BYTES for one in program.instructions for value in one.operands):
         return program
-    rewritten = reduce(rewrite, rules, program)
+    rewritten = rewrite(program, *rules)
     return program if rewritten is program else simplify(rewritten, settings)
 
 

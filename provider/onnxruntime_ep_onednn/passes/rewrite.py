@@ -86,9 +86,17 @@ class Rewriter(Builder):
 Rule = Callable[[Rewriter, Uses, Instruction], Value | None]
 
 
-def rewrite(program: Program, rule: Rule) -> Program:
-    """Apply a rule to each instruction in turn. A rule sees what it has made of earlier ones."""
-    uses = Uses(program)
+def rewrite(program: Program, *rules: Rule) -> Program:
+    """Apply each rule to each instruction in turn. A rule sees what it has made of earlier ones."""
+    uses = None
+    for rule in rules:
+        uses = uses or Uses(program)
+        if (rewritten := _apply(program, rule, uses)) is not program:
+            program, uses = rewritten, None
+    return program
+
+
+def _apply(program: Program, rule: Rule, uses: Uses) -> Program:
     result: list[Instruction] = []
     changed = False
     for instruction in program.instructions:

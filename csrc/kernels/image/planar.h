@@ -1,0 +1,24 @@
+// Convolutions whose vectors run along the places of one channel, for those with too few channels
+// to fill a vector.
+#pragma once
+
+#include "kernels/image/window.h"
+
+namespace ep {
+
+// The weight of a group, an input, an output and a tap is at `first` plus so many of each step, in
+// the instruction's packed weight, or without one in its dense filters.
+struct PlanarFilters {
+  int64_t groups, outputs;  // the outputs of one group
+  int64_t group_step, input_step, output_step, tap_step, first = 0;
+};
+
+// Strides multiply the phases, and dilations the pads, however small the result is.
+bool has_planar_spread(const Instruction& instruction);
+
+// Plans the instruction and its epilogue. The window is that of a transposed convolution, and the
+// result is not empty.
+void plan_planar(Planner& planner, const Instruction& instruction, const Window& window,
+                 const PlanarFilters& filters);
+
+}  // namespace ep

@@ -1,0 +1,63 @@
+"""Convolutions with too few channels to fill a vector."""
+
+import numpy as np
+import pytest
+
+from tests.support import assert_runs_on, build_model, node, normal, open_cpu_session, run
+
+
+def check(body, feed, weights, fed, **settings):
+    if fed:
+        feed, weights = feed | weights, {}
+    cpu = open_cpu_session(build_model(body, feed, weights))
+    assert_runs_on("planar", lambda **given: run(cpu, given)[0], body, feed, weights, **settings)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "group"),
+    [(1, 1, 1), (4, 3, 1), (70, 2, 1), (2, 4, 2), (4, 4, 2), (6, 4, 2), (40, 4, 2), (3, 3, 3)],
+)
+@pytest.mark.parametrize(
+    ("sides", "kernel", "window"),
+    [
+        ((5003,), (1,), {}),
+        ((67,), (5,), {"pads": [4, 9], "dilations": [2]}),
+        ((70, 3), (1, 1), {}),
+        ((45, 67), (3, 2), {"pads": [1, 0, 1, 1]}),
+        ((3, 2100), (2, 3), {"auto_pad": "SAME_LOWER"}),
+        ((6, 7, 9), (3, 1, 2), {"pads": [2, 0, 1, 0, 1, 0]}),
+    ],
+    ids=str,
+)
+def test_few_filters(sides, kernel, window, inputs, outputs, group, fed):
+    body = node("Conv", "x, w, b", "c", group=group, **window) + " y = Relu(c)"
+    weights = {"w": normal(outputs, inputs // group, *kernel), "b": normal(outputs)}
+    check(body, {"x": normal(2, inputs, *sides)}, weights, fed)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(3, 1, 3), (20, 1, 1), (4, 11, 2)])
+@pytest.mark.parametrize(
+    ("sides", "kernel", "window"),
+    [
+        ((3001,), (2,), {"strides": [2]}),
+        ((90,), (12,), {"strides": [5], "pads": [7, 3], "output_padding": [4]}),
+        ((37, 41), (3, 3), {"strides": [3, 3], "pads": [1, 4, 2, 0]}),
+        ((5, 700), (4, 1), {"strides": [2, 3], "pads": [1, 0, 1, 0]}),
+        ((1, 1), (2, 3), {"strides": [1, 2], "dilations": [3, 2]}),
+        ((4, 9, 5), (2, 2, 2), {"strides": [2, 2, 2]}),
+        ((3, 4, 70), (3, 2, 3), {"strides": [2, 1, 2], "pads": [3, 0, 1, 1, 1, 2]}),
+    ],
+    ids=str,
+)
+def test_transposed(sides, kernel, window, inputs, outputs, group, threads):
+    body = node("ConvTranspose", "x, w, b", group=group, **window)
+    weights = {"w": normal(inputs, outputs, *kernel), "b": normal(outputs * group)}
+    check(body, {"x": normal(2, inputs, *sides)}, weights, fed=False, threads=threads)
+
+
+def test_a_nan_reaches_only_the_windows_that_hold_it():
+    x = normal(1, 2, 20, 20)
+    x[0, 1, 7, 19] = np.nan
+    check("y = Conv<pads=[1,1,1,1]>(x, w)", {"x": x}, {"w": normal(3, 2, 3, 3)}, fed=False)
