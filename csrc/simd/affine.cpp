@@ -38,6 +38,7 @@ void apply(const Tile& given) {
     float* out = reinterpret_cast<float*>(tile.out + row * tile.out_pitch);
     const auto run = [&](auto... in) EP_LAMBDA {
       for_vectors(0, columns, [&](int64_t i, auto lanes) EP_LAMBDA {
+        fetch_ahead(out + i);
         lanes.store(Function::of(in.at(i, lanes)...), out + i);
       });
     };

@@ -80,6 +80,7 @@ void interleave(const Copy<T> c) {
   cover(c.rows, hn::Lanes(d), [&](int64_t row) EP_LAMBDA {
     const auto at = [&](int i) EP_LAMBDA { return hn::LoadU(d, c.from + row + i * c.from_column); };
     T* to = c.to + row * c.columns;
+    for (int64_t i = 0; i < c.columns; ++i) fetch_ahead(to + i * hn::Lanes(d));
     if (c.columns == 2) return hn::StoreInterleaved2(at(0), at(1), d, to);
     if (c.columns == 3) return hn::StoreInterleaved3(at(0), at(1), at(2), d, to);
     hn::StoreInterleaved4(at(0), at(1), at(2), at(3), d, to);
@@ -96,7 +97,11 @@ void deinterleave(const Copy<T> c) {
     if constexpr (rows == 2) hn::LoadInterleaved2(d, from, v[0], v[1]);
     if constexpr (rows == 3) hn::LoadInterleaved3(d, from, v[0], v[1], v[2]);
     if constexpr (rows == 4) hn::LoadInterleaved4(d, from, v[0], v[1], v[2], v[3]);
-    for (int row = 0; row < rows; ++row) hn::StoreU(v[row], d, c.to + row * c.to_row + column);
+    for (int row = 0; row < rows; ++row) {
+      T* to = c.to + row * c.to_row + column;
+      fetch_ahead(to), fetch_ahead(from + row * hn::Lanes(d));
+      hn::StoreU(v[row], d, to);
+    }
   });
 }
 

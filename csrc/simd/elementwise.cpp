@@ -131,6 +131,7 @@ template <class... In, class Function>
 HWY_INLINE void map_vectors(const Tile& tile, Function function) {
   for_rows<float, In...>(tile, [&](int64_t count, float* out, const In*... in) EP_LAMBDA {
     for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      fetch_ahead(out + i), (fetch_ahead(in + i), ...);
       lanes.store(function(lanes.load(in + i)...), out + i);
     });
   });

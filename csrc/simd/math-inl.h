@@ -65,6 +65,13 @@ HWY_INLINE void for_vectors(int64_t begin, int64_t end, Body body) {
   if (i < end) body(i, Partial{static_cast<size_t>(end - i)});
 }
 
+// For a loop that streams through memory. Intel's servers fetch too little ahead of their own
+// accord, above all for stores.
+HWY_INLINE void fetch_ahead(const void* address) {
+  constexpr int64_t kDistance = 1024;
+  __builtin_prefetch(static_cast<const std::byte*>(address) + kDistance, 0, 3);
+}
+
 template <class T, class Lanes>
 HWY_INLINE VI load_widened(Lanes lanes, const T* from) {
   if constexpr (sizeof(T) == 4) {

@@ -32,6 +32,7 @@ void widen_range(const float* x, int64_t count, float& low, float& high) {
 void normalise_row(const float* x, float* y, int64_t count, Moments moments) {
   const V mean = all(moments.mean), scale = all(moments.scale);
   for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+    fetch_ahead(y + i);
     lanes.store((lanes.load(x + i) - mean) * scale, y + i);
   });
 }

@@ -15,7 +15,6 @@ namespace {
 
 // Columns keep their state in memory between so many rows, which the prefetcher can follow.
 constexpr int64_t kRowsAtATime = 8;
-constexpr int64_t kWrittenAhead = 1024;  // bytes
 
 // Bytes are compared as 32-bit numbers, beside which an index fits.
 template <class T>
@@ -157,7 +156,7 @@ void running_sums(const LaneBlock block, bool reverse) {
       for (int64_t row = top; row < bottom; ++row) {
         const int64_t at = first + row * step + i;
         const auto before = sum;
-        __builtin_prefetch(y + at + kWrittenAhead / sizeof(T), 1, 3);
+        fetch_ahead(y + at);
         sum = sum + lanes.load(d, x + at);
         lanes.store(d, exclusive ? before : sum, y + at);
       }

@@ -53,6 +53,9 @@ void softmax_rows(const LaneBlock block) {
     for (int64_t r = 0, at = 0; r < rows; ++r, at += length) {
       const V max = all(maxima[r]);
       sums[r] = Sum::row(length, [&](int64_t i, auto lanes) EP_LAMBDA {
+        // The next rows arrive while the exponentials of these are taken.
+        __builtin_prefetch(x + rows * length + at + i, 0, 2);
+        __builtin_prefetch(y + rows * length + at + i, 1, 2);
         return exponential<logarithm>(x + at + i, y + at + i, lanes, max);
       });
     }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import INDEX_TYPES, THREADS, WIDTHS
-from tests.support import assert_matches_cpu, i64, integers
+from tests.support import assert_matches_cpu, assert_matches_numpy, i64, integers, sample
 
 SIDES = [2, 4, 5, *WIDTHS, 130]
 each_size = pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.int64])
@@ -57,3 +57,17 @@ def test_gather_elements_of_a_view_split_within_rows(axis, index_type, threads):
     ]
     body = f"x = Transpose(stored)  y = GatherElements<axis={axis}>(x, i)"
     assert_matches_cpu(body, feeds, threads=threads)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+@pytest.mark.parametrize("shape", [(2, 3, 700, 9), (1, 2, 5, 3000), (3, 1, 300, 2)], ids=str)
+def test_rows_get_their_edges_a_tile_at_a_time(shape, mode, dtype):
+    before, after = (0, 1, 2, 3), (1, 0, 1, 20)
+    assert_matches_numpy(
+        lambda x: np.pad(x, list(zip(before, after, strict=True)), mode),
+        f'y = Pad<mode="{mode}">(x, pads)',
+        {"x": sample(dtype, *shape)},
+        {"pads": i64(*before, *after)},
+        tolerance=0,
+    )

@@ -67,7 +67,18 @@ TRANSPOSED_WINDOWS = [
 @pytest.mark.parametrize("window", TRANSPOSED_WINDOWS, ids=str)
 @pytest.mark.parametrize(
     ("groups", "inputs", "outputs"),
-    [(1, 1, 1), (17, 1, 1), (2, 3, 2), (1, 20, 7), (1, 8, 33), (1, 9, 16), (1, 9, 17), (2, 9, 17)],
+    [
+        (1, 1, 1),
+        (17, 1, 1),
+        (2, 3, 2),
+        (1, 20, 7),
+        (1, 8, 33),
+        (1, 9, 16),
+        (1, 9, 17),
+        (2, 9, 17),
+        (2, 64, 1),
+        (1, 70, 3),
+    ],
 )
 def test_transposed_convolutions(groups, inputs, outputs, window, layout):
     images = [normal(2, groups * inputs, 4, width) for width in (3, 15, 16, 17, 1100)]

@@ -16,7 +16,16 @@ def check(body, feed, weights, fed, **settings):
 @pytest.mark.parametrize("fed", [False, True])
 @pytest.mark.parametrize(
     ("inputs", "outputs", "group"),
-    [(1, 1, 1), (4, 3, 1), (70, 2, 1), (2, 4, 2), (4, 4, 2), (6, 4, 2), (40, 4, 2), (3, 3, 3)],
+    [
+        (1, 1, 1),
+        (4, 3, 1),
+        (70, 2, 1),
+        (2, 4, 2),
+        (4, 4, 2),
+        (6, 4, 2),
+        (40, 4, 2),
+        (3, 3, 3),
+    ],
 )
 @pytest.mark.parametrize(
     ("sides", "kernel", "window"),
@@ -36,8 +45,16 @@ def test_few_filters(sides, kernel, window, inputs, outputs, group, fed):
     check(body, {"x": normal(2, inputs, *sides)}, weights, fed)
 
 
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(34, 68, 17), (36, 36, 9), (19, 19, 19)])
+def test_many_small_groups_of_a_large_image(inputs, outputs, group, fed):
+    body = node("Conv", "x, w", group=group, pads=[1] * 4)
+    weights = {"w": normal(outputs, inputs // group, 3, 3)}
+    check(body, {"x": normal(2, inputs, 30, 41)}, weights, fed)
+
+
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize(("inputs", "outputs", "group"), [(3, 1, 3), (20, 1, 1), (4, 11, 2)])
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(3, 1, 3), (19, 1, 1), (4, 11, 2)])
 @pytest.mark.parametrize(
     ("sides", "kernel", "window"),
     [

@@ -52,14 +52,24 @@ void plan_as_product(Planner& planner, const Instruction& instruction, const Win
             epilogue);
 }
 
-// So few filters leave most lanes empty, and so do not repay turning an image to channels-last.
+// Whether a row-major image is quicker to filter as it is than to turn to channels-last.
+bool has_few_filters(const Instruction& instruction, const Window& window, const Tensor& filters,
+                     const Tuning& tuning) {
+  constexpr int64_t kLargePlane = 1024, kLongLine = 32;
+  const int64_t outputs = filters.shape[0] / instruction.integer("group");
+  if (2 * outputs > tuning.lanes || window.pixels() < 4 * tuning.lanes) return false;
+  const bool fills_vectors = 2 * filters.shape[0] > tuning.lanes;
+  const bool is_large = window.pixels() >= kLargePlane && window.axes[2].output >= kLongLine;
+  return !fills_vectors || is_large;
+}
+
 bool suits_planar(const Instruction& instruction, const Window& window, const Tensor& image,
                   const Tensor& filters, const Tuning& tuning) {
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.stride == 1 && axis.pad_begin < axis.extent();
   };
-  return 2 * filters.shape[0] <= tuning.lanes && image.type == DType::F32 && image.count() > 0 &&
-         image.strides.back() == 1 && window.pixels() >= 4 * tuning.lanes &&
+  return image.type == DType::F32 && image.count() > 0 && image.strides.back() == 1 &&
+         has_few_filters(instruction, window, filters, tuning) &&
          precision_of(instruction, tuning) == Precision::F32 && tuning.forced_kernel.empty() &&
          std::ranges::all_of(window.axes, is_plain) && has_planar_spread(instruction);
 }

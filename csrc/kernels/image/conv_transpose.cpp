@@ -2,14 +2,16 @@
 // adds the shares where they land.
 #include "kernels/image/conv.h"
 #include "kernels/image/planar.h"
+#include "simd/filter.h"
 
 namespace ep {
 namespace {
 
 constexpr int64_t kTileElements = 16384;
-// Up to so many outputs of a group, or inputs, adding up a product's shares costs more than the
-// product does.
-constexpr int64_t kFewOutputs = 16, kFewInputs = 8;
+constexpr int64_t kNarrowRow = 3;  // is quicker to add one number at a time
+// Adding up a product's shares costs more than the product does if a group has few inputs, or few
+// outputs and not many inputs. With very few shares, the product's vectors are half empty too.
+constexpr int64_t kFewOutputs = 16, kFewInputs = 8, kInputsPerOutput = 20, kFewShares = 8;
 
 // Filters [inputs, outputs, taps...] as [groups, inputs, taps..., outputs].
 Tensor as_matrices(const Tensor& filters, int64_t groups) {
@@ -22,7 +24,10 @@ bool skips_the_product(const Instruction& instruction, const Tensor& filters,
                        const Tuning& tuning) {
   const int64_t inputs = filters.shape[0] / instruction.integer("group");
   return precision_of(instruction, tuning) == Precision::F32 && has_planar_spread(instruction) &&
-         filters.count() > 0 && (inputs <= kFewInputs || filters.shape[1] <= kFewOutputs);
+         filters.count() > 0 &&
+         (inputs <= kFewInputs || element_count(filters.shape, 1) <= kFewShares ||
+          (filters.shape[1] <= kFewOutputs &&
+           inputs < kInputsPerOutput * std::min(filters.shape[1], simd::kFilterOutputs)));
 }
 
 std::optional<WeightView> view_of(const Instruction& instruction, const Tensor& filters,
@@ -59,44 +64,67 @@ Window transposed_window(const Instruction& instruction, const Dims& image, cons
   return window;
 }
 
-// The input position that `tap` brings to `position`, or -1.
-int64_t origin_of(const WindowAxis& axis, int64_t position, int64_t tap) {
-  const int64_t reach = position + axis.pad_begin - tap * axis.dilation;
-  return reach >= 0 && reach % axis.stride == 0 && reach / axis.stride < axis.input
-             ? reach / axis.stride
-             : -1;
+// Calls body(tap, origin) for each tap that brings an input position to `position`.
+template <class Body>
+void for_origins(const WindowAxis& axis, int64_t position, Body body) {
+  for (int64_t tap = 0; tap < axis.kernel; ++tap) {
+    const int64_t reach = position + axis.pad_begin - tap * axis.dilation;
+    const int64_t origin = axis.stride == 1 ? reach : reach / axis.stride;
+    if (reach >= 0 && origin * axis.stride == reach && origin < axis.input) body(tap, origin);
+  }
+}
+
+void add_rows(float* to, int64_t to_pitch, const float* from, int64_t from_pitch, int64_t rows,
+              int64_t columns) {
+  if (columns <= kNarrowRow) {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = 0; row < rows; ++row)
+        to[row * to_pitch + column] += from[row * from_pitch + column];
+    }
+    return;
+  }
+  static const simd::TileOp add = simd::find_op("add", DType::F32, DType::F32);
+  auto* sums = reinterpret_cast<std::byte*>(to);
+  add({rows,
+       columns,
+       sums,
+       to_pitch * 4,
+       {sums, reinterpret_cast<const std::byte*>(from)},
+       {to_pitch * 4, from_pitch * 4}});
 }
 
 // Adds up the shares [pixels, groups, taps, channels of a group] for a stretch of one output row.
 void add_shares(const Window& window, const float* shares, int64_t groups, int64_t channels,
                 int64_t row, int64_t left, int64_t count, float* out, int64_t pitch) {
-  static const simd::TileOp add = simd::find_op("add", DType::F32, DType::F32);
   const auto& [depth, height, width] = window.axes;
   const int64_t taps = window.taps(), share_pitch = groups * taps * channels;
-  for (int64_t x = 0; x < count; ++x) std::fill_n(out + x * pitch, groups * channels, 0.0f);
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    const int64_t z =
-        origin_of(depth, row / height.output % depth.output, tap / width.kernel / height.kernel);
-    const int64_t y = origin_of(height, row % height.output, tap / width.kernel % height.kernel);
-    const int64_t shift = left + width.pad_begin - tap % width.kernel * width.dilation;
-    const int64_t first = std::max<int64_t>(0, ceil_div(shift, width.stride));
-    const int64_t end = std::min(width.input, ceil_div(shift + count, width.stride));
-    if (z < 0 || y < 0 || first >= end) continue;
-    const int64_t line = (row / height.output / depth.output * depth.input + z) * height.input + y;
-    for (int64_t group = 0; group < groups; ++group) {
-      const float* from =
-          shares + (line * width.input + first) * share_pitch + (group * taps + tap) * channels;
-      auto* to = reinterpret_cast<std::byte*>(out + (first * width.stride - shift) * pitch +
-                                              group * channels);
-      const int64_t to_pitch = width.stride * pitch * 4;
-      add({end - first,
-           channels,
-           to,
-           to_pitch,
-           {to, reinterpret_cast<const std::byte*>(from)},
-           {to_pitch, share_pitch * 4}});
+  const auto add_line = [&](int64_t line, int64_t first_tap) {
+    const auto steps = [&](int64_t x) { return width.stride == 1 ? x : ceil_div(x, width.stride); };
+    for (int64_t tap = 0; tap < width.kernel; ++tap) {
+      const int64_t shift = left + width.pad_begin - tap * width.dilation;
+      const int64_t first = std::max<int64_t>(0, steps(shift));
+      const int64_t end = std::min(width.input, steps(shift + count));
+      for (int64_t group = 0; group < groups && first < end; ++group) {
+        add_rows(out + (first * width.stride - shift) * pitch + group * channels,
+                 width.stride * pitch,
+                 shares + (line * width.input + first) * share_pitch +
+                     (group * taps + first_tap + tap) * channels,
+                 share_pitch, end - first, channels);
+      }
     }
-  }
+  };
+  const float zero = 0;
+  const bool is_dense = pitch == groups * channels;
+  simd::copy_block({reinterpret_cast<std::byte*>(out), pitch, 1},
+                   {reinterpret_cast<const std::byte*>(&zero), 0, 0}, is_dense ? 1 : count,
+                   is_dense ? count * pitch : groups * channels, sizeof zero);
+  const int64_t plane = row / height.output, image = plane / depth.output;
+  for_origins(depth, plane % depth.output, [&](int64_t k, int64_t z) {
+    for_origins(height, row % height.output, [&](int64_t j, int64_t y) {
+      add_line((image * depth.input + z) * height.input + y,
+               (k * height.kernel + j) * width.kernel);
+    });
+  });
 }
 
 Tensor plan_shares(Planner& planner, const Instruction& instruction, int64_t groups) {

@@ -6,13 +6,22 @@
 namespace ep {
 namespace {
 
+// Rows get their edges about so many elements at a time, while they are in the first-level cache.
+// With fewer than the least, whole passes are quicker.
+constexpr int64_t kTileElements = 4096, kLeastTileElements = 256;
+
+struct Copy {
+  Tensor from, to;
+};
+using Copies = std::vector<Copy>;
+
 // Fills `y` along an axis from `end` on, given the `size` entries of data before that.
-void extend(Planner& planner, std::string_view mode, const Tensor& y, int64_t axis, int64_t size,
+void extend(Copies& copies, std::string_view mode, const Tensor& y, int64_t axis, int64_t size,
             int64_t end) {
   const int64_t start = end - size, length = y.shape[axis];
   const auto append = [&](int64_t from, int64_t most, int64_t step) {
     const int64_t count = std::min(most, length - end);
-    plan_copy(planner, sliced(y, axis, from, count, step), sliced(y, axis, end, count));
+    copies.push_back({sliced(y, axis, from, count, step), sliced(y, axis, end, count)});
     end += count;
   };
   if (mode == "edge" || size == 1) return append(end - 1, length, 0);
@@ -25,31 +34,69 @@ void extend(Planner& planner, std::string_view mode, const Tensor& y, int64_t ax
   }
 }
 
-// `y` holds data of shape `data`, with `before` entries before it along each axis.
-void repeat_edges(Planner& planner, std::string_view mode, const Tensor& y, const Dims& data,
-                  const Dims& before) {
-  // From the innermost axis out, so that the later and larger copies are of whole rows.
-  for (Order unfilled = memory_order(y); !unfilled.empty();) {
-    const int64_t axis = unfilled.back(), size = data[axis], length = y.shape[axis];
-    unfilled.pop_back();
-    Tensor part = y;
-    for (const int64_t outer : unfilled) part = sliced(part, outer, before[outer], data[outer]);
-    extend(planner, mode, part, axis, size, before[axis] + size);
-    extend(planner, mode, sliced(part, axis, length - 1, length, -1), axis, size,
-           length - before[axis]);
+// Fills both edges of an axis of `y`, which has `size` entries of data after `before`.
+void add_edges(Copies& copies, std::string_view mode, const Tensor& value, const Tensor& y,
+               int64_t axis, int64_t before, int64_t size) {
+  const int64_t length = y.shape[axis], after = before + size;
+  if (mode == "constant") {
+    require(value.count() == 1, "the constant must be one number");
+    for (const Tensor& edge : {sliced(y, axis, 0, before), sliced(y, axis, after, length - after)})
+      copies.push_back({expanded(*reshaped(value, {}), edge.shape), edge});
+    return;
   }
+  extend(copies, mode, y, axis, size, after);
+  extend(copies, mode, sliced(y, axis, length - 1, length, -1), axis, size, length - before);
 }
 
-void fill_edges(Planner& planner, const Tensor& value, Tensor y, const Dims& data,
-                const Dims& before) {
-  require(value.count() == 1, "the constant must be one number");
-  const Tensor constant = *reshaped(value, {});
-  for (const int64_t axis : memory_order(y)) {
-    const int64_t after = before[axis] + data[axis];
-    plan_copy(planner, constant, sliced(y, axis, 0, before[axis]));
-    plan_copy(planner, constant, sliced(y, axis, after, y.shape[axis] - after));
-    y = sliced(y, axis, before[axis], data[axis]);
+// The same rows of each copy in turn. Their shapes differ only in the last axis of `order`.
+void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
+  struct View {
+    Ref ref;
+    Dims strides;
+  };
+  struct Part {
+    View from, to;
+    int64_t columns;
+  };
+  Step step;
+  std::vector<Part> parts;
+  for (const Copy& copy : copies) {
+    const Tensor from = transposed(copy.from, order), to = transposed(copy.to, order);
+    if (to.count() == 0) continue;
+    parts.push_back({{planner.read(step, from), from.strides},
+                     {planner.write(step, to), to.strides},
+                     to.shape.back()});
   }
+  const Tensor data = transposed(copies[0].to, order);
+  const int64_t bytes = size_of(data.type), rows = data.shape.end()[-2];
+  const int64_t height = std::min(rows, ceil_div(kTileElements, data.shape.back()));
+  const int64_t down = ceil_div(rows, height);
+  const Dims outer = part(data.shape, 0, data.rank() - 2);
+  planner.emit_ranges(
+      std::move(step), element_count(outer) * down, static_cast<double>(height * data.shape.back()),
+      [=](const Task& task, int64_t begin, int64_t end) {
+        for (int64_t tile = begin; tile < end; ++tile) {
+          const int64_t top = tile % down * height;
+          const auto block = [&](const View& view) {
+            const int64_t pitch = view.strides.end()[-2];
+            const int64_t offset = offset_of(tile / down, outer, view.strides) + top * pitch;
+            return simd::Strided{task.data(view.ref) + offset * bytes, pitch, view.strides.back()};
+          };
+          for (const Part& one : parts) {
+            const auto from = block(one.from);
+            simd::copy_block(block(one.to), {from.data, from.row_stride, from.column_stride},
+                             std::min(height, rows - top), one.columns, bytes);
+          }
+        }
+      });
+}
+
+// Whether the edges of the innermost axis would otherwise each take a pass over all of `y`.
+bool suits_rows(const Tensor& x, const Tensor& y, const Order& order) {
+  if (x.rank() < 2 || x.count() == 0) return false;
+  const int64_t columns = x.shape[order.back()];
+  return y.shape[order.back()] > columns && columns <= kTileElements &&
+         columns * x.shape[order.end()[-2]] >= kLeastTileElements;
 }
 
 void plan(Planner& planner, const Instruction& instruction) {
@@ -71,19 +118,27 @@ void plan(Planner& planner, const Instruction& instruction) {
   }
 
   const std::string_view mode = instruction.word("mode");
-  const Tensor y = planner.allocate(x.type, shape, memory_order(x));
+  const Order order = memory_order(x);
+  const Tensor y = planner.allocate(x.type, shape, order);
   planner.set(instruction.outputs[0], y);
   if (y.count() == 0) return;
   Tensor middle = y;
   for (int64_t axis = 0; axis < y.rank(); ++axis) {
     middle = sliced(middle, axis, before[axis], x.shape[axis]);
   }
-  plan_copy(planner, x, middle);
-  if (mode == "constant") {
-    return fill_edges(planner, planner.input(instruction, 2), y, x.shape, before);
+  require(mode == "constant" || x.count() > 0, "cannot pad an empty input in mode ", mode);
+  Copies copies{{x, middle}};
+  // From the innermost axis out, so that the later and larger copies are of whole rows.
+  for (size_t depth = order.size(); depth-- > 0;) {
+    const int64_t axis = order[depth];
+    Tensor part = y;
+    for (const int64_t outer : std::span(order).first(depth))
+      part = sliced(part, outer, before[outer], x.shape[outer]);
+    add_edges(copies, mode, planner.input(instruction, 2), part, axis, before[axis], x.shape[axis]);
+    if (axis == order.back() && suits_rows(x, y, order))
+      plan_by_rows(planner, std::exchange(copies, {}), order);
   }
-  require(x.count() > 0, "cannot pad an empty input in mode ", mode);
-  repeat_edges(planner, mode, y, x.shape, before);
+  for (const Copy& copy : copies) plan_copy(planner, copy.from, copy.to);
 }
 
 const Kind kPad({.name = "pad",
