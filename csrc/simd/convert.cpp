@@ -24,18 +24,33 @@ void cast_to_bool(const Tile& tile) {
   map_scalars<uint8_t, In>(tile, [](In x) EP_LAMBDA { return x != 0; });
 }
 
-// Rounds to nearest, ties to even, and keeps NaN a NaN.
-HWY_INLINE uint32_t bf16_bits(uint32_t x) {
-  const bool is_nan = (x & 0x7FFFFFFF) > 0x7F800000;
-  return (is_nan ? x | 0x400000 : x + 0x7FFF + (x >> 16 & 1)) & 0xFFFF0000;
+using Bits = hn::RebindToUnsigned<D>;
+using HalfBits = hn::Rebind<uint16_t, D>;
+
+// In the upper half of each lane. Rounds to nearest, ties to even, and keeps NaN a NaN.
+HWY_INLINE hn::Vec<Bits> bf16_bits(V x) {
+  const Bits d;
+  const auto bits = hn::BitCast(d, x), is_odd = hn::ShiftRight<16>(bits) & hn::Set(d, 1);
+  return hn::IfThenElse(hn::RebindMask(d, hn::IsNaN(x)), bits | hn::Set(d, 0x400000),
+                        bits + hn::Set(d, 0x7FFF) + is_odd);
 }
 
 void round_to_bf16(const Tile& tile) {
-  map_scalars<uint32_t, uint32_t>(tile, [](uint32_t x) EP_LAMBDA { return bf16_bits(x); });
+  for_rows<uint32_t, float>(tile, [](int64_t count, uint32_t* out, const float* x) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      lanes.store(Bits(), bf16_bits(lanes.load(x + i)) & hn::Set(Bits(), 0xFFFF0000), out + i);
+    });
+  });
 }
 
 void narrow_to_bf16(const Tile& tile) {
-  map_scalars<uint16_t, uint32_t>(tile, [](uint32_t x) EP_LAMBDA { return bf16_bits(x) >> 16; });
+  for_rows<uint16_t, float>(tile, [](int64_t count, uint16_t* out, const float* x) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      fetch_ahead(x + i), fetch_ahead(out + i);
+      const auto bits = hn::ShiftRight<16>(bf16_bits(lanes.load(x + i)));
+      lanes.store(HalfBits(), hn::TruncateTo(HalfBits(), bits), out + i);
+    });
+  });
 }
 
 void widen_bf16(const Tile& tile) {
@@ -49,7 +64,6 @@ void flip_sign(const Tile& tile) {
 
 using Half = hwy::float16_t;
 using Halves = hn::Rebind<Half, D>;
-using HalfBits = hn::Rebind<uint16_t, D>;
 
 void narrow_to_f16(const Tile& tile) {
   for_rows<uint16_t, float>(tile, [](int64_t count, uint16_t* out, const float* x) EP_LAMBDA {

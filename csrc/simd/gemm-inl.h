@@ -18,7 +18,7 @@ namespace ep::simd::HWY_NAMESPACE {
 constexpr int kRegisters = kLanes == 16 ? 32 : 16;
 constexpr int kMostVectors = 4;
 constexpr int64_t kWord = 4, kVectorBytes = kLanes * kWord;
-constexpr int kUnrolled = 4;
+constexpr int kUnrolled = 4;  // and as many streams are read at once, where they are
 
 constexpr int most_rows(int vectors) { return static_cast<int>(block_rows(vectors, kLanes)); }
 
@@ -33,6 +33,7 @@ struct Pass {
   const std::byte* ahead;  // what to prefetch, a little at each step
   int64_t ahead_step;
   int64_t pieces;
+  bool in_streams;
 };
 
 HWY_INLINE VI broadcast_word(const std::byte* from) {
@@ -90,6 +91,19 @@ HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* const (&lef
   }
 }
 
+// Adds the first `end` bytes of the rows, reading equal parts of the panel side by side.
+template <class Dot, int rows, int vectors, class Last>
+HWY_INLINE void add_streams(VI (&sums)[rows][vectors], const std::byte* const (&left)[rows],
+                            int64_t end, const Pass& pass, Last last) {
+  const int64_t part = end / kUnrolled, part_pitch = part / kWord * pass.step_pitch;
+  const std::byte* right = pass.right;
+  for (int64_t at = 0; at != part; at += kWord, right += pass.step_pitch) {
+    EP_UNROLL for (int i = 0; i < kUnrolled; ++i) {
+      add_step<Dot>(sums, left, at + i * part, right + i * part_pitch, last);
+    }
+  }
+}
+
 // Copies, so that a caller that is short of registers spills those, and not the sums of the loop.
 template <int rows, int vectors>
 HWY_INLINE void renew(VI (&sums)[rows][vectors]) {
@@ -123,6 +137,12 @@ HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const VI* start, const Pass
       EP_UNROLL for (int r = 0; r < rows; ++r) left[r] = pass.left + r * pass.left_pitch;
     }
     int64_t at = 0;
+    if constexpr (vectors == kMostVectors && rows < most_rows(vectors)) {
+      if (pass.in_streams) {
+        add_streams<Dot>(sums, left, unrolled_end, pass, last);
+        at = unrolled_end, right += at / kWord * step_pitch;
+      }
+    }
     for (; at != unrolled_end; at += kUnrolled * kWord, ahead += ahead_step) {
       prefetch(ahead);
       asm volatile("" : "+r"(ahead_step));  // or the loop is compiled three times

@@ -25,6 +25,9 @@ struct Product {
   // [pieces][rows] pointers, and `left_pitch` the bytes from one piece's pointers to the next.
   int64_t pieces = 0;
   const uint8_t* risks = nullptr;  // of int8 panels, from the first on: see WeightLayout
+  // For so few rows that they wait for memory, which gives a core a third more if it reads several
+  // places at once. Floats are then summed in another order.
+  bool in_streams = false;
 };
 
 // Past eight rows, their addresses no longer fit the registers.

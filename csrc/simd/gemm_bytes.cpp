@@ -150,7 +150,8 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
               columns,
               panel_after(product, panel, column),
               0,
-              product.pieces};
+              product.pieces,
+              product.in_streams};
     int64_t stored = 0;
     for_blocks(product, vectors, pass, [&](int64_t row, int rows) EP_LAMBDA {
       blocks[rows - 1](pass, results.offsets(), sums + (row - stored) * kPanel);

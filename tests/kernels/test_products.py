@@ -186,3 +186,21 @@ def test_an_infinity_spoils_no_other_row(kernel, precision, force):
         {"w": w},
         options={"precision": precision},
     )
+
+
+@pytest.mark.parametrize("rows", [1, 2, 5])
+@pytest.mark.parametrize("depth", [64, 131, 517, 2051])
+def test_a_few_rows_read_a_deep_panel_in_streams(depth, rows):
+    w = normal(depth, 189)
+    assert_runs_on(
+        "streamed", lambda x: x @ w, "y = MatMul(x, w)", {"x": normal(rows, depth)}, {"w": w}
+    )
+    codes = integers(np.int8, depth, 189, low=-64, high=64)
+    assert_runs_on(
+        "streamed",
+        lambda x: x.astype(np.int32) @ codes,
+        "y = MatMulInteger(x, w)",
+        {"x": integers(np.uint8, rows, depth)},
+        {"w": codes},
+        tolerance=0,
+    )

@@ -5,6 +5,9 @@
 namespace ep {
 namespace {
 
+// The processor follows a stream within a page, so each part of a panel needs one of its own.
+constexpr int64_t kLeastStreamedBytes = 16384;
+
 class OwnTile final : public Tile {
  public:
   OwnTile(const GemmProblem& problem, const TileShape& shape, const Tuning& tuning)
@@ -14,6 +17,9 @@ class OwnTile final : public Tile {
         panel_pitch_(problem.panel_pitch()),
         pieces_(problem.pieces),
         fetches_(problem.is_constant),
+        in_streams_(fetches_ && !pieces_ && right_.panel_bytes() >= kLeastStreamedBytes &&
+                    problem.rows <
+                        simd::block_rows(tuning.widest_block() / tuning.lanes, tuning.lanes)),
         bytes_(tuning.vnni          ? simd::ByteProducts::Vnni
                : problem.mends_sums ? simd::ByteProducts::Mended
                                     : simd::ByteProducts::Saturating) {}
@@ -34,7 +40,8 @@ class OwnTile final : public Tile {
         shape_.out_pitch,
         fetches_ ? call.right + ceil_div(call.columns, right_.block) * panel_pitch_ : nullptr,
         pieces_,
-        call.risks};
+        call.risks,
+        in_streams_};
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) return simd::multiply_bytes(product, bytes_, call.results);
     (right_.type == DType::F32 ? simd::multiply_floats : simd::multiply_bf16)(product,
@@ -45,7 +52,7 @@ class OwnTile final : public Tile {
   WeightLayout right_;
   TileShape shape_;
   int64_t step_pitch_, panel_pitch_, pieces_;
-  bool fetches_;
+  bool fetches_, in_streams_;
   simd::ByteProducts bytes_;
 };
 
