@@ -65,8 +65,8 @@ def test_gather_elements_of_a_view_split_within_rows(axis, index_type, threads):
 def test_rows_get_their_edges_a_tile_at_a_time(shape, mode, dtype):
     before, after = (0, 1, 2, 3), (1, 0, 1, 20)
     assert_matches_numpy(
-        lambda x: np.pad(x, list(zip(before, after, strict=True)), mode),
-        f'y = Pad<mode="{mode}">(x, pads)',
+        lambda x: np.pad(x, list(zip(before, after, strict=True)), mode).T,
+        f'p = Pad<mode="{mode}">(x, pads)  y = Transpose(p)',
         {"x": sample(dtype, *shape)},
         {"pads": i64(*before, *after)},
         tolerance=0,

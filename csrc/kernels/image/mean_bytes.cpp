@@ -17,9 +17,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   const int64_t channels = given.shape[1], planes = given.shape[0] * channels,
                 pixels = element_count(part(given.shape, 2, rank));
   const bool is_channels_last = channels > 1 && (pixels == 1 || memory_order(given).back() == 1);
-  Order order = row_major(rank);
-  if (is_channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  const Tensor x = dense(planner, given, order);
+  const Tensor x = dense(planner, given, is_channels_last ? channels_last(rank) : row_major(rank));
 
   Dims shape(rank, 1);
   shape[0] = x.shape[0], shape[1] = channels;

@@ -63,9 +63,11 @@ void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
   for (const Copy& copy : copies) {
     const Tensor from = transposed(copy.from, order), to = transposed(copy.to, order);
     if (to.count() == 0) continue;
-    parts.push_back({{planner.read(step, from), from.strides},
-                     {planner.write(step, to), to.strides},
-                     to.shape.back()});
+    // An edge may repeat what this very step has written.
+    const Ref source =
+        from.buffer == to.buffer ? planner.write(step, from) : planner.read(step, from);
+    parts.push_back(
+        {{source, from.strides}, {planner.write(step, to), to.strides}, to.shape.back()});
   }
   const Tensor data = transposed(copies[0].to, order);
   const int64_t bytes = size_of(data.type), rows = data.shape.end()[-2];
