@@ -15,6 +15,7 @@ from benchmarks import chart, corpus, tables
 from benchmarks.bound import measure_bounds
 from benchmarks.corpus import Workload
 from benchmarks.costs import measure_costs
+from benchmarks.kernels import measure_kernels
 from benchmarks.processor import peak_gflops, physical_cores
 from benchmarks.results import Results, SpeedSection
 from benchmarks.speed import Load, measure_speed
@@ -44,6 +45,7 @@ SECTIONS = {
     "tiny": Section(Load(batch=1, threads=CORES), corpus.TINY, turns=9),
     "costs": Section(None, corpus.REFERENCE, turns=1),
     "bound": Section(None, corpus.QUICK, turns=3),
+    "kernels": Section(None, corpus.QUICK, turns=5),
 }
 
 
@@ -105,6 +107,9 @@ def measure_section(name: str, workloads: list[Workload], turns: int, results: R
 
     if name == "bound":
         results.bounds.extend(rows(partial(measure_bounds, turns=turns)))
+        return
+    if name == "kernels":
+        results.kernels.extend(rows(partial(measure_kernels, threads=CORES, turns=turns)))
         return
     if (load := SECTIONS[name].load) is None:
         results.costs.extend(rows(partial(measure_costs, threads=CORES, turns=turns)))

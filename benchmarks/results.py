@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.bound import Bounds
 from benchmarks.costs import Costs
+from benchmarks.kernels import KernelGains
 from benchmarks.speed import Load, Speed
 
 
@@ -37,6 +38,7 @@ class Results:
     speed: list[SpeedSection] = field(default_factory=list)
     costs: list[Costs] = field(default_factory=list)
     bounds: list[Bounds] = field(default_factory=list)
+    kernels: list[KernelGains] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from benchmarks.bound import THREADS, Bounds
 from benchmarks.costs import Costs
 from benchmarks.engines import ENGINES, PEERS
+from benchmarks.kernels import KERNELS, KernelGains
 from benchmarks.results import Results, SpeedSection, mean_speedup
 from benchmarks.speed import Speed
 
@@ -19,6 +20,8 @@ def markdown(results: Results) -> str:
         blocks += _cost_blocks(results.costs)
     if results.bounds:
         blocks += _bound_blocks(results.bounds)
+    if results.kernels:
+        blocks += _kernel_blocks(results.kernels)
     blocks += [f"Not measured: {failure}" for failure in results.failures]
     return "\n\n".join(blocks) + "\n"
 
@@ -83,6 +86,16 @@ def _bound_blocks(bounds: list[Bounds]) -> Iterator[str]:
     )
     rows = ([b.model, b.precision, *(f"{b.by_threads[n]:.1f}" for n in THREADS)] for b in bounds)
     yield table([f"{count} threads" for count in THREADS], rows)
+
+
+def _kernel_blocks(gains: list[KernelGains]) -> Iterator[str]:
+    yield "### Kernels"
+    yield (
+        "The speed-up of the usual choice over one kernel for every product that it accepts, at"
+        " batch 1 and without Winograd's algorithm."
+    )
+    rows = ([g.model, g.precision, *(f"{g.over[name]:.2f}" for name in KERNELS)] for g in gains)
+    yield table([f"over `{name}`" for name in KERNELS], rows)
 
 
 def table(figures: list[str], rows: Iterable[list[str]]) -> str:

@@ -45,6 +45,13 @@ def test_it_prints_the_bound_for_many_threads(folder):
     assert "| model | precision | 16 threads | 64 threads |" in done.stdout
 
 
+def test_it_prints_the_gain_over_each_kernel_alone(folder):
+    done = benchmark(folder, "--models tiny --sections kernels")
+    row = json.loads((folder / "out/results.json").read_bytes())["kernels"][0]
+    assert row["over"].keys() == {"onednn", "streamed"}
+    assert "| model | precision | over `onednn` | over `streamed` |" in done.stdout
+
+
 def test_a_model_that_the_provider_declines_is_a_failure(folder):
     done = benchmark(
         folder, "--models tiny --sections batch1", status=1, ORT_DNNL_EXCLUDE_OPS="MatMul"
