@@ -99,8 +99,12 @@ def quantized_embedding(g):
 
 
 def quantized_lstm(g):
-    """One step from a given state, since the judge cannot shake what later steps quantise."""
-    batch, width, hidden = g.choose(1, 1, 3), g.choose(1, 7, 33), g.choose(1, 5, 18)
+    """One step from a given state, since the judge cannot shake what later steps quantise.
+
+    One sequence too: should the node be declined, the CPU provider's result for a batch would
+    depend on its threads.
+    """
+    batch, width, hidden = 1, g.choose(1, 7, 33), g.choose(1, 5, 18)
     dtype, grids, weights = g.choose(np.uint8, np.int8), [], []
     for depth in (width, hidden):
         steps = g.data.integers(-64, 64, (1, depth, 4 * hidden))
