@@ -97,8 +97,8 @@ ONE_DATA_OPERAND = frozenset(["Resize", "QuantizeLinear", "DequantizeLinear"])
 STEPS = frozenset(["Ceil", "DynamicQuantizeLinear", "Floor", "QuantizeLinear", "Round", "Sign"])
 # How many times the largest change that noise made is still put down to rounding.
 MARGIN = 4
-TRIALS = 48
-TRIALS_OF_A_STEP = 8
+TRIALS = 72
+TRIALS_OF_A_STEP = 12
 # Larger values are attention masks, which say nothing of a tensor's scale.
 MASKED = 1e3
 
@@ -127,8 +127,11 @@ def allowances(model, feed, rounding):
     allowed = [np.zeros(want.shape) for want in expected]
     for noisy, trials, margin in _experiments(_with_noise_inputs(model, shaken), tensors):
         session = open_cpu_session(noisy.SerializeToString())
-        for _ in range(trials):
+        for trial in range(trials):
             draws = {n: size * random.standard_normal(size.shape) for n, size in sizes.items()}
+            if trial % 3 == 2:  # late noise would hide an exact zero that early noise leads to
+                for name in list(draws)[random.integers(len(draws) + 1) :]:
+                    draws[name] = draws[name] * 0
             for sign in (1, -1):
                 noise = {f"{n}_noise": _noise(shaken[n], sign * draws[n]) for n in shaken}
                 moved = map(distances, session.run(None, feed | noise), expected)
