@@ -6,6 +6,7 @@ kernel. To test an older instruction set, cap it with ONEDNN_MAX_CPU_ISA.
 
 import argparse
 import ast
+import faulthandler
 import math
 import multiprocessing
 import random
@@ -99,6 +100,7 @@ class Campaign:
 
 def main():
     campaign = Campaign(parse_arguments())
+    faulthandler.enable()
     support.enable_self_checks()
     try:
         campaign.run()
