@@ -6,14 +6,17 @@ kernel. To test an older instruction set, cap it with ONEDNN_MAX_CPU_ISA.
 
 import argparse
 import ast
+import contextlib
 import faulthandler
 import math
 import multiprocessing
+import os
 import random
 import sys
 import time
 
 import hypothesis
+import onnxruntime as ort
 
 from tests import support
 from tests.fuzz.case import build_case, recipes
@@ -40,13 +43,26 @@ def parse_arguments():
     return parser.parse_args()
 
 
-def check_in_a_child(case):
-    child = multiprocessing.get_context("fork").Process(target=check, args=[case])
+def status_in_a_child(function, case):
+    child = multiprocessing.get_context("fork").Process(target=function, args=[case])
     child.start()
     child.join(HANG_SECONDS)
     child.kill()
     child.join()
-    assert child.exitcode == 0, f"the process ended with status {child.exitcode}"
+    return child.exitcode
+
+
+def check_in_a_child(case):
+    status = status_in_a_child(check, case)
+    assert status == 0, f"the process ended with status {status}"
+
+
+def open_without_the_provider(case):
+    """ONNX Runtime's own optimisers crash on some graphs. Its report would only mislead."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    with contextlib.suppress(Exception):
+        settings = support.session_options(threads=1, optimise=case.optimise)
+        ort.InferenceSession(case.model, settings, [support.CPU], enable_fallback=0)
 
 
 class Campaign:
@@ -64,7 +80,11 @@ class Campaign:
 
     def attempt(self, recipe):
         try:
-            (check_in_a_child if self.arguments.isolate else check)(build_case(recipe))
+            case = build_case(recipe)
+            if status_in_a_child(open_without_the_provider, case) != 0:
+                print(f"skipped, as it crashes ONNX Runtime alone: {recipe}", file=sys.stderr)
+                return
+            (check_in_a_child if self.arguments.isolate else check)(case)
         except Exception:
             self.failed = recipe
             raise

@@ -61,8 +61,7 @@ def layer_norm(g):
     x = rows(g)
     scale, bias = (g.weight(x.shape[-1].fixed) for _ in range(2))
     if g.chance(0.5):
-        # The CPU provider's optimiser crashes on a bias that is omitted by an empty name.
-        y = g.emit("LayerNormalization", x, scale, *g.choose([bias], [bias], []), epsilon=1e-3)
+        y = g.emit("LayerNormalization", x, scale, g.choose(bias, bias, None), epsilon=1e-3)
     else:
         # Statistics over two different axes make a near miss.
         axis = g.choose(-1, -1, x.rank - 1, g.axis(x))
