@@ -1,6 +1,7 @@
 #include "plan/planner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <ranges>
 
@@ -15,6 +16,8 @@ namespace {
 constexpr int64_t kKnownBytes = 8 << 10;
 // More tasks than threads, so that threads that run at different speeds finish together.
 constexpr int64_t kTasksPerThread = 4;
+// So many workers can join a step, one after another, in the time of a trip to the pool.
+constexpr double kJoinsPerTrip = 32;
 // Below this, copying a part of a concat is cheaper than planning twice.
 constexpr int64_t kInPlaceBytes = 16 << 10;
 
@@ -342,7 +345,11 @@ void Planner::emit(Step step, int64_t tasks, std::function<void(const Task&)> bo
 
 int64_t Parallelism::tasks_for(double cost) const {
   const double most = threads == 1 ? 1.0 : static_cast<double>(threads * kTasksPerThread);
-  const auto tasks = static_cast<int64_t>(std::clamp(cost / task_cost, 1.0, most));
+  const double trips = cost / task_cost;
+  // A step that is worth splitting at all takes trips / n + n / kJoinsPerTrip on n threads.
+  const double quickest =
+      trips < 2 ? 1 : std::min<double>(std::sqrt(kJoinsPerTrip * trips), threads);
+  const auto tasks = static_cast<int64_t>(std::clamp(trips, quickest, most));
   return tasks > threads ? tasks / threads * threads : tasks;
 }
 

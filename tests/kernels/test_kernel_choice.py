@@ -67,6 +67,13 @@ def test_a_heavy_product_has_tasks_for_64_threads(processor, sizes):
 
 
 @PROCESSORS
+def test_a_light_product_has_more_tasks_only_for_threads_that_would_be_idle(processor):
+    sizes = 49, 960, 160
+    assert describe(processor, *sizes, threads=2)["tasks"] <= 8
+    assert describe(processor, *sizes, threads=64)["tasks"] >= 12
+
+
+@PROCESSORS
 @pytest.mark.parametrize("threads", [1, 2, 7, 64])
 @pytest.mark.parametrize(
     "sizes", [(1, 1, 1), (5, 0, 9), (100_000, 27, 32), (49, 4608, 512), (2000, 500, 5001)]

@@ -7,8 +7,8 @@ namespace {
 
 // With fewer rows a tile waits for its weights, and more gain nothing.
 constexpr int64_t kLeastRows = 120, kMostRows = 960;
-// Rows are split to make tasks down to this, or to half of it if threads would be idle otherwise.
-constexpr int64_t kLeastSplitRows = 24;
+// Rows are split to make tasks down to the first, or to the second if threads would be idle.
+constexpr int64_t kLeastSplitRows = 24, kLeastRowsForAThread = 6;
 // Matrices are stacked until a tile has this many results.
 constexpr int64_t kStackedResults = 2048;
 
@@ -43,7 +43,7 @@ int64_t tasks_down(const GemmProblem& problem, int64_t tasks, int threads) {
   const int64_t needed =
       ceil_div(std::min<int64_t>(tasks, ceil_div(threads, problem.batches)), units);
   return std::max({int64_t{1}, std::min(wanted, problem.rows / kLeastSplitRows),
-                   std::min(needed, 2 * problem.rows / kLeastSplitRows)});
+                   std::min(needed, problem.rows / kLeastRowsForAThread)});
 }
 
 // As few tiles as fit the cache, since each one reads all the weights, but at least `wanted`.
