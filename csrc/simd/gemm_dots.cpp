@@ -77,13 +77,33 @@ HWY_INLINE void dot_block(const Side& few, int64_t i, const Side& many, int64_t 
   }
 }
 
+// For one row that fits a vector, and results side by side. Returns how many of them it has made.
+HWY_INLINE int64_t dots_with_a_vector(const Side& one, const Side& many, int64_t depth,
+                                      float* out) {
+  const Partial lanes{static_cast<size_t>(depth)};
+  const V x = lanes.load(one.row(0));
+  const std::byte* row = many.data;
+  const int64_t count = many.count & -4, pitch = many.pitch;
+  for (int64_t j = 0; j < count; j += 4) {
+    V products[4];
+    EP_UNROLL for (int c = 0; c < 4; ++c, row += pitch) {
+      products[c] = x * lanes.load(reinterpret_cast<const float*>(row));
+    }
+    hn::StoreU(sum_each(products), Four(), out + j);
+  }
+  return count;
+}
+
 void multiply_by_dots(const Product& product) {
   Side few{product.left, product.rows, product.left_pitch, product.out_pitch};
   Side many{product.right, product.columns, product.panel_pitch, kWord};
   if (few.count > many.count) std::swap(few, many);
   const int64_t depth = product.words;
   std::byte* const out = product.out;
-  for (int64_t j = 0; j < many.count; j += 4) {
+  int64_t j = 0;
+  if (few.count == 1 && depth <= kLanes && many.out_pitch == kWord)
+    j = dots_with_a_vector(few, many, depth, reinterpret_cast<float*>(out));
+  for (; j < many.count; j += 4) {
     int64_t i = 0;
     for (; i + kMostFew <= few.count; i += kMostFew)
       dot_block<kMostFew>(few, i, many, j, depth, out);

@@ -58,7 +58,8 @@ HWY_INLINE void store(Partial lanes, V v, float* to) {
   if (lanes.count & 1) *to = hn::GetLane(rest);
 }
 
-// The sums have started from the bias. Each takes one path to memory, so that none is spilt.
+// The sums have started from the bias. The empty statement sends them to memory one by one, or some
+// would be spilt.
 template <int rows, int vectors, class Last>
 HWY_INLINE void store_block(VI (&sums)[rows][vectors], const Target& given, Last last) {
   const Target target = given;  // a copy, which the stores cannot alias
@@ -66,6 +67,7 @@ HWY_INLINE void store_block(VI (&sums)[rows][vectors], const Target& given, Last
   const auto store_each = [&](auto result) EP_LAMBDA {
     EP_UNROLL for (int r = 0; r < rows; ++r) {
       const auto store_one = [&](int v, auto lanes) EP_LAMBDA {
+        asm volatile("" : "+v"(sums[r][v].raw)::"memory");
         const V y =
             result(hn::BitCast(D(), sums[r][v]), r * finish.addend_pitch + v * kLanes, lanes);
         store(lanes, y, reinterpret_cast<float*>(target.out + r * target.out_pitch) + v * kLanes);

@@ -15,6 +15,7 @@ namespace {
 
 // Columns keep their state in memory between so many rows, which the prefetcher can follow.
 constexpr int64_t kRowsAtATime = 8;
+constexpr size_t kPage = 4096;
 
 // Bytes are compared as 32-bit numbers, beside which an index fits.
 template <class T>
@@ -126,6 +127,14 @@ HWY_INLINE void sum_along_rows(const T* x, T* y, int64_t length, bool reverse) {
   }
 }
 
+// The processor cannot foresee several rows in one page, least of all backwards.
+template <class T>
+HWY_INLINE void fetch_rows(const T* x, T* y, int64_t count) {
+  for (int64_t i = 0; i < count; i += kCacheLine / sizeof(T)) {
+    __builtin_prefetch(x + i, 0, 2), __builtin_prefetch(y + i, 1, 2);
+  }
+}
+
 template <class T, bool exclusive>
 void running_sums(const LaneBlock block, bool reverse) {
   const T* x = static_cast<const T*>(block.in);
@@ -134,6 +143,8 @@ void running_sums(const LaneBlock block, bool reverse) {
   if (block.pitch == 0) {
     int64_t lane = 0;
     for (; lane + 4 <= block.lanes; lane += 4) {
+      if (length * sizeof(T) < kPage)
+        fetch_rows(x + (lane + 4) * length, y + (lane + 4) * length, 4 * length);
       sum_along_rows<T, exclusive, 4>(x + lane * length, y + lane * length, length, reverse);
     }
     for (; lane < block.lanes; ++lane) {

@@ -10,8 +10,8 @@ namespace {
 constexpr int64_t kTileBytes = 16384;
 // What a transposition reads of each source row at a time: two cache lines.
 constexpr int64_t kTransposedBytes = 128;
-// A tile of fewer elements costs less than finding it and choosing its loop.
-constexpr int64_t kTinyTile = 128;
+// A smaller tile costs less than finding it and choosing its loop.
+constexpr int64_t tiny_tile(int64_t bytes) { return std::max<int64_t>(128, 512 / bytes); }
 // A stem gains more from the layers behind it than from the copy of its few channels.
 constexpr int64_t kLeastBandedChannels = 16;
 // Every axis that is left after merging has two elements or more.
@@ -60,7 +60,7 @@ size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
   for (size_t i = 1; i < axes.size() && std::abs(axes[0].from) > bytes; ++i) {
     if (axes[i].from == bytes) rows = i;
   }
-  for (size_t i = 1; i < axes.size() && axes[0].size * axes[rows].size < kTinyTile; ++i) {
+  for (size_t i = 1; i < axes.size() && axes[0].size * axes[rows].size < tiny_tile(bytes); ++i) {
     if (axes[i].size > 2 * axes[rows].size) rows = i;
   }
   return rows;
@@ -81,7 +81,7 @@ void choose_tile(std::vector<Axis>& axes, size_t row_axis, int64_t bytes, int64_
   for (size_t i = 1; i < row_axis && columns.tile * bytes < kCacheLine; ++i)
     between *= axes[i].size;
   const int64_t height =
-      std::max({elements / columns.tile / between, least_rows, kTinyTile / columns.tile});
+      std::max({elements / columns.tile / between, least_rows, tiny_tile(bytes) / columns.tile});
   rows.tile = std::min(rows.size, height);
 }
 

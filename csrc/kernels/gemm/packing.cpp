@@ -18,6 +18,7 @@ constexpr int64_t kWordMultiple = 16;
 bool suits_dots(int64_t depth, int64_t columns, const Tuning& tuning) {
   constexpr int64_t kSumAcrossLanes = 8;
   if (!tuning.forced_kernel.empty()) return tuning.forced_kernel == "dots";
+  if (columns == 1) return depth >= kSumAcrossLanes / 2;  // four share one, and are stored at once
   return 2 * columns <= tuning.lanes && columns * (depth / tuning.lanes + kSumAcrossLanes) < depth;
 }
 

@@ -9,6 +9,8 @@ namespace {
 constexpr int64_t kLeastRows = 120, kMostRows = 960;
 // Rows are split to make tasks down to the first, or to the second if threads would be idle.
 constexpr int64_t kLeastSplitRows = 24, kLeastRowsForAThread = 6;
+// A product this shallow mostly writes, which is quickest along a few whole rows at a time.
+constexpr int64_t kShallowDepth = 16, kShallowRows = 24;
 // Matrices are stacked until a tile has this many results.
 constexpr int64_t kStackedResults = 2048;
 
@@ -85,8 +87,10 @@ Tiling choose_tiling(const GemmProblem& problem, bool can_stack, const Tuning& t
   const Shares shares(tuning);
   const int64_t tasks = ceil_div(all_tasks, problem.batches);
   const int64_t row_block = choose_kernel(problem, tuning).row_block(problem, tuning);
-  const int64_t height =
+  int64_t height =
       tile_height(problem, tasks_down(problem, tasks, threads), row_block, shares, threads);
+  if (problem.right.depth <= kShallowDepth && problem.right.panels() > 2)
+    height = std::min(height, round_up(kShallowRows, row_block));
   // Tasks side by side would each stage the same rows, so there are only as many as threads need.
   const int64_t across = ceil_div(problem.stages_rows ? std::min<int64_t>(tasks, threads) : tasks,
                                   ceil_div(problem.rows, height));

@@ -8,10 +8,14 @@
 namespace ep {
 namespace {
 
+[[noreturn, gnu::noinline]] void refuse_index(int64_t index, const Dims& shape, int64_t axis) {
+  fail(Cause::InvalidInput, "index ", index, " is out of range for axis ", axis, " of ", shape);
+}
+
 int64_t checked_index(int64_t index, const Dims& shape, int64_t axis) {
   const int64_t size = shape[axis];
-  require(-size <= index && index < size, "index ", index, " is out of range for axis ", axis,
-          " of ", shape);
+  if (index < -size || index >= size) [[unlikely]]
+    refuse_index(index, shape, axis);
   return index < 0 ? index + size : index;
 }
 
@@ -97,6 +101,7 @@ void plan_gather(Planner& planner, const Instruction& instruction) {
   const Ref picks = planner.read(step, dense(planner, indices));
   emit_slices(planner, std::move(step), instruction, dense(planner, x), shape,
               element_count(x.shape, axis + 1), [=, sizes = x.shape](const Task& task, int64_t i) {
+                if (i < count) return checked_index(task.data<int64_t>(picks)[i], sizes, axis);
                 return i / count * sizes[axis] +
                        checked_index(task.data<int64_t>(picks)[i % count], sizes, axis);
               });
