@@ -281,6 +281,12 @@ bool Planner::fills_buffer(const Tensor& tensor, const Order& order) const {
   return is_dense(tensor, order) && tensor.bytes() == plan_->buffers[tensor.buffer].bytes;
 }
 
+bool Planner::is_output(int value) const {
+  return std::ranges::any_of(program_.instructions, [&](const Instruction& one) {
+    return one.inputs.size() == 1 && one.inputs[0] == value && one.is("output");
+  });
+}
+
 bool Planner::adopt_as_output(const Tensor& tensor, int index) {
   Buffer& buffer = plan_->buffers[tensor.buffer];
   if (buffer.base != kArenaBase || buffer.inherited || buffer.bytes != tensor.bytes() ||

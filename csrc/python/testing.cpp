@@ -32,7 +32,8 @@ py::dict describe_product(const Processor& processor, int threads, int type, int
   using namespace py::literals;
   return py::dict("kernel"_a = choose_kernel(problem, tuning).name, "block"_a = view.layout.block,
                   "stack"_a = tiling.stack, "rows"_a = tiling.rows, "columns"_a = tiling.columns,
-                  "tasks"_a = tiling.tasks(problem), "left_pitch"_a = left.pitch());
+                  "tasks"_a = tiling.tasks(problem), "left_pitch"_a = left.pitch(),
+                  "weight_bytes"_a = view.layout.bytes());
 }
 
 }  // namespace

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from tests.kernels.layouts import LAYOUTS, in_layout
 from tests.ops.cases import INDEX_TYPES, THREADS, WIDTHS
 from tests.support import assert_matches_cpu, assert_matches_numpy, i64, integers, sample
 
@@ -71,3 +72,12 @@ def test_rows_get_their_edges_a_tile_at_a_time(shape, mode, dtype):
         {"pads": i64(*before, *after)},
         tolerance=0,
     )
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge"])
+@pytest.mark.parametrize("then", ["Identity", "Neg"])
+def test_an_image_is_padded_for_the_caller_or_for_another_op(then, mode, layout):
+    images = [integers(np.int32, *shape) for shape in [(1, 19, 40, 50), (2, 3, 4, 5)]]
+    body, feeds = in_layout(layout, f'p = Pad<mode="{mode}">(x, pads)  y = {then}(p)', images)
+    assert_matches_cpu(body, feeds, {"pads": i64(0, 1, 2, 3, 0, 0, 1, 2)})

@@ -71,3 +71,10 @@ def test_operands_that_are_rows_or_one_number_for_each(body):
         for shapes in itertools.product([(5, width), (5, 1), (1, width), (1, 1)], repeat=3)
     ]
     assert_matches_cpu(body, feeds, tolerance=0)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3, 7, 13, 17, 31, 63])
+def test_a_chain_changes_short_rows_in_place(columns):
+    weights = {"a": normal(columns), "b": normal(columns)}
+    feeds = [{"x": normal(rows, columns)} for rows in (1, 2, 5, 19, 1000)]
+    assert_matches_cpu("t = Tanh(x)  m = Mul(t, a)  s = Sub(m, b)  y = Abs(s)", feeds, weights)

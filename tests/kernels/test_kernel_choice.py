@@ -33,6 +33,9 @@ def describe(processor, rows, depth, columns, threads=1, type=Type.F32, batches=
         (1, 512, 512, "streamed"),
         (9, 3, 5, "streamed"),
         (900, 300, 1, "dots"),
+        (99, 7, 1, "dots"),
+        (99, 16, 1, "dots"),
+        (301, 5, 296, "streamed"),
     ],
 )
 def test_the_kernel_that_suits_a_product_runs_it(rows, depth, columns, kernel):
@@ -89,6 +92,13 @@ def test_tiles_hold_whole_panels_and_fit_the_cache(processor, threads, sizes):
 @PROCESSORS
 def test_tiny_matrices_are_stacked(processor):
     assert describe(processor, 3, 3, 3, batches=2000)["stack"] > 100
+
+
+@PROCESSORS
+@pytest.mark.parametrize(("type", "depth"), [(Type.F32, 1), (Type.F32, 9), (Type.I8, 4)])
+def test_shallow_weights_are_not_padded_to_many_times_their_size(processor, type, depth):
+    held = describe(processor, 1, depth, 6400, type=type)["weight_bytes"]
+    assert held <= 1.01 * 6400 * (depth * 4 + 4)
 
 
 def test_the_caches_are_detected():

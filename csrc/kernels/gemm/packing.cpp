@@ -94,13 +94,16 @@ WeightView product_view(const Matrices& source, Precision precision, const Tunin
   // As wide as the registers, unless most of that would be padding.
   const int64_t block = columns <= 16 ? 16 : columns <= 32 ? 32 : tuning.widest_block();
   const int64_t interleave = 4 / size_of(type);
+  // Only oneDNN needs the padding, and it takes no product that would mostly be that.
+  const bool is_shallow = depth < kWordMultiple * (type == DType::I8 ? interleave : 1) &&
+                          tuning.forced_kernel != "onednn";
   WeightLayout layout{type,
                       source.batch.size(),
                       depth,
                       columns,
                       block,
                       interleave,
-                      kWordMultiple * interleave,
+                      (is_shallow ? 1 : kWordMultiple) * interleave,
                       type == DType::F32 && precision == Precision::EmulatedBF16};
   if (type == DType::F32 && suits_dots(depth, columns, tuning)) layout.block = 1;
   return {source, layout};

@@ -20,8 +20,6 @@ GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, in
       columns.shape.size() > 1 || tuning.forced_kernel == kOneDnnKernel.name) {
     return problem;
   }
-  // Only oneDNN needs the depth padded, and it takes no product that is mostly padding.
-  if (right.depth < right.depth_multiple) right.depth_multiple = 1;
   // Turning a few columns for their dots costs more than a few rows of a shallow product gain.
   const bool is_small = rows <= simd::kMostRows && right.depth <= kShallow;
   if (right.block == 1 && is_small && depth.strides[0] != 1 && columns.strides[0] == 1 &&

@@ -95,7 +95,7 @@ void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
 
 // Whether the edges of the innermost axis would otherwise each take a pass over all of `y`.
 bool suits_rows(const Tensor& x, const Tensor& y, const Order& order) {
-  if (x.rank() < 2 || x.count() == 0) return false;
+  if (x.rank() < 2 || x.count() == 0 || order != memory_order(x)) return false;
   const int64_t columns = x.shape[order.back()];
   return y.shape[order.back()] > columns && columns <= kTileElements &&
          columns * x.shape[order.end()[-2]] >= kLeastTileElements;
@@ -120,7 +120,8 @@ void plan(Planner& planner, const Instruction& instruction) {
   }
 
   const std::string_view mode = instruction.word("mode");
-  const Order order = memory_order(x);
+  const Order order =
+      planner.is_output(instruction.outputs[0]) ? row_major(x.rank()) : memory_order(x);
   const Tensor y = planner.allocate(x.type, shape, order);
   planner.set(instruction.outputs[0], y);
   if (y.count() == 0) return;
