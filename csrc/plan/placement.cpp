@@ -93,6 +93,20 @@ int buffer_to_overwrite(const Plan& plan, int index, int result) {
   return -1;
 }
 
+// What a step changes in place into an output is made in the caller's memory to begin with.
+void move_into_outputs(Plan& plan) {
+  std::vector<int> writers(plan.buffers.size());
+  for (const Step& step : plan.steps) {
+    for (const int buffer : step.writes) ++writers[buffer];
+  }
+  for (int index = static_cast<int>(plan.steps.size()); index-- > 0;) {
+    const int result = plan.steps[index].writes.front(), base = plan.buffers[result].base;
+    if (base < kFirstInputBase || writers[result] > 1) continue;
+    const int old = buffer_to_overwrite(plan, index, result);
+    if (old >= 0 && !plan.buffers[old].inherited) plan.buffers[old].base = base;
+  }
+}
+
 void place_step(Plan& plan, int index, Occupancy& occupancy, std::vector<bool>& placed) {
   const Step& step = plan.steps[index];
   for (const int buffer : step.reads) {
@@ -139,6 +153,7 @@ void drop_dead_steps(Plan& plan) {
 
 void place_buffers(Plan& plan) {
   find_lifetimes(plan);
+  move_into_outputs(plan);
   Occupancy occupancy(plan);
   std::vector<bool> placed(plan.buffers.size());
   for (int buffer = 0; buffer < std::ssize(plan.buffers); ++buffer) {

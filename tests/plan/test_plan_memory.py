@@ -40,3 +40,18 @@ def kept_beside_filters(channels):
 
 def test_large_transformed_filters_are_not_kept(alone):
     assert alone(kept_beside_filters, 8192) < 4
+
+
+def held_for_a_product_and_its_running_sums():
+    feed, w = {"x": np.ones((8192, 2), np.float32)}, np.ones((2, 2048), np.float32)
+    body = "p = MatMul(x, w)  s = Softmax(p)  y = CumSum(s, axis)"
+    session = open_claimed(build_model(body, feed, {"w": w, "axis": np.int64(0)}))
+    before = resident_mb()
+    (y,) = run(session, feed)
+    held = resident_mb() - before
+    np.testing.assert_allclose(y[[0, -1]], [[1 / 2048] * 2048, [4] * 2048], rtol=1e-5)
+    return held
+
+
+def test_what_is_changed_in_place_into_an_output_takes_no_memory_of_its_own(alone):
+    assert alone(held_for_a_product_and_its_running_sums) < 96  # the output is 64 MB

@@ -34,7 +34,9 @@ void plan_cumsum(Planner& planner, const Instruction& instruction) {
   const auto sum = [=, type = input.type](const simd::LaneBlock& block) {
     simd::cumsum(block, type, exclusive, reverse);
   };
-  emit_lanes(planner, {}, x, y, {sum, x.inner == 1 ? 6.0 : 2.0, kShortestSummed});
+  Step step;
+  step.overwritable.push_back(x.tensor.buffer);
+  emit_lanes(planner, std::move(step), x, y, {sum, x.inner == 1 ? 6.0 : 2.0, kShortestSummed});
   planner.set(instruction.outputs[0], y);
 }
 
