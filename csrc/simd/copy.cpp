@@ -22,6 +22,12 @@ struct Copy {
     return {to, from, columns, rows, to_column, to_row, from_column, from_row};
   }
 
+  Copy from_row_on(int64_t first) const {
+    Copy rest = *this;
+    rest.to += first * to_row, rest.from += first * from_row, rest.rows -= first;
+    return rest;
+  }
+
   template <class Body>
   HWY_INLINE void for_rows(Body body) const {
     for (int64_t row = 0; row < rows; ++row) body(to + row * to_row, from + row * from_row);
@@ -117,8 +123,32 @@ HWY_INLINE hn::Vec<Tag> load_blocks(Tag d, const hn::TFromD<Tag>* from, int64_t 
   }
 }
 
-// Each block of 16 bytes transposes a square of its own, by repeated perfect shuffles. Both
-// sides cross more rows than the processor follows, so each square fetches lines for a later one.
+// Each block of 16 bytes transposes a square of its own, by repeated perfect shuffles.
+template <class Tag, int side>
+HWY_INLINE void transpose_squares(Tag d, hn::Vec<Tag> (&v)[side]) {
+  EP_UNROLL
+  for (int round = 1; round < side; round *= 2) {
+    hn::Vec<Tag> shuffled[side];
+    EP_UNROLL
+    for (int i = 0; i < side / 2; ++i) {
+      shuffled[2 * i] = hn::InterleaveLower(d, v[i], v[i + side / 2]);
+      shuffled[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + side / 2]);
+    }
+    EP_UNROLL
+    for (int i = 0; i < side; ++i) v[i] = shuffled[i];
+  }
+}
+
+template <class Tag, int side>
+HWY_INLINE void load_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t stride,
+                                hn::Vec<Tag> (&v)[side]) {
+  EP_UNROLL
+  for (int i = 0; i < side; ++i) v[i] = load_blocks(d, from + i * stride, side * stride);
+  transpose_squares(d, v);
+}
+
+// Both sides cross more rows than the processor follows, so each square fetches lines for a later
+// one.
 template <class T>
 void transpose(const Copy<T> c) {
   constexpr int kSide = 16 / sizeof(T), kLine = kCacheLine / sizeof(T);
@@ -135,21 +165,8 @@ void transpose(const Copy<T> c) {
           __builtin_prefetch(to + (kSide + i) * c.to_row + kCount - 1, 1, 3);
           __builtin_prefetch(from + (top % kCount + i) * c.from_column + kLine + kSide - 1, 0, 2);
         }
-        hn::Vec<decltype(d)> v[kSide], shuffled[kSide];
-        EP_UNROLL
-        for (int i = 0; i < kSide; ++i) {
-          v[i] = load_blocks(d, from + i * c.from_column, kSide * c.from_column);
-        }
-        EP_UNROLL
-        for (int round = 1; round < kSide; round *= 2) {
-          EP_UNROLL
-          for (int i = 0; i < kSide / 2; ++i) {
-            shuffled[2 * i] = hn::InterleaveLower(d, v[i], v[i + kSide / 2]);
-            shuffled[2 * i + 1] = hn::InterleaveUpper(d, v[i], v[i + kSide / 2]);
-          }
-          EP_UNROLL
-          for (int i = 0; i < kSide; ++i) v[i] = shuffled[i];
-        }
+        hn::Vec<decltype(d)> v[kSide];
+        load_transposed(d, from, c.from_column, v);
         EP_UNROLL
         for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, to + i * c.to_row);
       }
@@ -165,6 +182,44 @@ void copy_one_by_one(const Copy<T> c) {
       std::memcpy(to + i * c.to_column, from + i * c.from_column, sizeof(T));
     }
   });
+}
+
+// Fewer rows than a square has, from dense columns. Each load runs on into the next columns.
+template <class T>
+void transpose_few_rows(const Copy<T> c) {
+  constexpr int kSide = 16 / sizeof(T);
+  const int64_t whole = c.columns - kSide / c.rows;
+  with_widest<T, 16>(whole, [&](auto d) EP_LAMBDA {
+    cover(whole, hn::Lanes(d), [&](int64_t column) EP_LAMBDA {
+      hn::Vec<decltype(d)> v[kSide];
+      load_transposed(d, c.from + column * c.rows, c.rows, v);
+      EP_UNROLL
+      for (int i = 0; i < kSide; ++i) {
+        if (i < c.rows) hn::StoreU(v[i], d, c.to + i * c.to_row + column);
+      }
+    });
+  });
+  copy_one_by_one(c.turned().from_row_on(whole));
+}
+
+// Fewer columns than a square has, into dense rows. Each store runs on into the next rows, which
+// are written later.
+template <class T>
+void transpose_few_columns(const Copy<T> c) {
+  constexpr int kSide = 16 / sizeof(T);
+  const hn::Full128<T> d;
+  const int64_t whole = c.rows - kSide / c.columns;
+  cover(whole, kSide, [&](int64_t row) EP_LAMBDA {
+    hn::Vec<decltype(d)> v[kSide];
+    EP_UNROLL
+    for (int i = 0; i < kSide; ++i) {
+      v[i] = i < c.columns ? hn::LoadU(d, c.from + row + i * c.from_column) : hn::Zero(d);
+    }
+    transpose_squares(d, v);
+    EP_UNROLL
+    for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, c.to + (row + i) * c.columns);
+  });
+  copy_one_by_one(c.from_row_on(whole));
 }
 
 template <class T>
@@ -191,6 +246,12 @@ void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, in
         if (c.rows == 4) return deinterleave<T, 4>(c);
       }
       if (c.from_column != 0 && std::min(c.rows, c.columns) >= kBlock) return transpose(c);
+      if (c.from_column == c.rows && c.rows > 4 && c.columns >= 2 * kBlock) {
+        return transpose_few_rows(c);
+      }
+      if (c.from_column != 0 && c.to_row == c.columns && c.columns > 4 && c.rows >= 2 * kBlock) {
+        return transpose_few_columns(c);
+      }
     }
     if (c.from_column == 0) return fill_rows(c);
     if (c.from_column == -1 && c.columns >= kBlock) return reverse_rows(c);
