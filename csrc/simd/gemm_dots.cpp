@@ -78,10 +78,10 @@ HWY_INLINE void dot_block(const Side& few, int64_t i, const Side& many, int64_t 
 }
 
 // For one row that fits a vector, and results side by side. Returns how many of them it has made.
-HWY_INLINE int64_t dots_with_a_vector(const Side& one, const Side& many, int64_t depth,
+HWY_INLINE int64_t dots_with_a_vector(const float* one, const Side& many, int64_t depth,
                                       float* out) {
   const Partial lanes{static_cast<size_t>(depth)};
-  const V x = lanes.load(one.row(0));
+  const V x = lanes.load(one);
   const std::byte* row = many.data;
   const int64_t count = many.count & -4, pitch = many.pitch;
   for (int64_t j = 0; j < count; j += 4) {
@@ -101,8 +101,10 @@ void multiply_by_dots(const Product& product) {
   const int64_t depth = product.words;
   std::byte* const out = product.out;
   int64_t j = 0;
-  if (few.count == 1 && depth <= kLanes && many.out_pitch == kWord)
-    j = dots_with_a_vector(few, many, depth, reinterpret_cast<float*>(out));
+  for (int64_t i = 0; i < few.count && depth <= kLanes && many.out_pitch == kWord; ++i) {
+    j = dots_with_a_vector(few.row(i), many, depth,
+                           reinterpret_cast<float*>(out + i * few.out_pitch));
+  }
   for (; j < many.count; j += 4) {
     int64_t i = 0;
     for (; i + kMostFew <= few.count; i += kMostFew)

@@ -11,6 +11,8 @@ constexpr int64_t kBandBytes = 16384;
 constexpr int64_t kWideBytes = 32;
 // Up to 3x3, a second pass costs more than the taps that it saves.
 constexpr int64_t kFewTaps = 9;
+// Finding the edges of each channel costs more than turning so few pixels to channels-last.
+constexpr int64_t kSmallPlane = 400;
 
 bool has_no_empty_window(const WindowAxis& axis) {
   const auto is_empty = [&](int64_t position) {
@@ -181,7 +183,8 @@ bool plan_separable_pool(Planner& planner, const Tensor& x, int result, const Wi
   const bool has_short_rows = width.input * size_of(x.type) < kWideBytes;
   const bool saves_taps =
       window.taps() > kFewTaps && window.taps() > width.kernel && width.stride < width.kernel;
-  if (has_wide_pixels && (is_planar ? has_short_rows : !saves_taps)) return false;
+  const bool suits_pixels = !saves_taps && (!is_planar || element_count(x.shape, 2) <= kSmallPlane);
+  if (has_wide_pixels && (suits_pixels || (is_planar && has_short_rows))) return false;
 
   const Order order = is_planar ? row_major(x.rank()) : channels_last(x.rank());
   const Tensor image = dense(planner, x, order);

@@ -112,7 +112,8 @@ void plan(Planner& planner, const Instruction& instruction) {
   }
   const std::vector<bool> marked = normalised_axes(instruction, input.rank());
   Lanes x = lanes_of(planner, input, marked, false);
-  if (are_narrow_columns(x)) x = lanes_of(planner, x.tensor, marked, true);
+  const bool is_tall = x.inner > 1 && x.inner < kLeastColumns && x.length > kTileElements;
+  if (is_tall || are_narrow_columns(x)) x = lanes_of(planner, x.tensor, marked, true);
   const Settings settings{instruction.integer("centre") != 0, instruction.real("epsilon")};
   Epilogue epilogue(planner, instruction, input.shape,
                     {x.order, x.inner == 1 ? x.length : x.inner});

@@ -10,6 +10,7 @@ from ..program import Program
 from .activations import fuse_activations, fuse_clipped_adds
 from .attention import fuse_attention
 from .chains import fuse_chains
+from .convolutions import untranspose_convolutions
 from .halves import move_halves
 from .norms import fuse_norms, fuse_residuals
 from .precision import mark_precision, narrow_activations
@@ -44,7 +45,16 @@ STAGES = (
         (gather_before_converting, keep_tensors_quantized, multiply_integers, combine_bytes),
     ),
     # What exporters spell out becomes one plain instruction.
-    Stage("recognise", (unflatten_products, fuse_activations, fuse_norms, fuse_clipped_adds)),
+    Stage(
+        "recognise",
+        (
+            unflatten_products,
+            untranspose_convolutions,
+            fuse_activations,
+            fuse_norms,
+            fuse_clipped_adds,
+        ),
+    ),
     # Instructions that share an operand or a cache become one.
     Stage("combine", (fuse_attention, merge_siblings, narrow_activations)),
     # What is only moved is never widened.
