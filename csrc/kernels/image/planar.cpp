@@ -27,8 +27,21 @@ struct Steps {
   int64_t padded() const { return reach + count; }
 };
 
+// A transposed convolution's output padding adds pixels even to a pointwise window.
+bool keeps_pixels(const Window& window) {
+  const auto keeps_size = [](const WindowAxis& axis) { return axis.input == axis.output; };
+  return window.is_pointwise() && std::ranges::all_of(window.axes, keeps_size);
+}
+
+Window as_one_line(const Window& pointwise) {
+  Window line{{}, 1};
+  line.axes[2].input = line.axes[2].output = pointwise.pixels();
+  return line;
+}
+
 // A dense image that holds all that the steps read.
 Tensor plan_padding(Planner& planner, const Window& window, Tensor image) {
+  if (keeps_pixels(window)) return dense(planner, image);
   const auto axes = std::span(window.axes).last(window.rank);
   Dims shape = part(image.shape, 0, 2);
   for (const WindowAxis& axis : axes) shape.push_back(Steps(axis).padded());
@@ -270,9 +283,11 @@ void plan_planar(Planner& planner, const Instruction& instruction, const Window&
                  const PlanarFilters& filters) {
   const Dims shape =
       window.output_shape(planner.input(instruction, 0).shape[0], filters.groups * filters.outputs);
-  Epilogue epilogue(planner, instruction, shape, {row_major(std::ssize(shape)), shape.back()});
+  const Window lines = keeps_pixels(window) ? as_one_line(window) : window;
+  Epilogue epilogue(planner, instruction, shape,
+                    {row_major(std::ssize(shape)), lines.axes[2].output});
   Step step;
-  Planar planar(planner, step, instruction, window, filters, epilogue);
+  Planar planar(planner, step, instruction, lines, filters, epilogue);
   const int64_t tiles = planar.tiles();
   const double cost = step.flops / 8 + 2.0 * element_count(shape);
   planner.emit_ranges(std::move(step), tiles, cost / tiles, std::move(planar));

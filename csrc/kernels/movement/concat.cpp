@@ -1,6 +1,6 @@
 // Instructions that are made of copies: concat, tile and output.
 #include <algorithm>
-#include <cstring>
+#include <map>
 
 #include "kernels/elementwise/elementwise.h"
 
@@ -19,6 +19,20 @@ bool join_known_lists(Planner& planner, const Instruction& instruction, const Di
   }
   planner.set(instruction.outputs[0], planner.known(DType::I64, shape, list.data()));
   return true;
+}
+
+// The order in which most of the elements lie. The largest part's wins a tie.
+Order commonest_order(Planner& planner, const Instruction& instruction, const Tensor& largest) {
+  std::map<Order, int64_t> elements;
+  for (const int value : instruction.inputs) {
+    const Tensor& piece = planner.get(value);
+    if (piece.rank() == largest.rank()) elements[memory_order(piece)] += piece.count();
+  }
+  Order best = memory_order(largest);
+  for (const auto& [order, count] : elements) {
+    if (count > elements.at(best)) best = order;
+  }
+  return best;
 }
 
 void plan_concat(Planner& planner, const Instruction& instruction) {
@@ -43,7 +57,8 @@ void plan_concat(Planner& planner, const Instruction& instruction) {
   if (join_known_lists(planner, instruction, shape)) return;
 
   const int whole = instruction.outputs[0];
-  const Tensor& y = planner.allocate_result(whole, shape, memory_order(*largest));
+  const Tensor& y =
+      planner.allocate_result(whole, shape, commonest_order(planner, instruction, *largest));
   int64_t start = 0;
   for (const int value : instruction.inputs) {
     const Tensor& piece = planner.get(value);
