@@ -101,9 +101,11 @@ void multiply_by_dots(const Product& product) {
   const int64_t depth = product.words;
   std::byte* const out = product.out;
   int64_t j = 0;
-  for (int64_t i = 0; i < few.count && depth <= kLanes && many.out_pitch == kWord; ++i) {
-    j = dots_with_a_vector(few.row(i), many, depth,
-                           reinterpret_cast<float*>(out + i * few.out_pitch));
+  if (depth <= kLanes && many.out_pitch == kWord) {
+    for (int64_t i = 0; i < few.count; ++i) {
+      float* results = reinterpret_cast<float*>(out + i * few.out_pitch);
+      j = dots_with_a_vector(few.row(i), many, depth, results);
+    }
   }
   for (; j < many.count; j += 4) {
     int64_t i = 0;

@@ -59,6 +59,7 @@ def test_many_small_groups_of_a_large_image(inputs, outputs, group, fed):
     ("sides", "kernel", "window"),
     [
         ((3001,), (2,), {"strides": [2]}),
+        ((9, 7), (1, 1), {}),
         ((90,), (12,), {"strides": [5], "pads": [7, 3], "output_padding": [4]}),
         ((37, 41), (3, 3), {"strides": [3, 3], "pads": [1, 4, 2, 0]}),
         ((5, 700), (4, 1), {"strides": [2, 3], "pads": [1, 0, 1, 0]}),
@@ -78,3 +79,14 @@ def test_a_nan_reaches_only_the_windows_that_hold_it():
     x = normal(1, 2, 20, 20)
     x[0, 1, 7, 19] = np.nan
     check("y = Conv<pads=[1,1,1,1]>(x, w)", {"x": x}, {"w": normal(3, 2, 3, 3)}, fed=False)
+
+
+def test_output_padding_adds_zeros_to_a_pointwise_window():
+    """The CPU provider refuses this one."""
+    w = normal(4, 3, 1, 1)
+
+    def expected(x):
+        return np.pad(np.einsum("nchw,co->nohw", x, w[..., 0, 0]), [(0, 0)] * 2 + [(0, 1)] * 2)
+
+    body = node("ConvTranspose", "x, w", dilations=[2, 2], output_padding=[1, 1])
+    assert_runs_on("planar", expected, body, {"x": normal(2, 4, 9, 7)}, {"w": w})

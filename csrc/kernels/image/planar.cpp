@@ -33,15 +33,15 @@ bool keeps_pixels(const Window& window) {
   return window.is_pointwise() && std::ranges::all_of(window.axes, keeps_size);
 }
 
-Window as_one_line(const Window& pointwise) {
-  Window line{{}, 1};
-  line.axes[2].input = line.axes[2].output = pointwise.pixels();
-  return line;
+// Takes all the pixels of a channel as one line.
+void join_lines(Planner& planner, Window& pointwise, Tensor& image) {
+  const int64_t pixels = pointwise.pixels();
+  image = *reshaped(dense(planner, image), {image.shape[0], image.shape[1], pixels});
+  pointwise = {{WindowAxis(), WindowAxis(), WindowAxis{pixels, pixels}}, 1};
 }
 
 // A dense image that holds all that the steps read.
 Tensor plan_padding(Planner& planner, const Window& window, Tensor image) {
-  if (keeps_pixels(window)) return dense(planner, image);
   const auto axes = std::span(window.axes).last(window.rank);
   Dims shape = part(image.shape, 0, 2);
   for (const WindowAxis& axis : axes) shape.push_back(Steps(axis).padded());
@@ -96,7 +96,7 @@ std::pair<Tensor, Tensor> sort_taps(Planner& planner, const Window& window, int6
 class Planar {
  public:
   Planar(Planner& planner, Step& step, const Instruction& instruction, const Window& window,
-         const PlanarFilters& filters, Epilogue& epilogue);
+         const Tensor& image, const PlanarFilters& filters, Epilogue& epilogue);
 
   int64_t tiles() const { return element_count(tile_counts_); }
   void operator()(const Task& task, int64_t begin, int64_t end) const {
@@ -137,13 +137,12 @@ class Planar {
 };
 
 Planar::Planar(Planner& planner, Step& step, const Instruction& instruction, const Window& window,
-               const PlanarFilters& filters, Epilogue& epilogue)
+               const Tensor& image, const PlanarFilters& filters, Epilogue& epilogue)
     : window_(window),
       filters_(filters),
       packed_(instruction.weight.get()),
       sink_(epilogue.bind(step, 0, false)) {
   const auto& [depth, height, width] = window.axes;
-  const Tensor& image = planner.input(instruction, 0);
   image_ = planner.read(step, plan_padding(planner, window, image));
   if (!packed_) weights_ = planner.read(step, dense(planner, planner.input(instruction, 1)));
   const auto [taps, begins] = sort_taps(planner, window, filters.tap_step);
@@ -279,15 +278,15 @@ bool has_planar_spread(const Instruction& instruction) {
   return spread <= kLargestSpread;
 }
 
-void plan_planar(Planner& planner, const Instruction& instruction, const Window& window,
+void plan_planar(Planner& planner, const Instruction& instruction, Window window,
                  const PlanarFilters& filters) {
-  const Dims shape =
-      window.output_shape(planner.input(instruction, 0).shape[0], filters.groups * filters.outputs);
-  const Window lines = keeps_pixels(window) ? as_one_line(window) : window;
+  Tensor image = planner.input(instruction, 0);
+  const Dims shape = window.output_shape(image.shape[0], filters.groups * filters.outputs);
+  if (keeps_pixels(window)) join_lines(planner, window, image);
   Epilogue epilogue(planner, instruction, shape,
-                    {row_major(std::ssize(shape)), lines.axes[2].output});
+                    {row_major(std::ssize(shape)), window.axes[2].output});
   Step step;
-  Planar planar(planner, step, instruction, lines, filters, epilogue);
+  Planar planar(planner, step, instruction, window, image, filters, epilogue);
   const int64_t tiles = planar.tiles();
   const double cost = step.flops / 8 + 2.0 * element_count(shape);
   planner.emit_ranges(std::move(step), tiles, cost / tiles, std::move(planar));

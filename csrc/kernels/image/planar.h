@@ -18,7 +18,7 @@ bool has_planar_spread(const Instruction& instruction);
 
 // Plans the instruction and its epilogue. The window is that of a transposed convolution, and the
 // result is not empty.
-void plan_planar(Planner& planner, const Instruction& instruction, const Window& window,
+void plan_planar(Planner& planner, const Instruction& instruction, Window window,
                  const PlanarFilters& filters);
 
 }  // namespace ep
