@@ -94,9 +94,12 @@ class Case:
         return self.fed(array) if self.chance(0.25) else self.constant(array)
 
     def tensor(self, shape: Shape, dtype: DTypeLike = np.float32) -> str:
-        """Row-major from the caller, or in the layout that a cheap convolution leaves."""
+        """Row-major from the caller, or as a cheap convolution or a Transpose leaves it."""
         if dtype != np.float32 or not 3 <= len(shape) <= 5 or shape[1] > 512 or self.chance(0.6):
             return self.fed(self.values(shape, dtype))
+        if self.chance(0.5):
+            last = self.fed(self.values([shape[0], *shape[2:], shape[1]]))
+            return self.node("Transpose", last, perm=[0, len(shape) - 1, *range(1, len(shape) - 1)])
         image = self.fed(self.values([shape[0], 4, *shape[2:]]))
         filters = self.values([shape[1], 4, *[1] * (len(shape) - 2)], scale=0.5)
         return self.node("Conv", image, self.constant(filters))

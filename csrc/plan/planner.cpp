@@ -287,6 +287,20 @@ bool Planner::is_output(int value) const {
   });
 }
 
+bool Planner::leads_to(std::initializer_list<std::string_view> kinds) const {
+  std::vector<bool> depends(program_.types.size());
+  bool is_found = false;
+  const auto follow = [&](const Instruction& one) {
+    const auto is_dependent = [&](int value) { return value != kAbsent && depends[value]; };
+    if (&one != instruction_ && std::ranges::none_of(one.inputs, is_dependent)) return;
+    is_found |= &one != instruction_ && std::ranges::count(kinds, one.kind->name);
+    for (const int value : one.outputs) depends[value] = true;
+  };
+  for (size_t at = position_; at < program_.instructions.size() && !is_found; ++at)
+    for_each_member(program_.instructions[at], follow);
+  return is_found;
+}
+
 bool Planner::adopt_as_output(const Tensor& tensor, int index) {
   Buffer& buffer = plan_->buffers[tensor.buffer];
   if (buffer.base != kArenaBase || buffer.inherited || buffer.bytes != tensor.bytes() ||

@@ -80,6 +80,8 @@ class Planner {
   bool fills_buffer(const Tensor& tensor, const Order& order) const;
 
   bool is_output(int value) const;
+  // Whether an instruction of one of these kinds depends on the one that is being planned.
+  bool leads_to(std::initializer_list<std::string_view> kinds) const;
   // Makes `tensor` the Program's output `index`, if its buffer can be the caller's own.
   bool adopt_as_output(const Tensor& tensor, int index);
   // The caller's buffer for output `index`, to be copied into.

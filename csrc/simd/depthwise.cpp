@@ -118,7 +118,8 @@ HWY_NOINLINE void slide(const Strips strips, const Kind kind) {
       const std::byte* weights = strips.weights + channel * kWord;
       for (const Strip* strip = strips.strips; strip != strips.strips + strips.count; ++strip) {
         const uint32_t exists = is_inside ? ~0u : existing(*strip, first * stride, kSpan);
-        _Pragma("GCC unroll 1") for (int input = 0; input < Kind::kInputs; ++input) {
+        const int inputs = !exists && strips.skips_padding ? 0 : Kind::kInputs;
+        _Pragma("GCC unroll 1") for (int input = 0; input < inputs; ++input) {
           VI w[taps];
           EP_UNROLL for (int t = 0; t < taps; ++t) {
             const std::byte* weight = weights + (t * Kind::kInputs + input) * weight_pitch;

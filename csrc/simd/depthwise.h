@@ -20,7 +20,8 @@ struct Strips {
   int64_t pixels, channels;
   const std::byte* weights;  // [count][taps][input of the group][channels] of four bytes
   std::byte* out;
-  int64_t out_pitch;  // bytes
+  int64_t out_pitch;   // bytes
+  bool skips_padding;  // since it adds nothing to any sum
 };
 
 // Whether a strip may have so many taps. With one, and a stride of 1, any window is a list of

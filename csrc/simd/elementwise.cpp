@@ -82,6 +82,8 @@ HWY_INLINE V tan(V x) {
 
 // In doubles, since the exponent magnifies the logarithm's error.
 HWY_INLINE V pow(V x, V y) {
+  if (hn::AllTrue(D(), y == all(2))) return x * x;
+  if (hn::AllTrue(D(), y == all(3))) return x * x * x;
   if (!hn::AllTrue(D(), hn::And(hn::IsFinite(x), hn::IsFinite(y)))) {
     return by_lanes(x, y, [](float a, float b) { return std::pow(a, b); });
   }

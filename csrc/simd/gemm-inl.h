@@ -34,6 +34,7 @@ struct Pass {
   int64_t ahead_step;
   int64_t pieces;
   bool in_streams;
+  const std::byte* padding = nullptr;
 };
 
 HWY_INLINE VI broadcast_word(const std::byte* from) {
@@ -132,6 +133,10 @@ HWY_INLINE void sum_block(VI (&sums)[rows][vectors], const VI* start, const Pass
     if (pass.pieces) {
       const auto* table =
           reinterpret_cast<const std::byte* const*>(pass.left + piece * pass.left_pitch);
+      if (table[0] == pass.padding && std::count(table, table + rows, pass.padding) == rows) {
+        right += pass.words * step_pitch;
+        continue;
+      }
       EP_UNROLL for (int r = 0; r < rows; ++r) left[r] = table[r];
     } else {
       EP_UNROLL for (int r = 0; r < rows; ++r) left[r] = pass.left + r * pass.left_pitch;

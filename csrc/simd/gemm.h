@@ -28,6 +28,7 @@ struct Product {
   // For so few rows that they wait for memory, which gives a core a third more if it reads several
   // places at once. Floats are then summed in another order.
   bool in_streams = false;
+  const std::byte* padding = nullptr;  // a piece that adds nothing to any sum
 };
 
 // Past eight rows, their addresses no longer fit the registers.

@@ -141,7 +141,8 @@ HWY_INLINE void multiply_stretch(const Product& product, const BiasClip& finish,
             ahead,
             0,
             in_pieces ? count : 0,
-            product.in_streams};
+            product.in_streams,
+            product.padding};
   VI bias[kMostVectors];
   for_vectors(0, columns, [&](int64_t i, auto lanes) EP_LAMBDA {
     const bool has_bias = finish.bias && stretch.first == 0;

@@ -85,3 +85,13 @@ def test_transposed_convolutions(groups, inputs, outputs, window, layout):
     weights = {"w": normal(groups * inputs, outputs, 3, 4), "b": normal(groups * outputs)}
     body = node("ConvTranspose", "x, w, b", group=groups, **window)
     assert_matches_cpu(*in_layout(layout, body, images), weights, optimise=False)
+
+
+@pytest.mark.parametrize("weight", [1, np.inf])
+@pytest.mark.parametrize("group", [1, 6, 24])
+def test_windows_that_lie_mostly_in_the_pads(group, weight):
+    """Taps in the pads are skipped, unless a weight there makes NaN of their zeros."""
+    w = normal(24, 24 // group, 3, 3)
+    w[1, 0, 0, 0] = weight
+    body = node("Conv", "x, w", group=group, dilations=[6, 6], pads=[6] * 4)
+    assert_matches_cpu(body, {"x": normal(2, 24, 5, 9)}, {"w": w})

@@ -53,6 +53,27 @@ def test_many_small_groups_of_a_large_image(inputs, outputs, group, fed):
     check(body, {"x": normal(2, inputs, 30, 41)}, weights, fed)
 
 
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "group", "kernel"),
+    [(4, 131, 1, 1), (15, 70, 1, 3), (24, 24, 6, 1), (6, 150, 2, 2)],
+)
+@pytest.mark.parametrize("sides", [(300,), (9, 13)], ids=str)
+def test_a_shallow_layer_that_nothing_wants_channels_last(
+    sides, inputs, outputs, group, kernel, fed
+):
+    body = node("Conv", "x, w", "c", group=group) + " y = Softmax(c)"
+    weights = {"w": normal(outputs, inputs // group, *[kernel] * len(sides))}
+    check(body, {"x": normal(2, inputs, *sides)}, weights, fed)
+
+
+def test_a_shallow_layer_before_another_goes_channels_last():
+    body = "a = Conv(x, w) b = Relu(a) c = Neg(b) y = Conv(c, v)"
+    feed, weights = {"x": normal(1, 4, 300)}, {"w": normal(40, 4, 1), "v": normal(40, 40, 1)}
+    cpu = open_cpu_session(build_model(body, feed, weights))
+    assert_runs_on("streamed|onednn", lambda **given: run(cpu, given)[0], body, feed, weights)
+
+
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize(("inputs", "outputs", "group"), [(3, 1, 3), (19, 1, 1), (4, 11, 2)])
 @pytest.mark.parametrize(

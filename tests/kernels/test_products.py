@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from onnxruntime_ep_onednn import _native
-from tests.support import assert_runs_on, integers, normal, positive
+from tests.support import assert_matches_cpu, assert_runs_on, integers, normal, positive
 
 PROCESSOR = _native.processor()
 REPORTED = {"onednn": r"brg.*", "streamed": "streamed", "dots": "dots"}
@@ -204,3 +204,13 @@ def test_a_few_rows_read_a_deep_panel_in_streams(depth, rows):
         {"w": codes},
         tolerance=0,
     )
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1001), (3, 200), (13, 70)])
+def test_more_threads_than_panels(rows, columns, fed, imagine_threads):
+    imagine_threads(64)
+    feed, weights = {"x": normal(rows, 2000)}, {"w": normal(2000, columns), "b": normal(columns)}
+    if fed:
+        feed, weights = feed | weights, {}
+    assert_matches_cpu("p = MatMul(x, w) s = Add(p, b) y = Relu(s)", feed, weights)

@@ -13,6 +13,8 @@ constexpr int64_t kBlock = 1536;
 constexpr int64_t kTransposedColumns = 48;
 // Rows shorter than a vector are gathered, so that an op sees one long row.
 constexpr int64_t kNarrow = 8;
+// Setting a block up takes longer than so many elements do.
+constexpr int64_t kTinyBlock = 32;
 constexpr int kMaxSlots = 128;
 constexpr int kTile = 0, kOut = 1;
 
@@ -105,6 +107,12 @@ void Chain::arrange_axes(const std::vector<Tensor>& tensors, const Layout& layou
       std::swap(sizes[1], sizes[merged]);
       std::swap(innermost[1], innermost[merged]);
     }
+  }
+  // Where the two innermost axes hold next to nothing, rows run along the longest.
+  if (layout.columns == 0 && sizes[0] * sizes[1] < kTinyBlock) {
+    const auto longest = std::max_element(sizes.begin() + 1, sizes.end()) - sizes.begin();
+    std::swap(sizes[1], sizes[longest]);
+    std::swap(innermost[1], innermost[longest]);
   }
   columns_ = sizes[0];
   row_shape_.assign(sizes.rbegin(), sizes.rend() - 1);

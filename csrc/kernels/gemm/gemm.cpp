@@ -114,6 +114,7 @@ void GemmStep::multiply(const Task& task, const Rows& rows, int64_t column, int6
                 out,
                 task.scratch(scratch_),
                 finishing_.at(task, region_of(rows, column, columns))};
+  call.padding = left_.padding(task);
   if (integers_) {
     simd::Rescale& rescale = call.results;
     right_.describe_bytes(task, matrix, column, call);

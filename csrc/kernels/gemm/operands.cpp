@@ -112,8 +112,9 @@ void RightOperand::declare(Planner& planner, Step& step) {
 }
 
 const std::byte* RightOperand::panel(const Task& task, int64_t matrix, int64_t column) const {
+  const int64_t block = problem.right.block;
   return start(task) + matrix_offsets_.offset(matrix) +
-         (column ? column / problem.right.block * panel_pitch_ : 0);
+         (column ? column / block * panel_pitch_ + column % block * sizeof(float) : 0);
 }
 
 void RightOperand::describe_bytes(const Task& task, int64_t matrix, int64_t column,

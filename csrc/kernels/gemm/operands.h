@@ -25,6 +25,7 @@ struct RowSource {
     std::function<void(const Task&, int64_t batch, int64_t row, int64_t rows,
                        const std::byte** table, int64_t pitch, std::byte* spare)>
         point;
+    bool skips_padding = false;  // the first spare piece adds nothing to any sum
   };
   std::optional<Pieces> pieces = {};
 };
@@ -41,6 +42,9 @@ class LeftOperand {
   void reserve(Step& step, int64_t most_rows);
   int64_t pitch() const { return pitch_; }  // in bytes; for pieces, once that is done
 
+  const std::byte* padding(const Task& task) const {
+    return points_ && source_.pieces->skips_padding ? task.scratch(copy_) : nullptr;
+  }
   const std::byte* rows(const Task& task, int64_t batch, int64_t row, int64_t count) const;
   // The same for rows of the source's type and pitch that the caller has, and which may be shorter.
   const std::byte* fitted(const Task& task, const std::byte* rows, int64_t count,

@@ -50,8 +50,9 @@ void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t 
     const int64_t filled = std::clamp<int64_t>(depth - top, 0, rows);
     std::byte* out = target.data + top * block * size_of(layout.type);
     std::byte* plain = layout.interleave == 1 ? out : staged;
-    if (filled < rows || columns < block)
-      std::memset(plain, flips ? 128 : 0, count * size_of(type));
+    const int64_t whole = columns < block ? 0 : filled * block;
+    if (whole < count)
+      std::memset(plain + whole * size_of(type), flips ? 128 : 0, (count - whole) * size_of(type));
     if (filled > 0) fill(top, filled, plain);
     if (flips) flip({1, count, plain, 0, {plain}});
     if (layout.rounded) round({1, count, plain, 0, {plain}});

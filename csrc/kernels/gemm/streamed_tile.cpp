@@ -41,7 +41,8 @@ class OwnTile final : public Tile {
         fetches_ ? call.right + ceil_div(call.columns, right_.block) * panel_pitch_ : nullptr,
         pieces_,
         call.risks,
-        in_streams_};
+        in_streams_,
+        call.padding};
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) return simd::multiply_bytes(product, bytes_, call.results);
     (right_.type == DType::F32 ? simd::multiply_floats : simd::multiply_bf16)(product,

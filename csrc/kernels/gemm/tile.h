@@ -58,8 +58,9 @@ struct TileCall {
   const std::byte* right;  // the panel of the first column
   std::byte* out;
   std::byte* scratch;
-  simd::Rescale results = {};      // products of floats read only its `finish`
-  const uint8_t* risks = nullptr;  // of an int8 panel
+  simd::Rescale results = {};          // products of floats read only its `finish`
+  const uint8_t* risks = nullptr;      // of an int8 panel
+  const std::byte* padding = nullptr;  // see simd::Product
 };
 
 class Tile {

@@ -11,6 +11,7 @@ constexpr int64_t kLeastRows = 120, kMostRows = 960;
 constexpr int64_t kLeastSplitRows = 24, kLeastRowsForAThread = 6;
 // A product this shallow mostly writes, which is quickest along a few whole rows at a time.
 constexpr int64_t kShallowDepth = 16, kShallowRows = 24;
+constexpr int64_t kLineColumns = kCacheLine / sizeof(float);
 // Matrices are stacked until a tile has this many results.
 constexpr int64_t kStackedResults = 2048;
 
@@ -28,9 +29,9 @@ int64_t depth_bytes(const GemmProblem& problem) {
   return std::max<int64_t>(problem.right.depth, 1) * size_of(problem.right.type);
 }
 
-// The columns that are never parted: whole panels, and whole lines of the result.
+// Whole panels, and whole lines of the result.
 int64_t column_unit(const GemmProblem& problem) {
-  return std::max<int64_t>(problem.right.block, 16);
+  return std::max<int64_t>(problem.right.block, kLineColumns);
 }
 
 int64_t stack_size(const GemmProblem& problem, int64_t tasks) {
@@ -75,6 +76,16 @@ int64_t tile_width(const GemmProblem& problem, int64_t height, int64_t wanted,
   return std::min(problem.right.columns, (2 * width > most ? width : most) * unit);
 }
 
+// Our kernel can start within a panel of floats, if there are too few panels to go round.
+Tiling with_split_panels(Tiling tiling, const GemmProblem& problem, int64_t tasks) {
+  if (problem.right.type != DType::F32 || tiling.columns != problem.right.block) return tiling;
+  while (tiling.columns > kLineColumns && 2 * tiling.tasks(problem) <= tasks) {
+    tiling.columns /= 2;
+    tiling.column_groups = ceil_div(problem.right.columns, tiling.columns);
+  }
+  return tiling;
+}
+
 }  // namespace
 
 Tiling choose_tiling(const GemmProblem& problem, bool can_stack, const Tuning& tuning,
@@ -86,7 +97,8 @@ Tiling choose_tiling(const GemmProblem& problem, bool can_stack, const Tuning& t
   }
   const Shares shares(tuning);
   const int64_t tasks = ceil_div(all_tasks, problem.batches);
-  const int64_t row_block = choose_kernel(problem, tuning).row_block(problem, tuning);
+  const GemmKernel& kernel = choose_kernel(problem, tuning);
+  const int64_t row_block = kernel.row_block(problem, tuning);
   int64_t height =
       tile_height(problem, tasks_down(problem, tasks, threads), row_block, shares, threads);
   if (problem.right.depth <= kShallowDepth && problem.right.panels() > 2)
@@ -96,7 +108,10 @@ Tiling choose_tiling(const GemmProblem& problem, bool can_stack, const Tuning& t
                                   ceil_div(problem.rows, height));
   const int64_t width = tile_width(problem, height, across, shares);
   const int64_t tiles_across = ceil_div(problem.right.columns, width);
-  return {1, height, width, problem.stages_rows ? std::min(across, tiles_across) : tiles_across};
+  const Tiling tiling{1, height, width,
+                      problem.stages_rows ? std::min(across, tiles_across) : tiles_across};
+  if (&kernel != &kStreamedKernel) return tiling;
+  return with_split_panels(tiling, problem, std::min<int64_t>(all_tasks, threads));
 }
 
 }  // namespace ep

@@ -1,6 +1,8 @@
 // conv: a matrix product whose rows are the image's windows, gathered a tile at a time.
 #include "kernels/image/conv.h"
 
+#include <cmath>
+
 #include "kernels/image/planar.h"
 #include "kernels/image/window_rows.h"
 
@@ -44,6 +46,7 @@ void plan_as_product(Planner& planner, const Instruction& instruction, const Win
   if (!rows)
     rows = windows_as_rows(planner, step, window, image, groups,
                            integers ? integers->left_zero() : Ref());
+  if (rows->pieces) rows->pieces->skips_padding = skips_padding(instruction, window);
   const RightOperand right(planner, instruction.weight.get(), filters,
                            *view_of(instruction, filters, planner.tuning()), groups,
                            image.shape[0] * window.pixels());
@@ -63,15 +66,27 @@ bool has_few_filters(const Instruction& instruction, const Window& window, const
   return !fills_vectors || is_large;
 }
 
-bool suits_planar(const Instruction& instruction, const Window& window, const Tensor& image,
-                  const Tensor& filters, const Tuning& tuning) {
+// Whether a change of layout now, and one back at the end, would cost more than channels-last
+// gains.
+bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
+                         const Window& window, const Tensor& filters) {
+  constexpr int64_t kMostInputs = 15;
+  return filters.shape[1] <= kMostInputs && window.pixels() >= 4 * planner.tuning().lanes &&
+         (window.is_pointwise() || !is_depthwise(instruction, filters)) &&
+         !planner.leads_to({"conv", "conv_transpose", "pool", "resize", "transpose"});
+}
+
+bool suits_planar(const Planner& planner, const Instruction& instruction, const Window& window,
+                  const Tensor& image, const Tensor& filters) {
+  const Tuning& tuning = planner.tuning();
   const auto is_plain = [](const WindowAxis& axis) {
     return axis.stride == 1 && axis.pad_begin < axis.extent();
   };
   return image.type == DType::F32 && image.count() > 0 && image.strides.back() == 1 &&
-         has_few_filters(instruction, window, filters, tuning) &&
          precision_of(instruction, tuning) == Precision::F32 && tuning.forced_kernel.empty() &&
-         std::ranges::all_of(window.axes, is_plain) && has_planar_spread(instruction);
+         std::ranges::all_of(window.axes, is_plain) && has_planar_spread(instruction) &&
+         (has_few_filters(instruction, window, filters, tuning) ||
+          is_shallow_and_last(planner, instruction, window, filters));
 }
 
 PlanarFilters planar_filters(const Instruction& instruction, const Tensor& filters, int64_t taps) {
@@ -83,7 +98,15 @@ PlanarFilters planar_filters(const Instruction& instruction, const Tensor& filte
   const int64_t row = layout.index_of_row(1);
   if (!is_depthwise(instruction, filters)) {
     const int64_t matrix = layout.matrix_bytes() / size_of(layout.type);
-    return {groups, outputs, matrix, row, layout.index_of_column(1), inputs * row};
+    return {groups,
+            outputs,
+            matrix,
+            row,
+            layout.index_of_column(1),
+            inputs * row,
+            0,
+            layout.block,
+            layout.index_of_column(layout.block)};
   }
   if (narrow_group(instruction, filters)) return {groups, outputs, outputs, row, 1, inputs * row};
   return {groups, outputs, outputs, taps * row, 1, row};
@@ -109,7 +132,7 @@ void plan(Planner& planner, const Instruction& instruction) {
           " channels, but the weights take ", filters.shape[1] * groups);
   const Dims shape = window.output_shape(x.shape[0], filters.shape[0]);
   require(element_count(shape, 2) > 0, "the input is smaller than the window");
-  if (element_count(shape) > 0 && suits_planar(instruction, window, x, filters, planner.tuning()))
+  if (element_count(shape) > 0 && suits_planar(planner, instruction, window, x, filters))
     return plan_as_planar(planner, instruction, window);
 
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), shape[1]});
@@ -177,6 +200,19 @@ Banding banding_of(const Planner& planner, const Window& window, const Tensor& i
     return Pixels{edge(pixels.first, 0), edge(pixels.end - 1, outer.extent())};
   };
   return banding;
+}
+
+bool skips_padding(const Instruction& instruction, const Window& window) {
+  const auto has_wide_pads = [](const WindowAxis& axis) {
+    return 8 * axis.pad_begin > axis.input + 8;
+  };
+  const Weight* filters = instruction.weight.get();
+  if (!filters || filters->layout.type != DType::F32 ||
+      std::ranges::none_of(window.axes, has_wide_pads))
+    return false;
+  const auto* weights = reinterpret_cast<const float*>(filters->data);
+  return std::all_of(weights, weights + filters->layout.bytes() / sizeof(float),
+                     [](float weight) { return std::isfinite(weight); });
 }
 
 bool splits_into(const Tensor& filters, int64_t groups) {

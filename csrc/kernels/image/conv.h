@@ -28,6 +28,9 @@ std::optional<IntegerOperands> integer_operands(Planner& planner, Step& step,
 Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
                    const WeightLayout& filters, const Epilogue& epilogue);
 
+// Whether many taps fall in the pads, and no weight there would turn a zero into NaN.
+bool skips_padding(const Instruction& instruction, const Window& window);
+
 // Filters [groups * n, ...] as [groups, n, ...].
 bool splits_into(const Tensor& filters, int64_t groups);
 Tensor split_groups(const Tensor& filters, int64_t groups);

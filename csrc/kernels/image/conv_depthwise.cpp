@@ -48,8 +48,10 @@ class Filters {
 // Cuts the windows of a line of results into strips.
 class StripMaker {
  public:
-  StripMaker(Planner& planner, Step& step, const Window& window, const Tensor& image, int64_t group)
+  StripMaker(Planner& planner, Step& step, const Window& window, const Tensor& image, int64_t group,
+             bool skips_padding)
       : window_(window),
+        skips_padding_(skips_padding),
         image_(planner.read(step, image)),
         channels_(image.shape[1]),
         batch_pitch_(image.strides[0] * size_of(image.type)) {
@@ -73,7 +75,7 @@ class StripMaker {
       const int64_t pixels = std::min(region.rows - done, width.output - x);
       body(simd::Strips{strips, make(task, line, x, strips), taps, stride,
                         pitches_[2] * (slides_ ? 1 : width.stride), pixels, channels_, weights,
-                        out + done * out_pitch, out_pitch});
+                        out + done * out_pitch, out_pitch, skips_padding_});
       done += pixels;
     }
   }
@@ -107,6 +109,7 @@ class StripMaker {
   }
 
   Window window_;
+  bool skips_padding_;
   Ref image_;
   int64_t channels_, batch_pitch_, strips_;
   std::array<int64_t, 3> pitches_{};
@@ -133,7 +136,7 @@ class Depthwise {
         type_(image.type),
         vnni_(planner.tuning().vnni),
         filters_(planner, step, instruction),
-        strips_(planner, step, window, image, group_),
+        strips_(planner, step, window, image, group_, skips_padding(instruction, window)),
         integers_(integer_operands(planner, step, instruction, 1)),
         finishing_(epilogue.take_finishing(step, integers_ ? Fuses::Quantize : Fuses::BiasClip)),
         sink_(epilogue.bind(step, tile_pixels_ * channels_)) {

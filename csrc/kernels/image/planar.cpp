@@ -193,10 +193,13 @@ void Planar::run(const Task& task, const Tile& tile) const {
     const int64_t z = tile.z * depth.stride + phase - depth.pad_begin % depth.stride;
     if (z < 0 || z >= depth.output) continue;
     filter(task, tile, phase);
-    for (int64_t output = 0; output < tile.outputs; ++output) {
-      const int64_t channel = tile.image_group * filters_.outputs + tile.output + output;
-      commit(task, tile, channel * depth.output + z, weave(task, tile, output));
+    const int64_t channel = tile.image_group * filters_.outputs + tile.output;
+    if (window_.rank == 1 && phases_ == 1) {  // each output is one row, and all go at once
+      return sink_.commit(task, {channel, tile.outputs, tile.x, tile.width}, task.scratch(sums_),
+                          pitch_);
     }
+    for (int64_t output = 0; output < tile.outputs; ++output)
+      commit(task, tile, (channel + output) * depth.output + z, weave(task, tile, output));
   }
 }
 
@@ -204,8 +207,7 @@ void Planar::run(const Task& task, const Tile& tile) const {
 void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase) const {
   const float* weights =
       packed_ ? reinterpret_cast<const float*>(packed_->data) : task.data<float>(weights_);
-  weights += filters_.first + tile.image_group % filters_.groups * filters_.group_step +
-             tile.output * filters_.output_step;
+  weights += filters_.offset(tile.image_group % filters_.groups, tile.output);
   const float* source = task.data<float>(image_) + tile.image_group * inputs_ * channel_ +
                         tile.z * plane_ + tile.y * line_ + tile.x;
   const int64_t* begins = task.data<int64_t>(begins_) + depth_phase * phases_;

@@ -11,6 +11,13 @@ namespace ep {
 struct PlanarFilters {
   int64_t groups, outputs;  // the outputs of one group
   int64_t group_step, input_step, output_step, tap_step, first = 0;
+  // A packed weight keeps to the output's step only within a panel of so many outputs.
+  int64_t panel_outputs = INT64_MAX, panel_step = 0;
+
+  int64_t offset(int64_t group, int64_t output) const {
+    return first + group * group_step + output / panel_outputs * panel_step +
+           output % panel_outputs * output_step;
+  }
 };
 
 // Strides multiply the phases, and dilations the pads, however small the result is.
