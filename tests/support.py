@@ -275,13 +275,13 @@ def instructions(model, feeds=(), options=None, **settings):
 
 
 def assert_runs_on(
-    kernel, oracle, body, inputs, weights=None, *, options=None, tolerance=TOLERANCE, **settings
+    kernel, oracle, body, inputs, weights=None, *, options=None, opset=OPSET, tolerance=TOLERANCE, **settings
 ):
     """Check each feed's results against `oracle(**feed)`, and the kernel that gave them.
 
     `kernel` is a regular expression for every kernel that the report names.
     """
-    model = build_model(body, inputs, weights)
+    model = build_model(body, inputs, weights, opset=opset)
     for feed in _feeds(inputs):
         with tempfile.TemporaryDirectory() as folder:
             session = open_claimed(model, {**(options or {}), "report_dir": folder}, **settings)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/gemm/packing.h"
+#include "kernels/gemm/codes.h"
 #include "program/verify.h"
 
 namespace ep {
@@ -49,16 +49,45 @@ WeightStore::Pack packer(const WeightView& view, const Constant& constant) {
   };
 }
 
+// An instruction's codes, scales and zeros, if all are constants.
+struct ConstantCodes {
+  Codes codes;
+  Codes::Data data;
+
+  // None either if their shapes are invalid, which planning then reports.
+  static std::optional<ConstantCodes> of(const Program& program, const Instruction& instruction) try {
+    const Constant* found[3] = {};
+    for (size_t i = 0; i < 3 && instruction.has_input(Codes::kCodes + i); ++i) {
+      const auto entry = program.constants.find(instruction.inputs[Codes::kCodes + i]);
+      if (entry == program.constants.end()) return std::nullopt;
+      found[i] = &entry->second;
+    }
+    const auto [codes, scales, zeros] = found;
+    return ConstantCodes{{instruction, codes->tensor, scales->tensor, zeros ? &zeros->tensor : nullptr},
+                         {codes->data, scales->data, zeros ? zeros->data : nullptr}};
+  } catch (const Error& error) {
+    if (error.cause != Cause::InvalidInput) throw;
+    return std::nullopt;
+  }
+
+  WeightStore::Pack packer(const WeightLayout& layout) const {
+    return [this, layout](int64_t panel, const PanelTarget& target) { codes.pack(data, layout, panel, target.data); };
+  }
+};
+
 class Loader {
  public:
   explicit Loader(const LoadOptions& options) : options_(options) {}
 
   void pack_weights(Program& program) {
-    for_each_constant_read(program, [&](Instruction& instruction, const Constant& constant,
-                                        Role role) {
-      if (role != Role::Weight) return;
-      const auto view = instruction.kind->prepare(instruction, constant.tensor, options_.tuning);
-      if (view) instruction.weight = pack(*view, constant);
+    for_each_constant_read(program, [&](Instruction& instruction, const Constant& constant, Role role) {
+      if (role != Role::Weight || instruction.weight) return;
+      if (instruction.is("matmul_codes")) return pack_codes(program, instruction);
+      auto view = instruction.kind->prepare(instruction, constant.tensor, options_.tuning);
+      if (!view) return;
+      if (instruction.is("matmul") && can_narrow(view->layout, options_.tuning))
+        view->layout.narrow = narrow_type(constant.tensor, constant.data);
+      instruction.weight = pack(*view, constant);
     });
   }
 
@@ -69,9 +98,10 @@ class Loader {
           if (role != Role::Table && !(role == Role::Weight && instruction.weight)) copy(constant);
         });
     for_each_constant_read(program, [&](Instruction& instruction, Constant& constant, Role role) {
-      if (role != Role::Table || constant.plain || read_from_weight(instruction, constant)) return;
+      if (role != Role::Table || instruction.weight) return;
+      if (instruction.is("gather_codes") ? read_from_codes(program, instruction) : !constant.plain && read_from_weight(instruction, constant)) return;
       const Tensor& table = constant.tensor;
-      if (constant.mapping && constant.data == constant.mapping->data() &&
+      if (!constant.plain && constant.mapping && constant.data == constant.mapping->data() &&
           table.bytes() >= Mapping::kLeastBytes && is_dense(table, row_major(table.rank()))) {
         constant.plain = std::make_shared<Weight>(WeightLayout::plain(table.type, table.count()),
                                                   constant.mapping);
@@ -99,6 +129,13 @@ class Loader {
     return weight;
   }
 
+  void pack_codes(const Program& program, Instruction& matmul) {
+    const auto found = ConstantCodes::of(program, matmul);
+    if (!found) return;
+    const WeightLayout layout = found->codes.layout(&found->data);
+    matmul.weight = WeightStore::instance().get(layout, found->packer(layout), options_.threads);
+  }
+
   void copy(Constant& constant) {
     const Tensor& tensor = constant.tensor;
     if (constant.plain) return;
@@ -115,13 +152,26 @@ class Loader {
     for (const bool picks_columns : {true, false}) {
       const bool is_transposed = picks_columns == (resolve_axis(axis, 2) == 0);
       const Tensor matrix = is_transposed ? transposed(table.tensor, {1, 0}) : table.tensor;
-      const WeightView view =
-          product_view(Matrices::of(matrix, 1, 1), Precision::F32, options_.tuning);
-      gather.weight = WeightStore::instance().find(view.layout, packer(view, table));
+      WeightView view = product_view(Matrices::of(matrix, 1, 1), Precision::F32, options_.tuning);
       gather.picks_columns = picks_columns;
-      if (gather.weight) return true;
+      if ((gather.weight = WeightStore::instance().find(view.layout, packer(view, table)))) return true;
+      if (!can_narrow(view.layout, options_.tuning)) continue;
+      for (const DType type : kNarrowTypes) {
+        view.layout.narrow = type;
+        auto weight = WeightStore::instance().find(view.layout, packer(view, table));
+        // A table may differ from it in the bits that narrowing drops.
+        if (weight && narrow_type(table.tensor, table.data) == type) return gather.weight = weight, true;
+      }
     }
     return false;
+  }
+
+  bool read_from_codes(const Program& program, Instruction& gather) {
+    if (const auto found = ConstantCodes::of(program, gather)) {
+      const WeightLayout layout = found->codes.layout(&found->data);
+      gather.weight = WeightStore::instance().find(layout, found->packer(layout));
+    }
+    return bool(gather.weight);
   }
 
   const LoadOptions& options_;

@@ -1,8 +1,10 @@
 #include "plan/executable.h"
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstring>
+#include <numeric>
 
 #include "plan/placement.h"
 #include "plan/schedule.h"
@@ -14,6 +16,8 @@ namespace {
 constexpr int64_t kBudgetPerInstruction = 128 << 10;
 constexpr int64_t kLeastBudget = 4 << 20;
 constexpr int64_t kMostBudget = 64 << 20;
+// A prologue's plan is seldom wanted again before many others have come and gone.
+constexpr int64_t kPrologueBudget = 256 << 10;
 // No op takes a shape, a list of axes or a list of sizes anywhere near this long.
 constexpr int64_t kMostAwaitedElements = 1 << 20;
 
@@ -27,106 +31,11 @@ int64_t plan_budget(const Program& program) {
 Executable::Executable(Program program, const PlanSettings& settings)
     : program_(std::move(program)),
       settings_(settings),
-      plans_(plan_budget(program_)),
-      measurements_(settings.measure ? program_.instructions.size() : 0) {
-  program_.last_use.assign(program_.types.size(), -1);
-  for (int index = 0; index < std::ssize(program_.instructions); ++index) {
-    for_each_member(program_.instructions[index], [&](const Instruction& member) {
-      for (const int value : member.inputs) {
-        if (value != kAbsent) program_.last_use[value] = index;
-      }
-    });
-  }
-}
-
-void Executable::run(Arguments& arguments, Workspace& workspace, ThreadPool pool) {
-  pool.threads = settings_.runs_serially ? 1 : settings_.parallelism.threads;
-  const DenormalScope denormals(pool.flush_denormals);
-  const Plan* plan = &first_plan(arguments, workspace);
-  for (int cuts = 1; plan->cut; ++cuts) {
-    run_steps(*plan, workspace, pool);
-    plan = &next_plan(*plan, workspace, cuts);
-  }
-  bind_outputs(*plan, arguments, workspace);
-  run_steps(*plan, workspace, pool);
-  for (int index = 0; index < std::ssize(workspace.staged_outputs); ++index) {
-    const Block& staged = workspace.staged_outputs[index];
-    if (!staged.data()) continue;
-    std::memcpy(arguments.output(index, plan->outputs[index]), staged.data(), staged.bytes());
-  }
-  if (!measurements_.empty()) ++runs_;
-}
-
-template <class Make>
-const Plan& Executable::plan_for(Workspace& workspace, int cuts, Make make) {
-  std::vector<Workspace::RecentPlan>& recent = workspace.recent_plans[&program_];
-  if (cuts < std::ssize(recent) && recent[cuts].key == workspace.key) return *recent[cuts].plan;
-  std::shared_ptr<const Plan> plan = plans_.find(workspace.key);
-  if (!plan) plans_.insert(workspace.key, plan = make(), cuts + 1);
-  recent.resize(cuts);
-  return *recent.emplace_back(workspace.key, std::move(plan)).plan;
-}
-
-const Plan& Executable::first_plan(Arguments& arguments, Workspace& workspace) {
-  const int inputs = static_cast<int>(program_.inputs.size());
-  CacheKey& key = workspace.key;
-  key.assign(1, 0);
-  workspace.bases.assign(kFirstInputBase + inputs + program_.output_count, nullptr);
-  for (int index = 0; index < inputs; ++index) {
-    const auto [data, shape] = arguments.input(index);
-    workspace.bases[kFirstInputBase + index] = static_cast<std::byte*>(const_cast<void*>(data));
-    key.push_back(std::ssize(shape));
-    for (const int64_t size : shape) key.push_back(size);
-  }
-  return plan_for(workspace, 0, [&] {
-    std::vector<Dims> shapes;
-    for (int index = 0; index < inputs; ++index) {
-      const auto shape = arguments.input(index).shape;
-      shapes.emplace_back(shape.begin(), shape.end());
-    }
-    return Planner::start(program_, settings_, shapes);
-  });
-}
-
-const Plan& Executable::next_plan(const Plan& previous, Workspace& workspace, int cuts) {
-  CacheKey& key = workspace.key;
-  key.assign(1, previous.serial);
-  const ThreadPool serial;
-  const Task reader{0, nullptr, previous.buffers.data(), workspace.bases.data(), serial};
-  for (const int value : previous.cut->awaited) {
-    const Tensor& tensor =
-        std::ranges::find(previous.cut->values, value, &std::pair<int, Tensor>::first)->second;
-    const int64_t size = size_of(tensor.type), count = tensor.count(), start = std::ssize(key);
-    require(count <= kMostAwaitedElements, program_.instructions[previous.cut->position].node,
-            ": an operand of shape ", tensor.shape, " is too long to describe a shape");
-    key.resize(start + ceil_div(count * size, sizeof(int64_t)));
-    const std::byte* data = reader.data({tensor.buffer, tensor.offset * size});
-    for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(reinterpret_cast<std::byte*>(key.data() + start) + i * size,
-                  data + offset_of(i, tensor.shape, tensor.strides) * size, size);
-    }
-  }
-  return plan_for(workspace, cuts,
-                  [&] { return Planner::resume(program_, settings_, previous, key.data() + 1); });
-}
-
-void Executable::bind_outputs(const Plan& plan, Arguments& arguments, Workspace& workspace) const {
-  const int inputs = static_cast<int>(program_.inputs.size());
-  for (int index = 0; index < program_.output_count; ++index) {
-    const Tensor& tensor = plan.outputs[index];
-    auto* data = static_cast<std::byte*>(arguments.output(index, tensor));
-    const int64_t bytes = plan.buffers[tensor.buffer].bytes;
-    // IOBinding lets an output share memory with an input that we have yet to read.
-    for (const auto& [base, size] : plan.inputs_in_use) {
-      const std::byte* start = workspace.bases[base];
-      if (bytes == 0 || data >= start + size || start >= data + bytes) continue;
-      workspace.staged_outputs.resize(program_.output_count);
-      data = (workspace.staged_outputs[index] = Block(bytes)).data();
-      break;
-    }
-    workspace.bases[kFirstInputBase + inputs + index] = data;
-  }
-}
+      stages_(ProgramStages::of(program_)),
+      whole_plans_(plan_budget(program_)),
+      prologue_plans_(kPrologueBudget),
+      main_plans_(plan_budget(program_)),
+      measurements_(settings.measure ? program_.instructions.size() : 0) {}
 
 // A plan's steps as phases. To time them or to check their guards, one more goes before each.
 class Executable::Steps final : public Phases {
@@ -169,24 +78,170 @@ class Executable::Steps final : public Phases {
     if (step > 0 && !owner_.measurements_.empty()) {
       owner_.record(plan_.steps[step - 1], std::chrono::nanoseconds(Clock::now() - start_).count());
     }
-    if (plan_.guard_bytes && step > 0) check_guards(plan_, step - 1, bases_[kArenaBase]);
+    if (plan_.guard_bytes && step > 0) check_guards(plan_, step - 1, bases_[kArenaBase].data);
     if (plan_.guard_bytes && step < std::ssize(plan_.steps))
-      write_guards(plan_, step, bases_[kArenaBase]);
+      write_guards(plan_, step, bases_[kArenaBase].data);
     start_ = Clock::now();
   }
 
   Executable& owner_;
   const Plan& plan_;
-  std::byte* const* bases_;
+  const Base* bases_;
   const bool is_watched_;
   const ThreadPool serial_;
   mutable Clock::time_point start_;
 };
 
-void Executable::run_steps(const Plan& plan, Workspace& workspace, const ThreadPool& pool) {
-  workspace.reserve(plan.arena_bytes, plan.inherited_bytes);
-  workspace.bases[kArenaBase] = workspace.arena.data();
-  Steps(*this, plan, workspace).run_all(pool);
+class Executable::Run {
+ public:
+  Run(Executable& owner, Arguments& arguments, Workspace& workspace, const ThreadPool& pool)
+      : owner_(owner), program_(owner.program_), arguments_(arguments), workspace_(workspace), pool_(pool),
+        first_output_(kFirstInputBase + static_cast<int>(program_.inputs.size())) {}
+
+  void run() {
+    const ProgramStages& stages = owner_.stages_;
+    read_inputs(stages.prologue ? stages.prologue->handovers.size() : 0);
+    if (stages.prologue) run_stage(*stages.prologue, owner_.prologue_plans_);
+    if (!stages.main || !run_stage(*stages.main, owner_.main_plans_)) {
+      workspace_.staged_outputs.clear();
+      run_stage(stages.whole, owner_.whole_plans_);
+    }
+    for (const auto& [block, target] : workspace_.staged_outputs) std::memcpy(target, block.data(), block.bytes());
+  }
+
+ private:
+  void read_inputs(size_t handed) {
+    const size_t bases = first_output_ + program_.output_count + handed;
+    workspace_.bases.assign(bases, {});
+    workspace_.shapes.resize(bases), workspace_.bytes.resize(first_output_);
+    if (workspace_.handed.size() < handed) workspace_.handed.resize(handed);
+    for (int index = 0, base = kFirstInputBase; base < first_output_; ++index, ++base) {
+      const auto [data, shape] = arguments_.input(index);
+      workspace_.bases[base].data = static_cast<std::byte*>(const_cast<void*>(data));
+      workspace_.shapes[base] = shape;
+      workspace_.bytes[base] = std::reduce(shape.begin(), shape.end(), size_of(program_.types[program_.inputs[index]]), std::multiplies<uint64_t>());
+    }
+  }
+
+  // False if it needs the sizes that the stage leaves open.
+  bool run_stage(const Stage& stage, PlanCache& cache) {
+    const Planner::Subject subject{program_, stage, owner_.settings_};
+    key_on_inputs(stage);
+    const Plan* plan = &plan_for(stage, cache, 0, [&] { return Planner::start(subject, workspace_.shapes); });
+    for (int cuts = 1; !plan->needs_sizes; ++cuts) {
+      run_checks(*plan);
+      for (const Tensor& output : plan->outputs) bind(*plan, output, output.shape);
+      workspace_.reserve(plan->arena_bytes, plan->inherited_bytes);
+      workspace_.bases[kArenaBase].data = workspace_.arena.data();
+      Steps(owner_, *plan, workspace_).run_all(pool_);
+      if (!plan->cut) return true;
+      key_on_awaited(*plan);
+      plan = &plan_for(stage, cache, cuts, [&] { return Planner::resume(subject, *plan, workspace_.key.data() + 1); });
+    }
+    return false;
+  }
+
+  // The plan for the workspace's key, which that keeps alive until the next run.
+  template <class Make>
+  const Plan& plan_for(const Stage& stage, PlanCache& cache, int cuts, Make make) {
+    const CacheKey& key = workspace_.key;
+    std::vector<Workspace::RecentPlan>& recent = workspace_.recent_plans[&stage];
+    if (cuts < std::ssize(recent) && recent[cuts].key == key) return *recent[cuts].plan;
+    std::shared_ptr<const Plan> plan = cache.find(key);
+    if (!plan) cache.insert(key, plan = make(), cuts + 1);
+    recent.resize(cuts);
+    return *recent.emplace_back(key, std::move(plan)).plan;
+  }
+
+  void key_on_inputs(const Stage& stage) {
+    CacheKey& key = workspace_.key;
+    key.assign(1, 0);
+    for (const Stage::Input& input : stage.inputs) {
+      const auto shape = workspace_.shapes[input.base];
+      key.push_back(std::ssize(shape));
+      for (const int64_t size : shape) key.push_back(size);
+      if (const int axis = input.growing_axis_of(shape.size()))
+        workspace_.bases[input.base].length = std::exchange(key.end()[axis], 1);
+    }
+  }
+
+  void key_on_awaited(const Plan& previous) {
+    CacheKey& key = workspace_.key;
+    key.assign(1, previous.serial);
+const Task reader = reader_of(previous);
+  for (const int value : previous.cut->awaited) {
+    const Tensor& tensor =
+        std::ranges::find(previous.cut->values, value, &std::pair<int, Tensor>::first)->second;
+    const int64_t size = size_of(tensor.type), count = tensor.count(), start = std::ssize(key);
+    require(count <= kMostAwaitedElements, program_.instructions[previous.cut->position].node,
+            ": an operand of shape ", tensor.shape, " is too long to describe a shape");
+    key.resize(start + ceil_div(count * size, sizeof(int64_t)));
+    const std::byte* data = reader.data({tensor.buffer, tensor.offset * size});
+    for (int64_t i = 0; i < count; ++i) {
+      std::memcpy(reinterpret_cast<std::byte*>(key.data() + start) + i * size,
+                  data + offset_of(i, tensor.shape, tensor.strides) * size, size);
+    }
+  }
+  }
+
+  Task reader_of(const Plan& plan) const { return {0, nullptr, plan.buffers.data(), workspace_.bases.data(), pool_}; }
+
+  void run_checks(const Plan& plan) {
+    for (const Check& check : plan.checks) {
+      int64_t length = 0;
+      try {
+        length = check.body(reader_of(plan));
+      } catch (...) {
+        blame(check.instruction->node);
+      }
+      for (const Tensor& result : check.results) {
+        const Buffer& buffer = plan.buffers[result.buffer];
+        workspace_.grown_shape = result.shape;
+        workspace_.grown_shape.end()[buffer.growing_axis] = workspace_.bases[buffer.base].length = length;
+        bind(plan, result, workspace_.grown_shape);
+      }
+    }
+  }
+
+  void bind(const Plan& plan, const Tensor& tensor, const Dims& shape) {
+    const Buffer& buffer = plan.buffers[tensor.buffer];
+    const int64_t bytes = checked_multiply(element_count(shape), size_of(tensor.type));
+    const int index = buffer.base - first_output_;
+    std::byte*& data = workspace_.bases[buffer.base].data;
+    if (index >= program_.output_count) {
+      Block& block = workspace_.handed[index - program_.output_count];
+      if (block.bytes() < bytes) block = Block(static_cast<int64_t>(std::bit_ceil<uint64_t>(bytes)));
+      data = block.data(), workspace_.shapes[buffer.base] = shape;
+      return;
+    }
+    data = static_cast<std::byte*>(arguments_.output(index, tensor.type, shape));
+    if (overlaps_an_input(data, bytes, buffer.alias))
+      data = workspace_.staged_outputs.emplace_back(Block(bytes), data).block.data();
+  }
+
+  // IOBinding lets an output share memory with an input that we have yet to read.
+  bool overlaps_an_input(const std::byte* data, int64_t bytes, int alias) const {
+    for (int base = kFirstInputBase; base < first_output_ && bytes > 0; ++base) {
+      const std::byte* start = workspace_.bases[base].data;
+      const int64_t size = workspace_.bytes[base];
+      if (data < start + size && start < data + bytes && !(base == alias && start == data && size == bytes)) return true;
+    }
+    return false;
+  }
+
+  Executable& owner_;
+  const Program& program_;
+  Arguments& arguments_;
+  Workspace& workspace_;
+  const ThreadPool& pool_;
+  const int first_output_;
+};
+
+void Executable::run(Arguments& arguments, Workspace& workspace, ThreadPool pool) {
+  pool.threads = settings_.runs_serially ? 1 : settings_.parallelism.threads;
+  const DenormalScope denormals(pool.flush_denormals);
+  Run(*this, arguments, workspace, pool).run();
+  if (!measurements_.empty()) ++runs_;
 }
 
 void Executable::record(const Step& step, int64_t nanoseconds) {

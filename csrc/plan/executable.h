@@ -19,7 +19,7 @@ class Arguments {
   };
 
   virtual Input input(int index) = 0;
-  virtual void* output(int index, const Tensor& tensor) = 0;
+  virtual void* output(int index, DType type, const Dims& shape) = 0;
 
  protected:
   ~Arguments() = default;
@@ -45,20 +45,15 @@ class Executable {
   const std::vector<Measurement>& measurements() const { return measurements_; }
 
  private:
+  class Run;
   class Steps;
 
-  const Plan& first_plan(Arguments& arguments, Workspace& workspace);
-  const Plan& next_plan(const Plan& previous, Workspace& workspace, int cuts);
-  // The plan for the workspace's key, which that keeps alive until the next run.
-  template <class Make>
-  const Plan& plan_for(Workspace& workspace, int cuts, Make make);
-  void bind_outputs(const Plan& plan, Arguments& arguments, Workspace& workspace) const;
-  void run_steps(const Plan& plan, Workspace& workspace, const ThreadPool& pool);
   void record(const Step& step, int64_t nanoseconds);
 
-  Program program_;
+  const Program program_;
   const PlanSettings settings_;
-  PlanCache plans_;
+  const ProgramStages stages_;
+  PlanCache whole_plans_, prologue_plans_, main_plans_;
   std::vector<Measurement> measurements_;
   std::atomic<int64_t> runs_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <ranges>
 
 namespace ep {
 namespace {
@@ -107,6 +108,21 @@ void move_into_outputs(Plan& plan) {
   }
 }
 
+// An output may be the very memory of an input that a step allows for, unless another step or a
+// later plan reads that input afterwards.
+void find_aliases(Plan& plan) {
+  std::vector<int> readings(plan.buffers.size());
+  if (plan.cut) {
+    for (const auto& [value, tensor] : plan.cut->values) ++readings[tensor.buffer];
+  }
+  for (const Step& step : plan.steps | std::views::reverse) {
+    for (const int buffer : step.reads) ++readings[buffer];
+    for (const auto& [from, to] : step.aliases) {
+      if (readings[from] <= 1) plan.buffers[to].alias = plan.buffers[from].base;
+    }
+  }
+}
+
 void place_step(Plan& plan, int index, Occupancy& occupancy, std::vector<bool>& placed) {
   const Step& step = plan.steps[index];
   for (const int buffer : step.reads) {
@@ -138,6 +154,9 @@ std::atomic<bool> use_guard_bytes = false;
 void drop_dead_steps(Plan& plan) {
   std::vector<bool> needed(plan.buffers.size());
   for (const Tensor& output : plan.outputs) needed[output.buffer] = true;
+  for (const Check& check : plan.checks) {
+    for (const Tensor& result : check.results) needed[result.buffer] = true;
+  }
   if (plan.cut) {
     for (const auto& [value, tensor] : plan.cut->values) needed[tensor.buffer] = true;
   }
@@ -154,6 +173,7 @@ void drop_dead_steps(Plan& plan) {
 void place_buffers(Plan& plan) {
   find_lifetimes(plan);
   move_into_outputs(plan);
+  find_aliases(plan);
   Occupancy occupancy(plan);
   std::vector<bool> placed(plan.buffers.size());
   for (int buffer = 0; buffer < std::ssize(plan.buffers); ++buffer) {

@@ -3,7 +3,7 @@
 namespace ep {
 
 void run_task(const Step& step, int64_t index, int worker, const Buffer* buffers,
-              std::byte* const* bases, const ThreadPool& pool) try {
+              const Base* bases, const ThreadPool& pool) try {
   Task task{index, nullptr, buffers, bases, pool};
   task.scratch_base = task.data({step.scratch_buffer, worker * step.scratch_bytes});
   step.body(task);

@@ -11,13 +11,18 @@
 
 namespace ep {
 
-// A buffer starts at an offset from one of a run's base addresses: none, the arena, then one for
-// each input and one for each output.
+// A buffer starts at an offset from one of a run's bases: none, the arena, then one for each input,
+// one for each output, and one for each value that a prologue hands over.
 // A buffer that only a band of exists at a time has the negative base ~i, for band i of its task.
 constexpr int kMostBands = 2;
 constexpr int kFixedBase = 0;
 constexpr int kArenaBase = 1;
 constexpr int kFirstInputBase = 2;
+
+struct Base {
+  std::byte* data = nullptr;
+  int64_t length = 0;  // of the axis that grows, if one does
+};
 
 struct Buffer {
   int64_t bytes = 0;
@@ -25,6 +30,15 @@ struct Buffer {
   int64_t offset = 0;                   // for a fixed buffer, its address
   std::shared_ptr<Block> storage = {};  // for a value worked out while planning
   bool inherited = false;  // written, and so placed, by an earlier plan of the same run
+  // An axis, counted from the end, whose size is the base's length. The plan gives it a size of 1.
+  int growing_axis = 0;
+  int alias = -1;  // the base of an input that may be this very output, as the steps allow for
+};
+
+// The size of an axis, which only the run may know.
+struct Length {
+  int64_t known = 0;
+  int base = kFixedBase;  // or else the base that has it
 };
 
 // Where a tensor's first element is. A kernel gets one only by telling the planner that it reads
@@ -41,7 +55,7 @@ struct Task {
   int64_t index;
   std::byte* scratch_base;
   const Buffer* buffers;
-  std::byte* const* bases;
+  const Base* bases;
   const ThreadPool& pool;  // has more than the calling thread only if the step `uses_pool`
   intptr_t bands[kMostBands] = {};
 
@@ -50,9 +64,11 @@ struct Task {
     if (!ref) return nullptr;
     const Buffer& buffer = buffers[ref.buffer];
     const intptr_t base =
-        buffer.base < 0 ? bands[~buffer.base] : reinterpret_cast<intptr_t>(bases[buffer.base]);
+        buffer.base < 0 ? bands[~buffer.base] : reinterpret_cast<intptr_t>(bases[buffer.base].data);
     return reinterpret_cast<T*>(base + buffer.offset + ref.offset);
   }
+
+  int64_t size(Length length) const { return length.known + bases[length.base].length; }
 
   template <class T = std::byte>
   T* scratch(int64_t offset) const {
@@ -91,6 +107,8 @@ struct Step {
   std::vector<int> writes;
   // Buffers that the first written one may take the place of, if this step is their last use.
   std::vector<int> overwritable;
+  // A buffer that it reads and one that it writes, which it allows to be the same memory.
+  std::vector<std::pair<int, int>> aliases;
 
   int64_t tasks = 0;
   // It owns nothing that grows with a shape, but for what is in `held`. Tables are buffers.
@@ -122,6 +140,14 @@ struct Step {
   }
 };
 
+// Runs before any step of its plan. It throws if the lengths do not fit, and returns that of the
+// results that grow.
+struct Check {
+  std::function<int64_t(const Task&)> body;
+  std::vector<Tensor> results;
+  const Instruction* instruction;
+};
+
 // Where planning stopped because a shape depends on a value that only the run can give.
 struct Cut {
   int position = 0;                            // the instruction to go on from
@@ -131,13 +157,14 @@ struct Cut {
 
 struct Plan {
   int64_t serial = 0;
+  bool needs_sizes = false;  // there is no plan that leaves the growing axes open
+  std::vector<Check> checks;
   std::vector<Step> steps;
   std::vector<Buffer> buffers;
   int64_t arena_bytes = 0;
   int64_t inherited_bytes = 0;  // the start of the arena that holds earlier plans' results
   std::optional<Cut> cut;
-  std::vector<Tensor> outputs;                         // where there is no cut
-  std::vector<std::pair<int, int64_t>> inputs_in_use;  // the base and size of each
+  std::vector<Tensor> outputs;  // those that it gives, where there is no cut
 
   // The stretch of steps over which each arena buffer is in use; empty if it never is.
   struct Lifetime {
@@ -149,6 +176,6 @@ struct Plan {
 };
 
 void run_task(const Step& step, int64_t index, int worker, const Buffer* buffers,
-              std::byte* const* bases, const ThreadPool& pool);
+              const Base* bases, const ThreadPool& pool);
 
 }  // namespace ep

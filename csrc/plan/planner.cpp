@@ -33,31 +33,29 @@ T load(const std::byte* data, int64_t offset) {
 
 }  // namespace
 
-Planner::Planner(const Program& program, const PlanSettings& settings)
-    : program_(program), settings_(settings), plan_(std::make_shared<Plan>()) {
+Planner::Planner(const Subject& subject)
+    : program_(subject.program), stage_(subject.stage), settings_(subject.settings), plan_(std::make_shared<Plan>()) {
   static std::atomic<int64_t> serials = 0;
   plan_->serial = ++serials;
   add_buffer({0, kFixedBase});
   plan_->guard_bytes = use_guard_bytes ? kCacheLine : 0;
 }
 
-std::shared_ptr<Plan> Planner::start(const Program& program, const PlanSettings& settings,
-                                     const std::vector<Dims>& input_shapes) {
-  return make(program, settings, 0, [&](Planner& planner) {
-    for (int index = 0; index < std::ssize(input_shapes); ++index) {
-      const int value = program.inputs[index];
-      const Dims& shape = input_shapes[index];
-      Tensor tensor{program.types[value], shape,
-                    dense_strides(shape, row_major(std::ssize(shape)))};
-      tensor.buffer = planner.add_buffer({tensor.bytes(), kFirstInputBase + index});
-      planner.set(value, std::move(tensor));
+std::shared_ptr<Plan> Planner::start(const Subject& subject, std::span<const std::span<const int64_t>> shapes) {
+  return make(subject, 0, [&](Planner& planner) {
+    for (const Stage::Input& input : subject.stage.inputs) {
+      Dims shape(shapes[input.base].begin(), shapes[input.base].end());
+      const int axis = input.growing_axis_of(shape.size());
+      if (axis) shape.end()[axis] = 1;
+      Tensor tensor{planner.type_of(input.value), shape, dense_strides(shape, row_major(std::ssize(shape)))};
+      tensor.buffer = planner.add_buffer({.bytes = tensor.bytes(), .base = input.base, .growing_axis = axis});
+      planner.set(input.value, std::move(tensor));
     }
   });
 }
 
-std::shared_ptr<Plan> Planner::resume(const Program& program, const PlanSettings& settings,
-                                      const Plan& previous, const int64_t* contents) {
-  return make(program, settings, previous.cut->position, [&](Planner& planner) {
+std::shared_ptr<Plan> Planner::resume(const Subject& subject, const Plan& previous, const int64_t* contents) {
+  return make(subject, previous.cut->position, [&](Planner& planner) {
     planner.plan_->guard_bytes = previous.guard_bytes;
     std::unordered_map<int, int> renumbered;
     for (auto [value, tensor] : previous.cut->values) {
@@ -78,19 +76,18 @@ std::shared_ptr<Plan> Planner::resume(const Program& program, const PlanSettings
   });
 }
 
-std::shared_ptr<Plan> Planner::make(const Program& program, const PlanSettings& settings,
-                                    int position, const std::function<void(Planner&)>& seed) {
+std::shared_ptr<Plan> Planner::make(const Subject& subject, int position, const std::function<void(Planner&)>& seed) {
   const auto attempt = [&](const Homes& homes) {
-    Planner planner(program, settings);
+    Planner planner(subject);
     seed(planner);
     planner.reserve_homes(homes);
     planner.walk(position);
     return std::pair(std::move(planner.plan_), std::move(planner.wishes_));
   };
   auto [plan, wishes] = attempt({});
-  if (!wishes.empty()) plan = attempt(wishes).first;
+  if (!wishes.empty() && !plan->needs_sizes) plan = attempt(wishes).first;
   drop_dead_steps(*plan);
-  join_layers(*plan, settings);
+  join_layers(*plan, subject.settings);
   place_buffers(*plan);
   return plan;
 }
@@ -107,26 +104,35 @@ void Planner::reserve_homes(const Homes& homes) {
 
 void Planner::walk(int position) {
   for (position_ = position; position_ < std::ssize(program_.instructions); ++position_) {
+    if (stage_.modes[position_] == Stage::Mode::Skipped) continue;
     if (cut_before(position_)) return;
     const size_t steps = plan_->steps.size(), buffers = plan_->buffers.size();
-    plan_one(program_.instructions[position_]);
+    try {
+      plan_one(program_.instructions[position_]);
+    } catch (const Error& error) {  // which is better worded with the true sizes
+      if (error.cause != Cause::InvalidInput || !ask_for_sizes()) throw;
+    }
+    if (plan_->needs_sizes) return;
     if (plan_->steps.size() > steps) run_now_if_known(steps, buffers);
   }
+  --position_;
+  plan_all(stage_.handovers);
 }
 
 bool Planner::cut_before(int position) {
   const Instruction& instruction = program_.instructions[position];
   Cut cut;
   for (size_t i = 0; i < instruction.inputs.size(); ++i) {
-    if (instruction.kind->input(i)->role == Role::Shape && instruction.has_input(i) &&
-        !is_known(input(instruction, i))) {
+    const Role role = instruction.kind->input(i)->role;
+    const bool is_awaited = role == Role::Shape || (role == Role::Length && stage_.modes[position] == Stage::Mode::Exact);
+    if (is_awaited && instruction.has_input(i) && !is_known(input(instruction, i))) {
       cut.awaited.push_back(instruction.inputs[i]);
     }
   }
   if (cut.awaited.empty()) return false;
   cut.position = position;
   for (const auto& [value, tensor] : values_) {
-    if (program_.last_use[value] >= position && !program_.constants.contains(value)) {
+    if (stage_.last_use[value] >= position && !program_.constants.contains(value)) {
       cut.values.emplace_back(value, tensor);
     }
   }
@@ -172,7 +178,7 @@ void Planner::run_now_if_known(size_t first_step, size_t first_buffer) {
     buffers[i].base = kFixedBase;
     buffers[i].offset = reinterpret_cast<intptr_t>(buffers[i].storage->data());
   }
-  std::byte* const no_base = nullptr;
+  const Base no_base;
   for (const Step& step : steps) {
     for (int64_t task = 0; task < step.tasks; ++task)
       run_task(step, task, 0, buffers.data(), &no_base, ThreadPool());
@@ -242,7 +248,6 @@ Tensor Planner::known(DType type, const Dims& shape, const void* contents) {
 }
 
 int Planner::add_buffer(Buffer buffer) {
-  if (buffer.base >= kFirstInputBase) plan_->inputs_in_use.emplace_back(buffer.base, buffer.bytes);
   plan_->buffers.push_back(std::move(buffer));
   return static_cast<int>(plan_->buffers.size()) - 1;
 }
@@ -272,6 +277,34 @@ void Planner::ask_in_place(int value, int whole, int64_t axis, int64_t start) {
   }
 }
 
+Length Planner::length(const Tensor& tensor, int64_t axis) const {
+  const Buffer& buffer = plan_->buffers[tensor.buffer];
+  return buffer.growing_axis == axis - tensor.rank() ? Length{0, buffer.base} : Length{tensor.shape[axis]};
+}
+
+Tensor Planner::lengths(const Instruction& instruction, size_t index) {
+  const Tensor& tensor = input(instruction, index);
+  return is_known(tensor) ? known(DType::I64, tensor.shape, integers(tensor).data()) : tensor;
+}
+
+void Planner::settle(std::function<int64_t(const Task&)> body, const std::vector<Dims>& shapes) {
+  const bool is_open = stage_.modes[position_] == Stage::Mode::Open;
+  const Base no_base;
+  const int64_t size = is_open ? 1 : body({0, nullptr, plan_->buffers.data(), &no_base, ThreadPool()});
+  Check check{std::move(body), {}, instruction_};
+  for (size_t i = 0; i < instruction_->outputs.size(); ++i) {
+    const int value = instruction_->outputs[i], axis = instruction_->kind->output(i)->axis;
+    if (!axis) continue;
+    Dims shape = shapes.at(check.results.size());
+    shape.end()[axis] = size;
+    set(value, check.results.emplace_back(allocate(type_of(value), shape, row_major(std::ssize(shape)))));
+    if (!is_open) continue;
+    Buffer& buffer = plan_->buffers[get(value).buffer];
+    buffer.base = output_base(stage_.output_index[value]), buffer.growing_axis = axis;
+  }
+  if (is_open) plan_->checks.push_back(std::move(check));
+}
+
 const Tensor* Planner::source_of(const Tensor& tensor) const {
   const auto found = sources_.find(tensor.buffer);
   return found == sources_.end() ? nullptr : &found->second;
@@ -279,12 +312,6 @@ const Tensor* Planner::source_of(const Tensor& tensor) const {
 
 bool Planner::fills_buffer(const Tensor& tensor, const Order& order) const {
   return is_dense(tensor, order) && tensor.bytes() == plan_->buffers[tensor.buffer].bytes;
-}
-
-bool Planner::is_output(int value) const {
-  return std::ranges::any_of(program_.instructions, [&](const Instruction& one) {
-    return one.inputs.size() == 1 && one.inputs[0] == value && one.is("output");
-  });
 }
 
 bool Planner::leads_to(std::initializer_list<std::string_view> kinds) const {
@@ -303,13 +330,13 @@ bool Planner::leads_to(std::initializer_list<std::string_view> kinds) const {
 
 bool Planner::adopt_as_output(const Tensor& tensor, int index) {
   Buffer& buffer = plan_->buffers[tensor.buffer];
+  if (buffer.growing_axis) return true;  // its check has bound it
   if (buffer.base != kArenaBase || buffer.inherited || buffer.bytes != tensor.bytes() ||
       !is_dense(tensor, row_major(tensor.rank()))) {
     return false;
   }
-  buffer.base = kFirstInputBase + static_cast<int>(program_.inputs.size()) + index;
-  plan_->outputs.resize(program_.output_count);
-  plan_->outputs[index] = tensor;
+  buffer.base = output_base(index);
+  plan_->outputs.push_back(tensor);
   return true;
 }
 
@@ -343,10 +370,15 @@ Ref Planner::write(Step& step, const Tensor& tensor) const {
   if (tensor.count() == 0) return locate(tensor);
   const Buffer& buffer = plan_->buffers[tensor.buffer];
   ensure(!buffer.inherited && (buffer.base == kArenaBase ||
-                               buffer.base >= kFirstInputBase + std::ssize(program_.inputs)),
+                               buffer.base >= output_base(0)),
          "instruction ", instruction_->kind->name, " writes to an input or a constant");
   step.writes.push_back(tensor.buffer);
   return locate(tensor);
+}
+
+void Planner::allow_alias(Step& step, const Tensor& from, const Tensor& to) const {
+  const Order order = row_major(from.rank());
+  if (fills_buffer(from, order) && fills_buffer(to, order)) step.aliases.emplace_back(from.buffer, to.buffer);
 }
 
 void Planner::emit(Step step, int64_t tasks, std::function<void(const Task&)> body) {

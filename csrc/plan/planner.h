@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "plan/plan.h"
+#include "plan/stages.h"
 
 namespace ep {
 
@@ -32,13 +33,18 @@ struct PlanSettings {
 
 class Planner {
  public:
-  // The first plan of a run.
-  static std::shared_ptr<Plan> start(const Program& program, const PlanSettings& settings,
-                                     const std::vector<Dims>& input_shapes);
+  // What is planned.
+  struct Subject {
+    const Program& program;
+    const Stage& stage;
+    const PlanSettings& settings;
+  };
+
+  // The first plan of a stage, given the shape at each base.
+  static std::shared_ptr<Plan> start(const Subject& subject, std::span<const std::span<const int64_t>> shapes);
   // The plan after `previous`, given the contents of the values that its cut awaits, each padded
   // to whole words.
-  static std::shared_ptr<Plan> resume(const Program& program, const PlanSettings& settings,
-                                      const Plan& previous, const int64_t* contents);
+  static std::shared_ptr<Plan> resume(const Subject& subject, const Plan& previous, const int64_t* contents);
 
   const PlanSettings& settings() const { return settings_; }
   const Tuning& tuning() const { return *settings_.tuning; }
@@ -72,6 +78,17 @@ class Planner {
   // made again.
   void ask_in_place(int value, int whole, int64_t axis, int64_t start);
 
+  // Lengths. A tensor that grows is dense and row-major, and has a size of 1 along that axis.
+  bool grows(const Tensor& tensor) const { return plan_->buffers[tensor.buffer].growing_axis; }
+  Length length(const Tensor& tensor, int64_t axis) const;
+  // An operand of Role::Length, dense, where both a check and a step can read it.
+  Tensor lengths(const Instruction& instruction, size_t index);
+  // Has `check` run before any step. The instruction's results that grow are given `shapes`, with
+  // the size that it returns.
+  void settle(std::function<int64_t(const Task&)> check, const std::vector<Dims>& shapes = {});
+  // Gives up a plan that leaves sizes open, for one that has them all. False if this one has.
+  bool ask_for_sizes() { return plan_->needs_sizes = stage_.modes[position_] == Stage::Mode::Open; }
+
   // Notes that `copy` holds the elements of `source` in row-major order, so that a kernel that
   // can read the source's strides may spare the copy.
   void note_copy(const Tensor& copy, const Tensor& source) { sources_[copy.buffer] = source; }
@@ -79,7 +96,7 @@ class Planner {
 
   bool fills_buffer(const Tensor& tensor, const Order& order) const;
 
-  bool is_output(int value) const;
+  bool is_output(int value) const { return stage_.output_index[value] >= 0; }
   // Whether an instruction of one of these kinds depends on the one that is being planned.
   bool leads_to(std::initializer_list<std::string_view> kinds) const;
   // Makes `tensor` the Program's output `index`, if its buffer can be the caller's own.
@@ -90,6 +107,8 @@ class Planner {
   // Steps. Each view that a step uses is checked against its buffer's bounds.
   Ref read(Step& step, const Tensor& tensor) const;
   Ref write(Step& step, const Tensor& tensor) const;
+  // Declares that the step works even if the caller has bound the two to the same memory.
+  void allow_alias(Step& step, const Tensor& from, const Tensor& to) const;
   void emit(Step step, int64_t tasks, std::function<void(const Task&)> body);
 
   int64_t tasks_for(double cost) const { return settings_.parallelism.tasks_for(cost); }
@@ -123,19 +142,20 @@ class Planner {
   // In the order of their concats, so a nested concat's own place comes after those of its parts.
   using Homes = std::vector<std::pair<int, Home>>;
 
-  Planner(const Program& program, const PlanSettings& settings);
-  static std::shared_ptr<Plan> make(const Program& program, const PlanSettings& settings,
-                                    int position, const std::function<void(Planner&)>& seed);
+  explicit Planner(const Subject& subject);
+  static std::shared_ptr<Plan> make(const Subject& subject, int position, const std::function<void(Planner&)>& seed);
   void reserve_homes(const Homes& homes);
   void walk(int position);
   bool cut_before(int position);
   void plan_one(const Instruction& instruction);
   void run_now_if_known(size_t first_step, size_t first_buffer);
   int add_buffer(Buffer buffer);
+  int output_base(int index) const { return kFirstInputBase + static_cast<int>(program_.inputs.size()) + index; }
   Ref locate(const Tensor& tensor) const;
   const std::byte* contents(const Tensor& tensor) const;
 
   const Program& program_;
+  const Stage& stage_;
   const PlanSettings& settings_;
   std::shared_ptr<Plan> plan_;
   std::unordered_map<int, Tensor> values_;

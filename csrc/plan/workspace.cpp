@@ -10,6 +10,7 @@ namespace {
 constexpr int kWindow = 4;
 constexpr int64_t kWasteFactor = 4;
 constexpr int64_t kAlwaysKept = 16 << 20;
+constexpr int64_t kMostHandedBytes = 1 << 20;  // more is a prompt's mask, which the next run lacks
 
 }  // namespace
 
@@ -29,6 +30,9 @@ WorkspacePool::Lease::Lease(WorkspacePool& pool) : pool_(pool) {
 
 WorkspacePool::Lease::~Lease() {
   held_->staged_outputs.clear();
+  for (Block& handed : held_->handed) {
+    if (handed.bytes() > kMostHandedBytes) handed = Block();
+  }
   held_->last_leased = pool_.runs_.load(std::memory_order_relaxed);
   if (std::exchange(held_->is_needed, false)) held_->last_needed = held_->last_leased;
   pool_.keep(std::move(held_));

@@ -4,8 +4,10 @@
 
 #include <array>
 #include <atomic>
+#include <span>
 
 #include "plan/plan.h"
+#include "plan/stages.h"
 
 namespace ep {
 
@@ -15,12 +17,23 @@ struct Workspace {
     std::shared_ptr<const Plan> plan;
   };
 
+  // An output that overlaps an input is made here, and copied at the end.
+  struct Staged {
+    Block block;
+    std::byte* target;
+  };
+
   Block arena;
   CacheKey key;
-  std::vector<std::byte*> bases;
-  std::vector<Block> staged_outputs;
-  // For each partition, the plans of its last run here.
-  std::unordered_map<const Program*, std::vector<RecentPlan>> recent_plans;
+  // By base.
+  std::vector<Base> bases;
+  std::vector<std::span<const int64_t>> shapes;
+  std::vector<int64_t> bytes;  // of the inputs
+  Dims grown_shape;
+  std::vector<Staged> staged_outputs;
+  std::vector<Block> handed;  // what a prologue gives the main stage
+  // For each stage of each partition, the plans of its last run here.
+  std::unordered_map<const Stage*, std::vector<RecentPlan>> recent_plans;
 
   // Runs are counted for the whole session.
   bool is_needed = false;  // since it was leased, a plan has used a fair part of the arena

@@ -18,10 +18,10 @@ class KernelArguments final : public Arguments {
     return {value.GetTensorRawData(), {shape, rank}};
   }
 
-  void* output(int index, const Tensor& tensor) override try {
-    return context_.GetOutput(index, tensor.shape).GetTensorMutableRawData();
+  void* output(int index, DType, const Dims& shape) override try {
+    return context_.GetOutput(index, shape).GetTensorMutableRawData();
   } catch (const Ort::Exception& error) {  // a bound output of another shape, or no memory
-    fail(Cause::InvalidInput, "output ", index, " of shape ", tensor.shape, ": ", error.what());
+    fail(Cause::InvalidInput, "output ", index, " of shape ", shape, ": ", error.what());
   }
 
  private:

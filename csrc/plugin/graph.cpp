@@ -6,11 +6,28 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// ONNX Runtime numbers UINT2, INT2 and FLOAT8E8M0 in another order than ONNX.
+int onnx_number(ONNXTensorElementDataType type) {
+  const int number = type;
+  return number == 24 || number == 25 ? number + 1 : number == 26 ? 24 : number;
+}
+
+// Of ONNX's types UINT4, INT4, UINT2 and INT2; 0 for any other.
+int64_t elements_per_byte(int type) { return type == 21 || type == 22 ? 2 : type == 25 || type == 26 ? 4 : 0; }
+
+// Elements of less than a byte are borrowed as a list of bytes.
+std::optional<BorrowedTensor> describe(int type, const Dims& shape) {
+  if (const int64_t count = elements_per_byte(type))
+    return BorrowedTensor{DType::U8, {ceil_div(element_count(shape), count)}, nullptr};
+  if (size_of(static_cast<DType>(type)) == 0) return std::nullopt;
+  return BorrowedTensor{static_cast<DType>(type), shape, nullptr};
+}
+
 std::optional<BorrowedTensor> borrow(Ort::ConstValue value) {
   const auto info = value.GetTensorTypeAndShapeInfo();
-  const auto type = static_cast<DType>(info.GetElementType());
-  if (size_of(type) == 0) return std::nullopt;
-  return BorrowedTensor{type, info.GetShape(), value.GetTensorRawData()};
+  auto tensor = describe(onnx_number(info.GetElementType()), info.GetShape());
+  if (tensor) tensor->data = value.GetTensorRawData();
+  return tensor;
 }
 
 template <class T>
@@ -45,8 +62,8 @@ GraphInfo::Attribute read_attribute(Ort::ConstOpAttr attribute, std::vector<Ort:
     case ORT_OP_ATTR_TENSOR:
       Ort::ThrowOnError(
           attribute.GetTensorAttributeAsOrtValue(keep.emplace_back(nullptr)).release());
-      if (auto tensor = borrow(keep.back().GetConst())) return *tensor;
-      return {};
+      if (size_of(static_cast<DType>(keep.back().GetTensorTypeAndShapeInfo().GetElementType())) == 0) return {};
+      return *borrow(keep.back().GetConst());
     default:
       return {};
   }
@@ -71,18 +88,22 @@ std::optional<BorrowedTensor> map_external(Ort::ConstValueInfo info, const Graph
   if (name.is_absolute() ||
       !(is_inside(folder) || is_inside(fs::weakly_canonical(model).parent_path())))
     return std::nullopt;
-  const auto type = static_cast<DType>(value.type);
-  const int64_t bytes = checked_multiply(element_count(*value.shape), size_of(type));
+  BorrowedTensor tensor = *describe(value.type, *value.shape);
+  const int64_t bytes = checked_multiply(element_count(tensor.shape), size_of(tensor.type));
   if (bytes != static_cast<int64_t>(external.GetByteSize())) return std::nullopt;
-  const auto mapping = std::make_shared<const Mapping>(file, external.GetFileOffset(), bytes);
-  return BorrowedTensor{type, *value.shape, mapping->data(), mapping};
+  tensor.mapping = std::make_shared<const Mapping>(file, external.GetFileOffset(), bytes);
+  tensor.data = tensor.mapping->data();
+  return tensor;
 }
 
 // ONNX Runtime cannot give a body the external data of a graph outside it. What neither of us can
 // read stays with the CPU provider, which says what is wrong if anything is.
 void read_constant(Ort::ConstValueInfo info, GraphInfo::Value& value, const fs::path& model) {
   Ort::ConstValue contents{nullptr};
-  if (info.GetInitializer(contents).IsOK() && contents) value.constant = borrow(contents);
+  if (info.GetInitializer(contents).IsOK() && contents) {
+    value.constant = borrow(contents);
+    value.shape = contents.GetTensorTypeAndShapeInfo().GetShape();
+  }
   try {
     if (!value.constant || element_count(value.constant->shape) * size_of(value.constant->type) >=
                                Mapping::kLeastBytes) {
@@ -101,9 +122,9 @@ GraphInfo::Value read_value(Ort::ConstValueInfo info, const fs::path& model) {
   const Ort::ConstTypeInfo type(type_info);
   if (!untyped.IsOK() || !type_info || type.GetONNXType() != ONNX_TYPE_TENSOR) return value;
   const auto tensor = type.GetTensorTypeAndShapeInfo();
-  value.type = tensor.GetElementType();
+  value.type = onnx_number(tensor.GetElementType());
   if (tensor.HasShape()) value.shape = tensor.GetShape();
-  if (info.IsConstantInitializer() && size_of(static_cast<DType>(value.type)) > 0) {
+  if (info.IsConstantInitializer() && describe(value.type, {})) {
     read_constant(info, value, model);
   }
   return value;

@@ -86,8 +86,6 @@ struct Program {
   std::vector<Instruction> instructions;
   std::unordered_map<int, Constant> constants;
   int output_count = 0;
-  // For each value, the index of the last instruction that reads it. Set when it is loaded.
-  std::vector<int> last_use;
 };
 
 }  // namespace ep

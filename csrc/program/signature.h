@@ -50,6 +50,9 @@ enum class Role {
   Shape,   // planning reads its contents, and so waits for the run if they are not known
   Weight,  // a constant is packed when the Program is loaded
   Table,   // only the rows that are picked are read, so a constant may stay on disk or be packed
+  // Where it can be, its `axis` is left out of the plan's key, and steps read its size as they run.
+  Growing,
+  Length,  // its contents are checked before any step runs, and size the results that grow
 };
 
 struct Operand {
@@ -57,6 +60,7 @@ struct Operand {
   Types types;
   Count count = Count::One;
   Role role = Role::Data;
+  int axis = 0;  // the one that grows, counted from the end
 };
 
 inline Operand optional(Operand operand) { return operand.count = Count::Optional, operand; }
@@ -64,6 +68,10 @@ inline Operand many(Operand operand) { return operand.count = Count::Many, opera
 inline Operand weight(Operand operand) { return operand.role = Role::Weight, operand; }
 inline Operand table(Operand operand) { return operand.role = Role::Table, operand; }
 inline Operand planned(Operand operand) { return operand.role = Role::Shape, operand; }
+inline Operand length(Operand operand) { return operand.role = Role::Length, operand; }
+inline Operand growing(Operand operand, int axis) {
+  return operand.role = Role::Growing, operand.axis = axis, operand;
+}
 
 using AttributeValue = std::variant<int64_t, double, std::string, Dims>;
 

@@ -94,21 +94,18 @@ class Verifier {
     verify_attributes(instruction);
   }
 
-  // Only the last one's results stay defined.
   void verify_members(const std::vector<Instruction>& members) {
+    const auto is_awaited = [](const Operand& one) { return one.role == Role::Shape || one.role == Role::Length; };
     for (const Instruction& member : members) {
       naming(member, [&] {
         verify_signature(member);
         expect(member.kind->form != Form::Fused && member.body.empty() && member.epilogue.empty() &&
                    !member.outputs.empty() &&
-                   !std::ranges::count(member.kind->inputs, Role::Shape, &Operand::role),
+                   std::ranges::none_of(member.kind->inputs, is_awaited),
                "it cannot be part of another");
         if (member.kind->check) member.kind->check(program_, member);
         for (const int value : member.outputs) define(value);
       });
-    }
-    for (const Instruction& member : members) {
-      if (&member != &members.back()) forget(member.outputs);
     }
   }
 
@@ -116,9 +113,12 @@ class Verifier {
     const bool is_fused = instruction.kind->form == Form::Fused;
     expect(instruction.body.empty() != is_fused, is_fused ? "it needs a body" : "it takes no body");
     if (!is_fused) return;
+    const auto is_defined = [&](int value) -> bool { return defined_[value]; };
+    expect(std::ranges::none_of(instruction.outputs, is_defined), "a value is defined a second time");
     verify_members(instruction.body);
-    expect(instruction.body.back().outputs == instruction.outputs, "its body makes another value");
-    forget(instruction.outputs);
+    expect(instruction.body.back().outputs[0] == instruction.outputs[0] && std::ranges::all_of(instruction.outputs, is_defined),
+           "its body makes another value");
+    for (const Instruction& member : instruction.body) forget(member.outputs);
   }
 
   void verify_epilogue(const Instruction& instruction) {
@@ -129,6 +129,9 @@ class Verifier {
              " cannot be in an epilogue");
     }
     verify_members(instruction.epilogue);
+    for (const Instruction& member : instruction.epilogue) {
+      if (&member != &instruction.epilogue.back()) forget(member.outputs);
+    }
     forget(instruction.outputs);
   }
 

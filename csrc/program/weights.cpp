@@ -23,7 +23,13 @@ CacheKey key_of(const WeightLayout& layout) {
           layout.block,
           layout.interleave,
           layout.depth_multiple,
-          layout.rounded};
+          layout.rounded,
+          static_cast<int64_t>(layout.narrow.value_or(layout.type)),
+          layout.coding.bits,
+          layout.coding.group,
+          static_cast<int64_t>(layout.coding.scale_type),
+          static_cast<int64_t>(layout.coding.zeros),
+          layout.coding.shared_zero};
 }
 
 CacheKey key_of(const WeightLayout& layout, const std::byte* first_panel) {

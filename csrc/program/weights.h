@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/cache.h"
+#include "base/coding.h"
 #include "base/memory.h"
 #include "base/tensor.h"
 #include "base/threads.h"
@@ -22,6 +23,9 @@ struct WeightLayout {
   int64_t interleave = 1;
   int64_t depth_multiple = 1;
   bool rounded = false;  // f32 values that are rounded to bf16
+  // F16 or BF16, if those hold every value of a matrix of f32 exactly.
+  std::optional<DType> narrow = {};
+  Coding coding = {};
 
   // Elements in row-major order.
   static WeightLayout plain(DType type, int64_t count);
@@ -29,10 +33,12 @@ struct WeightLayout {
   bool operator==(const WeightLayout&) const = default;
 
   bool is_int8() const { return interleave == 4; }
+  int64_t element_bytes() const { return size_of(narrow.value_or(type)); }
   int64_t panels() const { return ceil_div(columns, block); }  // of one matrix
   int64_t all_panels() const { return checked_multiply(matrices, panels()); }
   int64_t panel_bytes() const {
-    return checked_multiply(round_up(depth, depth_multiple), block * size_of(type));
+    if (coding) return checked_multiply(ceil_div(depth, coding.group), coding.group_bytes());
+    return checked_multiply(round_up(depth, depth_multiple), block * element_bytes());
   }
   int64_t matrix_bytes() const { return checked_multiply(panels(), panel_bytes()); }
   int64_t bytes() const { return is_int8() ? risks_offset(all_panels()) : sums_offset(); }
@@ -47,7 +53,7 @@ struct WeightLayout {
     return k / interleave * block * interleave + k % interleave;
   }
   int64_t index_of_column(int64_t column) const {
-    return column / block * (panel_bytes() / size_of(type)) + column % block * interleave;
+    return column / block * (panel_bytes() / element_bytes()) + column % block * interleave;
   }
 };
 

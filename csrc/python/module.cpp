@@ -12,9 +12,9 @@ class NewArrays final : public Arguments {
   explicit NewArrays(int64_t most_elements) : most_elements_(most_elements) {}
 
   Input input(int) override { fail(Cause::Fault, "a constant Program has no inputs"); }
-  void* output(int, const Tensor& tensor) override {
-    require(tensor.count() <= most_elements_, "the result is too large");
-    return arrays.emplace_back(numpy_type(tensor.type), tensor.shape).mutable_data();
+  void* output(int, DType type, const Dims& shape) override {
+    require(element_count(shape) <= most_elements_, "the result is too large");
+    return arrays.emplace_back(numpy_type(type), shape).mutable_data();
   }
 
   std::vector<py::array> arrays;

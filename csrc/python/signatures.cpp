@@ -11,7 +11,7 @@ void bind_signatures(py::module_& module) {
                              [](const Operand& self) { return self.count == Count::Optional; })
       .def_property_readonly("many", [](const Operand& self) { return self.count == Count::Many; })
       .def_property_readonly("role", [](const Operand& self) {
-        constexpr const char* kRoles[] = {"data", "shape", "weight", "table"};
+        constexpr const char* kRoles[] = {"data", "shape", "weight", "table", "growing", "length"};
         return kRoles[static_cast<int>(self.role)];
       });
   py::class_<Attribute>(module, "Attribute", py::module_local())

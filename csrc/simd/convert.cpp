@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "simd/bytes-inl.h"
+#include "simd/halves-inl.h"
 #include "simd/tile-inl.h"
 
 #if EP_TARGET_IS_USED
@@ -25,7 +26,6 @@ void cast_to_bool(const Tile& tile) {
 }
 
 using Bits = hn::RebindToUnsigned<D>;
-using HalfBits = hn::Rebind<uint16_t, D>;
 
 // In the upper half of each lane. Rounds to nearest, ties to even, and keeps NaN a NaN.
 HWY_INLINE hn::Vec<Bits> bf16_bits(V x) {
@@ -62,9 +62,6 @@ void flip_sign(const Tile& tile) {
   map_scalars<uint8_t, uint8_t>(tile, [](uint8_t x) EP_LAMBDA { return x ^ 0x80; });
 }
 
-using Half = hwy::float16_t;
-using Halves = hn::Rebind<Half, D>;
-
 void narrow_to_f16(const Tile& tile) {
   for_rows<uint16_t, float>(tile, [](int64_t count, uint16_t* out, const float* x) EP_LAMBDA {
     for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
@@ -81,6 +78,22 @@ void widen_f16(const Tile& tile) {
       lanes.store(hn::PromoteTo(D(), halves), out + i);
     });
   });
+}
+
+bool are_exact_in(DType type, const float* x, int64_t count) {
+  constexpr int64_t kStretch = 1024;
+  for (int64_t begin = 0; begin < count; begin += kStretch) {
+    VI lost = hn::Zero(DI());
+    for_vectors(begin, std::min(count, begin + kStretch), [&](int64_t i, auto lanes) EP_LAMBDA {
+      const V wide = lanes.load(x + i);
+      const V kept = type == DType::F16 ? hn::PromoteTo(D(), hn::DemoteTo(Halves(), wide))
+                                        : wide & hn::BitCast(D(), hn::Set(DI(), -0x10000));
+      // A NaN need not keep its bits on the way to 16.
+      lost = lost | hn::BitCast(DI(), (wide ^ kept) | hn::VecFromMask(D(), hn::IsNaN(wide)));
+    });
+    if (!hn::AllTrue(DI(), lost == hn::Zero(DI()))) return false;
+  }
+  return true;
 }
 
 template <class Wide>
@@ -156,6 +169,10 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ep::simd {
+
+bool are_exact_in(DType type, const float* x, int64_t count) {
+  return EP_DISPATCH(are_exact_in)(type, x, count);
+}
 
 TileOp find_conversion(std::string_view name, DType in, DType out) {
   return EP_DISPATCH(find)(name, in, out);

@@ -9,7 +9,7 @@
 #include <array>
 
 #include "simd/gemm.h"
-#include "simd/math-inl.h"
+#include "simd/halves-inl.h"
 
 #if EP_TARGET_IS_USED
 HWY_BEFORE_NAMESPACE();
@@ -61,8 +61,12 @@ template <class Dot, int rows, int vectors, class Last>
 HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* const (&left)[rows],
                          int64_t at, const std::byte* right, Last last) {
   const auto load = [&](int v) EP_LAMBDA {
-    const auto* from = reinterpret_cast<const int32_t*>(right + v * kVectorBytes);
-    return v + 1 < vectors ? hn::LoadU(DI(), from) : last.load(DI(), from);
+    if constexpr (requires { Dot::kNarrow; }) {
+      return hn::BitCast(DI(), load_floats(Dot::kNarrow, right, v));
+    } else {
+      const auto* from = reinterpret_cast<const int32_t*>(right + v * kVectorBytes);
+      return v + 1 < vectors ? hn::LoadU(DI(), from) : last.load(DI(), from);
+    }
   };
   const auto add = [&](int r, int v, VI x, VI w) EP_LAMBDA {
     sums[r][v] = Dot::add(sums[r][v], x, w);

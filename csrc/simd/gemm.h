@@ -40,6 +40,8 @@ constexpr int64_t block_rows(int64_t vectors, int64_t lanes) {
 
 void multiply_floats(const Product& product, const BiasClip& finish);
 void multiply_bf16(const Product& product, const BiasClip& finish);
+// Floats by panels of F16 or BF16, which hold one element for each column at each step.
+void multiply_narrow(const Product& product, DType type, const BiasClip& finish);
 // For floats with a block of 1, so that each result is the dot product of two contiguous rows.
 void multiply_by_dots(const Product& product);
 

@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "simd/gemm_bytes.cpp"
 #include <hwy/foreach_target.h>
 
+#include "simd/byte_dots-inl.h"
 #include "simd/rescale-inl.h"
 
 #if EP_TARGET_IS_USED
@@ -11,32 +12,12 @@ HWY_BEFORE_NAMESPACE();
 namespace ep::simd::HWY_NAMESPACE {
 namespace {
 
-using Unsigned = hn::Repartition<uint8_t, D>;
-using Signed = hn::Repartition<int8_t, D>;
-using Words = hn::Repartition<int16_t, D>;
-
 constexpr int64_t kPanel = kMostVectors * kLanes;
 // Enough to repay setting the rescaling up, and few enough for the first-level cache.
 constexpr int64_t kRescaledRows = 24;
 // With fewer, finding the words that are at risk takes longer than splitting every byte.
 constexpr int64_t kLeastMendedRows = 4;
 
-// Highway has this instruction only in targets that ask for much more of the processor.
-struct VnniDot {
-  static constexpr int kTemporaries = 0;
-  static HWY_INLINE VI add(VI sum, VI x, VI w) {
-#if HWY_TARGET == HWY_AVX3
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(w.raw));
-#else
-    asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(x.raw), "x"(w.raw));
-#endif
-    return sum;
-  }
-};
-
-HWY_INLINE hn::Vec<Words> pairs(VI x, VI w) {
-  return hn::SatWidenMulPairwiseAdd(Words(), hn::BitCast(Unsigned(), x), hn::BitCast(Signed(), w));
-}
 HWY_INLINE VI widened(hn::Vec<Words> sums) {
   return hn::WidenMulPairwiseAdd(DI(), sums, hn::Set(Words(), 1));
 }

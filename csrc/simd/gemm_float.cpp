@@ -22,6 +22,11 @@ struct FloatDot {
   static HWY_INLINE VI add(VI sum, VI x, VI w) { return multiply_into(sum, x, w); }
 };
 
+template <DType type>
+struct NarrowDot : FloatDot {
+  static constexpr DType kNarrow = type;
+};
+
 #if HWY_TARGET == HWY_AVX3
 // Highway has this instruction only in targets that ask for much more of the processor.
 struct Bf16Dot {
@@ -197,6 +202,11 @@ void multiply(const Product& product, const BiasClip& finish) {
   }
 }
 
+void multiply_narrow(const Product& product, DType type, const BiasClip& finish) {
+  type == DType::F16 ? multiply<NarrowDot<DType::F16>>(product, finish)
+                     : multiply<NarrowDot<DType::BF16>>(product, finish);
+}
+
 }  // namespace
 }  // namespace ep::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -208,6 +218,10 @@ namespace ep::simd {
 void multiply_floats(const Product& product, const BiasClip& finish) {
   if (use_avx512()) return N_AVX3::multiply<N_AVX3::FloatDot>(product, finish);
   N_AVX2::multiply<N_AVX2::FloatDot>(product, finish);
+}
+
+void multiply_narrow(const Product& product, DType type, const BiasClip& finish) {
+  EP_DISPATCH(multiply_narrow)(product, type, finish);
 }
 
 void multiply_bf16(const Product& product, const BiasClip& finish) {

@@ -60,6 +60,30 @@ void accumulate(float* y, const float* x, int64_t count, float keep, float scale
   });
 }
 
+void add_scaled(float* y, const float* x, int64_t count, float scale) {
+  for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+    lanes.store(hn::MulAdd(lanes.load(x + i), all(scale), lanes.load(y + i)), y + i);
+  });
+}
+
+void rotate_row(const float* x, float* y, int64_t count, const float* cos, const float* sin,
+                int64_t pairs, bool interleaved) {
+  if (interleaved) {
+#pragma GCC ivdep
+    for (int64_t i = 0; i < pairs; ++i) {
+      const float real = x[2 * i], imaginary = x[2 * i + 1];
+      y[2 * i] = real * cos[i] - imaginary * sin[i], y[2 * i + 1] = real * sin[i] + imaginary * cos[i];
+    }
+  } else {
+    for_vectors(0, pairs, [&](int64_t i, auto lanes) EP_LAMBDA {
+      const V real = lanes.load(x + i), imaginary = lanes.load(x + pairs + i);
+      const V c = lanes.load(cos + i), s = lanes.load(sin + i);
+      lanes.store(real * c - imaginary * s, y + i), lanes.store(real * s + imaginary * c, y + pairs + i);
+    });
+  }
+  std::copy(x + 2 * pairs, x + count, y + 2 * pairs);
+}
+
 // Whether the rounding of a plain sum would show beside the spread, as it does for equal values.
 // The mean is then taken again, of the distances from the first element, which are small or zero.
 HWY_INLINE bool needs_finer_mean(float mean, float variance) {
@@ -147,6 +171,15 @@ void softmax_block(float* scores, int64_t pitch, int64_t rows, int64_t count,
 
 void accumulate(float* y, const float* x, int64_t count, float keep, float scale) {
   EP_DISPATCH(accumulate)(y, x, count, keep, scale);
+}
+
+void add_scaled(float* y, const float* x, int64_t count, float scale) {
+  EP_DISPATCH(add_scaled)(y, x, count, scale);
+}
+
+void rotate_row(const float* x, float* y, int64_t count, const float* cos, const float* sin,
+                int64_t pairs, bool interleaved) {
+  EP_DISPATCH(rotate_row)(x, y, count, cos, sin, pairs, interleaved);
 }
 
 Moments row_moments(const float* x, int64_t count, bool centre, float epsilon) {

@@ -33,6 +33,9 @@ TileOp find_op(std::string_view name, DType in, DType out);
 // The part of find_op that changes types: cast, quantize and their kin.
 TileOp find_conversion(std::string_view name, DType in, DType out);
 
+// Whether F16 or BF16 holds every one of the floats exactly.
+bool are_exact_in(DType type, const float* x, int64_t count);
+
 // A block with any strides, which count elements.
 template <class Byte>
 struct Strided {
@@ -58,6 +61,13 @@ void softmax_block(float* scores, int64_t pitch, int64_t rows, int64_t count,
                    RunningSoftmax* states, float* keeps);
 // y = (y * keep + x) * scale
 void accumulate(float* y, const float* x, int64_t count, float keep, float scale);
+
+// y += x * scale
+void add_scaled(float* y, const float* x, int64_t count, float scale);
+// Turns the first `pairs` pairs of a row, which are neighbours or else that far apart, and copies
+// the rest.
+void rotate_row(const float* x, float* y, int64_t count, const float* cos, const float* sin,
+                int64_t pairs, bool interleaved);
 
 // Normalisation is (x - mean) * scale. Without `centre` the mean is 0, as in RMSNormalization.
 struct Moments {

@@ -28,6 +28,8 @@ class Backend:
         pool = getattr(session, "intra_op_num_threads", 0) or _native.physical_cores()
         self._threads = min(pool, options.num_of_threads or pool)
 
+        self._configuration = configuration
+        self._rounding: dict[str, int] = {}  # of the graph that was offered last
         self._is_exact = configuration.get("session.x64quantprecision") == "1"
         self._cpu_fuses_groups = (
             host.has_extended_optimisations(session)
@@ -104,7 +106,8 @@ class Backend:
                     heavy.add(at)
             except Unsupported as reason:
                 reasons[at] = str(reason)
-        ops.leave_weight_only_products(graph, reasons, eager=self.options.claim == "all")
+        if self._cpu_fuses_groups:
+            self._rounding = ops.rounding_products(graph, self._configuration)
 
         groups = []
         for group in partition(nodes, [reason is None for reason in reasons]):
@@ -155,7 +158,7 @@ class Backend:
         saturating = () if self._is_exact else ops.saturating_nodes(graph, self._cpu_fuses_groups)
         options = self.options
         for fusion in (True, False) if options.enable_fusion else (False,):
-            settings = passes.Settings(fusion, options.precision, options.f32_nodes)
+            settings = passes.Settings(fusion, options.precision, options.f32_nodes, self._rounding)
             try:
                 return passes.optimise(ops.lower(graph, saturating), settings)
             except Exception as error:

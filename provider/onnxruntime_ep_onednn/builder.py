@@ -217,6 +217,12 @@ class Builder:
     def gather(self, x: Value, indices: Value, axis: int = 0) -> Value:
         return self.emit("gather", x, self.cast(indices, Type.I64), axis=axis)
 
+    def unpack(self, x: Value, bits: int, shape: Sequence[int], signed: bool = False) -> Value:
+        if bits == 8:
+            return self.reshape(x, shape)
+        type = Type.I8 if signed else Type.U8
+        return self.emit("unpack", x, type=type, rank=len(shape), bits=bits, shape=tuple(shape))
+
     def positions(self, count: Value) -> Value:
         """0, 1, ... up to a size."""
         return self.emit("range", constant(0, Type.I64), count, constant(1, Type.I64), rank=1)

@@ -16,6 +16,7 @@ class Tensor:
     type: int  # as ONNX numbers them; 0 if the value is not a tensor
     shape: list[int] | None  # -1 for a size that only the run gives
     # A constant's contents. They are ONNX Runtime's, and go when the call that brought them ends.
+    # Elements of less than a byte come as a list of bytes.
     data: Array | None = field(default=None, repr=False)
     is_shared: bool = False  # `SessionOptions.add_initializer` has replaced those contents
     is_unreadable: bool = False  # a constant whose contents could not be had

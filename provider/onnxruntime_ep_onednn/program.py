@@ -34,14 +34,18 @@ class Type(IntEnum):
     @property
     def numpy(self) -> np.dtype[Any]:
         """NumPy has no bfloat16, whose bits are therefore held as uint16."""
-        if self in (Type.BOOL, Type.BF16):
-            return np.dtype(bool if self is Type.BOOL else np.uint16)
-        return np.dtype(f"{self.name[0].lower()}{int(self.name[1:]) // 8}")
+        return _DTYPES[self]
 
     def __str__(self) -> str:
         return self.name.lower()
 
 
+_DTYPES: dict[Type, np.dtype[Any]] = {Type.BOOL: np.dtype(bool), Type.BF16: np.dtype(np.uint16)}
+_DTYPES |= {
+    type: np.dtype(f"{type.name[0].lower()}{int(type.name[1:]) // 8}")
+    for type in Type
+    if type not in _DTYPES
+}
 TYPE_OF_DTYPE = {type.numpy: type for type in Type if type is not Type.BF16}
 
 

@@ -1,5 +1,6 @@
 // Plans a copy between any two views, as tiles of two axes that simd::copy_block is good at.
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/elementwise/elementwise.h"
 
@@ -184,6 +185,21 @@ void plan_copy(Planner& planner, const Tensor& from, const Tensor& to) {
   planner.emit_ranges(std::move(step), tiles,
                       static_cast<double>(to.count()) / static_cast<double>(tiles),
                       std::move(copy));
+}
+
+Tensor copy_to_change(Planner& planner, const Tensor& tensor) {
+  const Order order = row_major(tensor.rank());
+  const Tensor copy = planner.allocate(tensor.type, tensor.shape, order);
+  if (!planner.fills_buffer(tensor, order)) return plan_copy(planner, tensor, copy), copy;
+  Step step;
+  const Ref from = planner.read(step, tensor), to = planner.write(step, copy);
+  step.overwritable.push_back(tensor.buffer);
+  planner.allow_alias(step, tensor, copy);
+  planner.emit_ranges(std::move(step), tensor.count(), 1, [=, size = size_of(tensor.type)](const Task& task, int64_t begin, int64_t end) {
+    if (task.data(to) != task.data(from))
+      std::memcpy(task.data(to) + begin * size, task.data(from) + begin * size, (end - begin) * size);
+  });
+  return copy;
 }
 
 Tensor dense(Planner& planner, const Tensor& tensor, const Order& order) {

@@ -23,6 +23,10 @@ void plan_apart(Planner& planner, const Instruction& fused);
 // `from` is broadcast to the shape of `to`.
 void plan_copy(Planner& planner, const Tensor& from, const Tensor& to);
 
+// A row-major copy for a later step to change. It costs nothing where it can take the tensor's
+// place: at its last use, or if the caller has bound an input and an output to one buffer.
+Tensor copy_to_change(Planner& planner, const Tensor& tensor);
+
 // The tensor itself if it is dense in that order, or else a copy that is.
 Tensor dense(Planner& planner, const Tensor& tensor, const Order& order);
 inline Tensor dense(Planner& planner, const Tensor& tensor) {

@@ -24,20 +24,6 @@ Tensor by_column(Tensor values, const Dims& right) {
   return without_axis(expanded(values, shape), std::ssize(shape) - 2);
 }
 
-// The rows of the last `row_axes` axes before the depth, copied first if they are uneven.
-RowSource rows_of(Planner& planner, Step& step, Tensor left, int64_t row_axes, const Dims& batch) {
-  const int64_t last = left.rank() - 1, first = last - row_axes, depth = left.shape[last];
-  Axes rows = Axes::of(left, first, last);
-  if (rows.shape.size() > 1 || (depth > 1 && left.strides[last] != 1) ||
-      (rows.size() > 1 && rows.strides[0] < depth)) {
-    left = dense(planner, left);
-    rows = Axes::of(left, first, last);
-  }
-  const Tensor all = expanded(left, joined(batch, part(left.shape, first, last + 1)));
-  return {left.type, planner.read(step, left), rows.size() > 1 ? rows.strides[0] : depth,
-          Axes::of(all, 0, std::ssize(batch))};
-}
-
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor &a = planner.input(instruction, 0), &b = planner.input(instruction, 1);
   require(a.rank() > 0 && b.rank() > 0, "cannot multiply a scalar as a matrix");

@@ -20,6 +20,19 @@ Tensor plan_packing(Planner& planner, const Tensor& tensor, const WeightView& vi
   return packed;
 }
 
+RowSource rows_of(Planner& planner, Step& step, Tensor left, int64_t row_axes, const Dims& batch) {
+  const int64_t last = left.rank() - 1, first = last - row_axes, depth = left.shape[last];
+  Axes rows = Axes::of(left, first, last);
+  if (rows.shape.size() > 1 || (depth > 1 && left.strides[last] != 1) ||
+      (rows.size() > 1 && rows.strides[0] < depth)) {
+    left = dense(planner, left);
+    rows = Axes::of(left, first, last);
+  }
+  const Tensor all = expanded(left, joined(batch, part(left.shape, first, last + 1)));
+  return {left.type, planner.read(step, left), rows.size() > 1 ? rows.strides[0] : depth,
+          Axes::of(all, 0, std::ssize(batch))};
+}
+
 LeftOperand::LeftOperand(RowSource source, const GemmProblem& problem, const Tuning& tuning)
     : source_(std::move(source)),
       convert_(problem.converter(source_.type)),
@@ -107,14 +120,26 @@ RightOperand::RightOperand(Planner& planner, const Weight* weight, const Tensor&
   }
 }
 
+RightOperand::RightOperand(const WeightLayout& layout, const Tensor& packed, int64_t batches, int64_t rows)
+    : problem{layout, batches, rows},
+      computed_(packed),
+      matrix_offsets_{{layout.matrices}, {layout.matrix_bytes()}},
+      panel_pitch_(layout.panel_bytes()) {}
+
+RightOperand::RightOperand(const Weight& weight, int64_t batches, int64_t rows)
+    : RightOperand(weight.layout, {}, batches, rows) {
+  problem.is_constant = true;
+  constant_ = weight.data;
+}
+
 void RightOperand::declare(Planner& planner, Step& step) {
-  if (!constant_) ref_ = planner.read(step, computed_);
+  if (!problem.is_constant) ref_ = planner.read(step, computed_);
 }
 
 const std::byte* RightOperand::panel(const Task& task, int64_t matrix, int64_t column) const {
   const int64_t block = problem.right.block;
   return start(task) + matrix_offsets_.offset(matrix) +
-         (column ? column / block * panel_pitch_ + column % block * sizeof(float) : 0);
+         (column ? column / block * panel_pitch_ + column % block * problem.right.element_bytes() : 0);
 }
 
 void RightOperand::describe_bytes(const Task& task, int64_t matrix, int64_t column,

@@ -30,6 +30,9 @@ struct RowSource {
   std::optional<Pieces> pieces = {};
 };
 
+// The rows of the last `row_axes` axes before the depth, copied first if they are uneven.
+RowSource rows_of(Planner& planner, Step& step, Tensor left, int64_t row_axes, const Dims& batch);
+
 // Gives rows in the type that a problem's kernels take, padded to the depth that they read.
 class LeftOperand {
  public:
@@ -68,6 +71,9 @@ class RightOperand {
   // `weight` is the constant, if there is one. Otherwise `view` is one of `tensor`.
   RightOperand(Planner& planner, const Weight* weight, const Tensor& tensor, const WeightView& view,
                int64_t batches, int64_t rows);
+  RightOperand(const Weight& weight, int64_t batches, int64_t rows);
+  // For matrices that a step has packed.
+  RightOperand(const WeightLayout& layout, const Tensor& packed, int64_t batches, int64_t rows);
 
   void declare(Planner& planner, Step& step);
   const std::byte* panel(const Task& task, int64_t matrix, int64_t column) const;

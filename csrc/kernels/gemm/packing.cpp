@@ -40,23 +40,25 @@ void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t 
   static const auto flip = simd::find_op("flip_sign", DType::U8, DType::I8);
   const bool flips = type == DType::U8 && layout.type == DType::I8;
   const int64_t padded = round_up(depth, layout.depth_multiple), block = layout.block;
-  const int64_t chunk =
-      layout.interleave == 1 ? std::max(kChunkRows, kChunkRows * kWidestBlock / block) : kChunkRows;
+  const bool is_staged = layout.interleave > 1 || layout.narrow;
+  const int64_t chunk = is_staged ? kChunkRows : std::max(kChunkRows, kChunkRows * kWidestBlock / block);
   alignas(kCacheLine) std::byte staged[kChunkRows * kWidestBlock * 4];
   alignas(kCacheLine) std::byte narrowed[kChunkRows * kWidestBlock * 2];
   int32_t sums[kWidestBlock] = {};
   for (int64_t top = 0; top < padded; top += chunk) {
     const int64_t rows = std::min(chunk, padded - top), count = rows * block;
     const int64_t filled = std::clamp<int64_t>(depth - top, 0, rows);
-    std::byte* out = target.data + top * block * size_of(layout.type);
-    std::byte* plain = layout.interleave == 1 ? out : staged;
+    std::byte* out = target.data + top * block * layout.element_bytes();
+    std::byte* plain = is_staged ? staged : out;
     const int64_t whole = columns < block ? 0 : filled * block;
     if (whole < count)
       std::memset(plain + whole * size_of(type), flips ? 128 : 0, (count - whole) * size_of(type));
     if (filled > 0) fill(top, filled, plain);
     if (flips) flip({1, count, plain, 0, {plain}});
     if (layout.rounded) round({1, count, plain, 0, {plain}});
-    if (layout.interleave == 2) {
+    if (layout.narrow) {
+      simd::find_op("cast", DType::F32, *layout.narrow)({1, count, out, 0, {plain}});
+    } else if (layout.interleave == 2) {
       narrow({1, count, narrowed, 0, {plain}});
       interleave_pairs(narrowed, rows, block, out);
     } else if (layout.is_int8()) {
@@ -110,6 +112,20 @@ WeightView product_view(const Matrices& source, Precision precision, const Tunin
   return {source, layout};
 }
 
+bool can_narrow(const WeightLayout& layout, const Tuning& tuning) {
+  constexpr int64_t kLeastElements = 16384;  // fewer stay in cache, and gain nothing
+  return layout.type == DType::F32 && !layout.rounded && layout.block > 1 &&
+         layout.matrices * layout.depth * layout.columns >= kLeastElements && tuning.forced_kernel != "onednn";
+}
+
+std::optional<DType> narrow_type(const Tensor& tensor, const std::byte* data) {
+  if (!is_dense(tensor, memory_order(tensor))) return std::nullopt;
+  for (const DType type : kNarrowTypes) {
+    if (simd::are_exact_in(type, reinterpret_cast<const float*>(data), tensor.count())) return type;
+  }
+  return std::nullopt;
+}
+
 void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
                 const PanelTarget& target) {
   const WeightLayout& layout = view.layout;
@@ -147,19 +163,21 @@ void pack_block(const WeightLayout& layout, simd::Strided<const std::byte> sourc
   }
 }
 
-void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out) {
+void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out, std::byte* spare) {
   static const auto flip = simd::find_op("flip_sign", DType::I8, DType::U8);
   const WeightLayout& layout = weight.layout;
-  const int64_t size = size_of(layout.type), length = is_column ? layout.depth : layout.columns;
+  const int64_t size = layout.element_bytes(), length = is_column ? layout.depth : layout.columns;
+  std::byte* const line = layout.narrow ? spare : out;
   // A line is runs of evenly spaced elements: the words of a column, or the panels of a row.
   const int64_t run = is_column ? layout.interleave : layout.block;
   const int64_t pitch = is_column ? layout.index_of_row(run) : layout.index_of_column(run);
   const int64_t stride = is_column ? 1 : layout.interleave, runs = length / run;
   const std::byte* first =
       weight.data + (is_column ? layout.index_of_column(index) : layout.index_of_row(index)) * size;
-  simd::copy_block({out, run, 1}, {first, pitch, stride}, runs, run, size);
-  simd::copy_block({out + runs * run * size, run, 1}, {first + runs * pitch * size, pitch, stride},
+  simd::copy_block({line, run, 1}, {first, pitch, stride}, runs, run, size);
+  simd::copy_block({line + runs * run * size, run, 1}, {first + runs * pitch * size, pitch, stride},
                    1, length % run, size);
+  if (layout.narrow) simd::find_op("cast", *layout.narrow, type)({1, length, out, 0, {line}});
   if (type != layout.type) flip({1, length, out, 0, {out}});
 }
 

@@ -18,6 +18,12 @@ Precision precision_of(const Instruction& instruction, const Tuning& tuning);
 // The one place that picks a layout for a product. uint8 is held as int8, less 128.
 WeightView product_view(const Matrices& source, Precision precision, const Tuning& tuning);
 
+constexpr DType kNarrowTypes[] = {DType::F16, DType::BF16};
+// Whether a matmul's constant would be held in 16 bits, if they lost nothing.
+bool can_narrow(const WeightLayout& layout, const Tuning& tuning);
+// The first of those types that holds all of a tensor of f32 exactly.
+std::optional<DType> narrow_type(const Tensor& tensor, const std::byte* data);
+
 // Packs one panel of the whole stack, from the tensor whose first element is at `data`.
 void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
                 const PanelTarget& target);
@@ -27,6 +33,7 @@ void pack_block(const WeightLayout& layout, simd::Strided<const std::byte> sourc
                 int64_t columns, std::byte* out);
 
 // Copies a column or a row of a packed matrix of f32 or int8 to `out`, as it was in `type`.
-void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out);
+// `spare` has room for the line as it is held.
+void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out, std::byte* spare);
 
 }  // namespace ep

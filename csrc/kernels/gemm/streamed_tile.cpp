@@ -16,7 +16,7 @@ class OwnTile final : public Tile {
         step_pitch_(problem.step_pitch()),
         panel_pitch_(problem.panel_pitch()),
         pieces_(problem.pieces),
-        fetches_(problem.is_constant),
+        fetches_(problem.is_constant && right_.block > 1),
         in_streams_(fetches_ && !pieces_ && right_.panel_bytes() >= kLeastStreamedBytes &&
                     problem.rows <
                         simd::block_rows(tuning.widest_block() / tuning.lanes, tuning.lanes)),
@@ -45,6 +45,7 @@ class OwnTile final : public Tile {
         call.padding};
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) return simd::multiply_bytes(product, bytes_, call.results);
+    if (right_.narrow) return simd::multiply_narrow(product, *right_.narrow, call.results.finish);
     (right_.type == DType::F32 ? simd::multiply_floats : simd::multiply_bf16)(product,
                                                                               call.results.finish);
   }
@@ -70,7 +71,7 @@ bool always(const GemmProblem&, const Tuning&) { return true; }
 const GemmKernel kStreamedKernel{
     "streamed",
     Fuses::Addend,
-    [](const GemmProblem& problem, const Tuning&) { return problem.right.block > 1; },
+    [](const GemmProblem& problem, const Tuning&) { return problem.right.block > 1 && !problem.right.coding; },
     always,
     [](const GemmProblem& problem, const Tuning& tuning) {
       return simd::block_rows(

@@ -46,7 +46,7 @@ double GemmProblem::cost(const Tuning& tuning) const {
   constexpr int64_t kRowsPerFetch = 8;
   const double lanes = right.block == 1 ? right.columns : round_up(right.columns, tuning.lanes);
   const double words =
-      static_cast<double>(right.depth) / (right.is_int8() ? 2 + 2 * tuning.vnni : 1);
+      static_cast<double>(right.depth) / (left_type() == DType::U8 ? 2 + 2 * tuning.vnni : 1);
   return batches * lanes *
          (2 * words * std::max(rows, kRowsPerFetch) / tuning.flops_per_operation + rows / 2.0);
 }
@@ -58,11 +58,12 @@ simd::TileOp GemmProblem::converter(DType type) const {
 }
 
 int64_t GemmProblem::depth_multiple(const Tuning& tuning) const {
+  if (right.coding && rows == 1 && !has_rounded_rows) return right.coding.group;
   return right.type == DType::BF16 ? tuning.bf16_depth_multiple() : right.interleave;
 }
 
 const GemmKernel& choose_kernel(const GemmProblem& problem, const Tuning& tuning) {
-  const GemmKernel* const kernels[] = {&kOneDnnKernel, &kDotsKernel, &kStreamedKernel};
+  const GemmKernel* const kernels[] = {&kCodedKernel, &kWidenedKernel, &kOneDnnKernel, &kDotsKernel, &kStreamedKernel};
   for (const GemmKernel* kernel : kernels) {
     if (tuning.forced_kernel == kernel->name && kernel->accepts(problem, tuning)) return *kernel;
   }

@@ -21,6 +21,7 @@ struct GemmProblem {
   int threads = 1;           // that share its tiles
   bool is_constant = false;  // the right matrices come from memory, and not from cache
   bool stages_rows = false;  // each task first copies its rows, which tasks side by side repeat
+  bool has_rounded_rows = false;  // the left rows are as simd::round_row leaves them
   bool mends_sums = false;   // int8 sums must be exact, and would saturate on this processor
 
   // For a right operand that a run gives: packed, unless that would cost more than it saves.
@@ -32,13 +33,15 @@ struct GemmProblem {
   double cost(const Tuning& tuning) const;
 
   bool uses_amx(const Tuning& tuning) const { return tuning.amx && right.type != DType::F32; }
-  DType left_type() const { return right.is_int8() ? DType::U8 : right.type; }
+  DType left_type() const { return right.is_int8() || has_rounded_rows ? DType::U8 : right.type; }
   // The op that makes a left operand of that type fit, or null if it already does.
   simd::TileOp converter(DType type) const;
   // Kernels read a row of the left operand to a multiple of this. Floats there must be 0.
   int64_t depth_multiple(const Tuning& tuning) const;
 
-  int64_t step_pitch() const { return pitch && right.block > 1 ? *pitch : right.block * 4; }
+  int64_t step_pitch() const {
+    return pitch && right.block > 1 ? *pitch : right.block * (right.narrow ? 2 : 4);
+  }
   int64_t panel_pitch() const {
     return !pitch ? right.panel_bytes() : right.block > 1 ? right.block * 4 : *pitch;
   }
@@ -82,7 +85,7 @@ struct GemmKernel {
   std::shared_ptr<const Tile> (*make)(const GemmProblem&, const TileShape&, const Tuning&, Step&);
 };
 
-extern const GemmKernel kOneDnnKernel, kStreamedKernel, kDotsKernel;
+extern const GemmKernel kOneDnnKernel, kStreamedKernel, kDotsKernel, kCodedKernel, kWidenedKernel;
 
 // The forced kernel if it accepts the problem, or else the first that accepts and suits it.
 const GemmKernel& choose_kernel(const GemmProblem& problem, const Tuning& tuning);

@@ -26,11 +26,12 @@ struct Shares {
 };
 
 int64_t depth_bytes(const GemmProblem& problem) {
-  return std::max<int64_t>(problem.right.depth, 1) * size_of(problem.right.type);
+  return std::max<int64_t>(problem.right.depth, 1) * size_of(problem.left_type());
 }
 
-// Whole panels, and whole lines of the result.
+// Whole panels, and whole lines of the result. Codes are widened two panels at a time.
 int64_t column_unit(const GemmProblem& problem) {
+  if (problem.right.coding && !problem.has_rounded_rows && problem.rows > 1) return 2 * problem.right.block;
   return std::max<int64_t>(problem.right.block, kLineColumns);
 }
 

@@ -74,13 +74,14 @@ void plan_packed_rows(Planner& planner, const Instruction& instruction, int64_t 
               *reshaped(axis == 0 ? rows : transposed(rows, {1, 0}), shape));
   Step step;
   const Ref picks = planner.read(step, dense(planner, indices)), to = planner.write(step, rows);
+  const int64_t spare = step.reserve(length * instruction.weight->layout.element_bytes());
   planner.emit_ranges(std::move(step), count, 16.0 * length,
                       [=, &instruction, sizes = table.shape, type = table.type](
                           const Task& task, int64_t begin, int64_t end) {
                         for (int64_t i = begin; i < end; ++i) {
                           unpack_line(*instruction.weight, instruction.picks_columns,
                                       checked_index(task.data<int64_t>(picks)[i], sizes, axis),
-                                      type, task.data(to) + i * length * size_of(type));
+                                      type, task.data(to) + i * length * size_of(type), task.scratch(spare));
                         }
                       });
 }
@@ -215,9 +216,8 @@ void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
   const Dims tuples = part(indices.shape, 0, indices.rank() - 1);
   require(updates.shape == joined(tuples, part(x.shape, length, x.rank())),
           "the updates do not suit the indices");
-  const Tensor y = planner.allocate(x.type, x.shape, row_major(x.rank()));
+  const Tensor y = copy_to_change(planner, x);
   planner.set(instruction.outputs[0], y);
-  plan_copy(planner, x, y);
   if (updates.count() == 0) return;
   require(y.count() > 0, "there is nowhere to put the updates");
 
@@ -230,10 +230,12 @@ void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
   const int64_t slice = element_count(x.shape, length), bytes = slice * size_of(x.type);
   planner.emit(
       std::move(step), 1,
-      [=, count = element_count(tuples), sizes = x.shape, type = x.type](const Task& task) {
+      [=, count = element_count(tuples), sizes = x.shape, type = x.type, is_output = planner.is_output(instruction.outputs[0])](const Task& task) {
         const auto number = [&, at = task.data<int64_t>(picks)](int64_t i) {
           return slice_number(at + i * length, sizes, 0, length);
         };
+        // The result may be the caller's cache, which a bad index must leave as it was.
+        for (int64_t i = 0; is_output && i < count; ++i) number(i);
         if (combine && slice == 1 && type == DType::F32) {
           return combine_floats(reduction, task.data<float>(to), task.data<float>(from), count,
                                 number);

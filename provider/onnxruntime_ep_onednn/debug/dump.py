@@ -30,7 +30,7 @@ class Dumps:
     def save_model(self, name: str, graph: Graph) -> None:
         self._input_names[name] = graph.inputs
         constants = {
-            key: (tensor.type, tensor.data)
+            key: (tensor, tensor.data)
             for key, tensor in graph.tensors.items()
             if tensor.data is not None and key not in graph.inputs
         }
@@ -38,8 +38,8 @@ class Dumps:
         is_large = sum(data.nbytes for _, data in constants.values()) > MOST_INLINE_BYTES
         external: list[Array] = []
         offset = 0
-        for key, (type, data) in constants.items():
-            tensor = model.graph.initializer.add(name=key, data_type=type, dims=data.shape)
+        for key, (given, data) in constants.items():
+            tensor = model.graph.initializer.add(name=key, data_type=given.type, dims=given.shape)
             if is_large and data.nbytes >= LEAST_EXTERNAL_BYTES:
                 tensor.data_location = onnx.TensorProto.EXTERNAL
                 place = {"location": f"{name}.data", "offset": offset, "length": data.nbytes}

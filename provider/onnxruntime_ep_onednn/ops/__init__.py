@@ -2,6 +2,8 @@
 
 from . import (  # noqa: F401
     attention,
+    blocks,
+    decoding,
     einsum,
     elementwise,
     indexing,
@@ -16,15 +18,15 @@ from . import (  # noqa: F401
     window,
 )
 from .lowering import is_heavy, lower, lower_node
-from .quantized import leave_weight_only_products
 from .registry import REGISTRY
+from .rounding import rounding_products
 from .saturation import saturating_nodes
 
 __all__ = [
     "REGISTRY",
     "is_heavy",
-    "leave_weight_only_products",
     "lower",
     "lower_node",
+    "rounding_products",
     "saturating_nodes",
 ]

@@ -72,6 +72,26 @@ def _bias(b: NodeBuilder, node: Node, q: Value, k: Value, past: Value | int) -> 
     return mask
 
 
+def _is_older(node: Node) -> bool:
+    return node.version < 25
+
+
+def _hiding_bias(node: Node) -> float:
+    return LOWEST_F32 if _is_older(node) else -math.inf
+
+
+def _lengths(b: NodeBuilder, node: Node, q: Value, k: Value) -> tuple[Value | None, Value | int]:
+    """The keys that are in use, if that is given, and the position of the first query."""
+    past_key, _, lengths = b.optional(node, 4, 3)
+    past: Value | int = 0 if past_key is None else b.size(past_key, 2)
+    if lengths is None:
+        return None, past
+    if _is_older(node):
+        lengths = b.apply("index", lengths, b.add(b.size(k, 2), 1))
+    lengths = b.reshape_to(lengths, b.size(q, 0), 1, 1, 1)
+    return lengths, b.sub(lengths, b.size(q, 2)) if past_key is None else past
+
+
 def _masked(
     b: NodeBuilder, node: Node, scores: Value, q: Value, k: Value
 ) -> tuple[Value, Value | None]:
@@ -81,24 +101,28 @@ def _masked(
     never read; and a query has no key if its mask is nowhere above the lowest float. That provider
     runs later versions by ONNX's definition, where only -inf hides a key and any length is valid.
     """
-    mask, past_key, _, lengths = b.optional(node, 3, 4)
-    past: Value | int = 0 if past_key is None else b.size(past_key, 2)
-    in_use, is_older = None, node.version < 25
-    if lengths is not None:
-        if is_older:
-            lengths = b.apply("index", lengths, b.add(b.size(k, 2), 1))
-        lengths = b.reshape_to(lengths, b.size(q, 0), 1, 1, 1)
-        in_use = b.apply("less", b.positions(b.size(k, 2)), lengths)
-        past = b.sub(lengths, b.size(q, 2)) if past_key is None else past
+    (mask,), (lengths, past) = b.optional(node, 3, 1), _lengths(b, node, q, k)
     bias = _bias(b, node, q, k, past)
     scores = b.onto("add", scores, bias)
-    if in_use is not None:
+    if lengths is not None:
+        in_use = b.apply("less", b.positions(b.size(k, 2)), lengths)
         scores, bias = b.where(in_use, scores, -math.inf), b.where(in_use, bias or 0, -math.inf)
     if bias is None or not (mask or lengths or node.attribute("left_window_size", -1) >= 0):
         return scores, None
-    return scores, b.apply(
-        "less_equal", b.reduce("max", bias, [-1]), LOWEST_F32 if is_older else -math.inf
-    )
+    return scores, b.apply("less_equal", b.reduce("max", bias, [-1]), _hiding_bias(node))
+
+
+def _padded(b: NodeBuilder, node: Node, q: Value, k: Value, v: Value) -> Value:
+    """Attends to the rows of a cache that are in use."""
+    lengths, past = _lengths(b, node, q, k)
+    bias = _bias(b, node, q, k, past)
+    if bias is not None and any(node.inputs[3:4]):
+        bias = b.where(b.apply("less_equal", bias, _hiding_bias(node)), -math.inf, bias)
+    cache = b.type_of(node.inputs[1])
+    if b.type_of(node.inputs[2]) is cache:  # so that it need not be widened
+        k, v = b.cast(k, cache), b.cast(v, cache)
+    attributes = {"scale": node.attribute("scale"), "softcap": node.attribute("softcap")}
+    return b.emit("padded_attention", q, k, v, lengths, bias, rank=4, **attributes)
 
 
 @op("Attention", limits="integer masks")
@@ -108,20 +132,22 @@ def attention(b: NodeBuilder, node: Node) -> list[Value]:
     k, v = (split_heads(b, one, node.attribute("kv_num_heads", 0)) for one in (k, v))
     if past_key is not None and past_value is not None:
         k, v = b.concat([past_key, k], 2), b.concat([past_value, v], 2)
+    node.attribute("softmax_precision")  # always f32
+    stage = node.attribute("qk_matmul_output_mode", 0)
+    if any(node.inputs[6:]) and not node.wants(3):
+        return [merge_heads(b, _padded(b, node, q, k, v), like=x), k, v]
 
     scores = scaled_scores(b, q, _repeat_heads(b, k, q), node.attribute("scale"))
     cap = node.attribute("softcap", 0.0)
     capped = b.scale(b.apply("tanh", b.div(scores, cap)), cap) if cap > 0 else scores
     masked, has_no_key = _masked(b, node, capped, q, k)
-    node.attribute("softmax_precision")  # always f32
     finite = b.where(has_no_key, 0, masked) if has_no_key else masked
     weights = b.emit("softmax", finite, rank=4, axis=-1)
     y = b.matmul(weights, _repeat_heads(b, v, q))
     if has_no_key:  # zeroing the result, not the weights, leaves the pattern that a pass fuses
         factor = b.where(has_no_key, 0, 1)
         y, weights = b.mul(y, factor), b.mul(weights, factor)
-    stage = (scores, capped, masked, weights)[node.attribute("qk_matmul_output_mode", 0)]
-    return [merge_heads(b, y, like=x), k, v, stage]
+    return [merge_heads(b, y, like=x), k, v, (scores, capped, masked, weights)[stage]]
 
 
 @op("RotaryEmbedding")

@@ -37,6 +37,16 @@ def scatter_nd(b: NodeBuilder, node: Node) -> Value:
     return b.emit("scatter_nd", x, b.cast(indices, Type.I64), updates, rank=x.rank, op=combine)
 
 
+@op("TensorScatter", types=ANY)
+def tensor_scatter(b: NodeBuilder, node: Node) -> Value:
+    (past, rows), (starts,) = b.inputs(node, 2), b.optional(node, 2, 1)
+    is_circular = choice(node, "mode", "linear", "circular") == "circular"
+    cache = b.type_of(node.inputs[0])  # in which alone it can be written in place
+    past, rows = b.cast(past, cache), b.cast(rows, cache)
+    axis = node.attribute("axis", -2)
+    return b.widen(b.emit("cache_write", past, rows, starts, axis=axis, circular=int(is_circular)))
+
+
 @op("Trilu", types=ANY)
 def trilu(b: NodeBuilder, node: Node) -> Value:
     (x,), (k,) = b.inputs(node, 1), b.optional(node, 1, 1)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from ..builder import Builder, Unsupported
-from ..graph import Graph, Node
+from ..graph import Node
 from ..program import Type, Value, constant
 from .registry import BYTES, MICROSOFT, NodeBuilder, op, require_default
 from .window import LIMITS, image_rank, window_attributes
 
 PRODUCT_LIMITS = "a zero point for each row"
+NARROW_LIMITS = "tensors of 2 or 4 bits that are not constants"
 
 
 def _parameters(
@@ -67,12 +68,24 @@ def quantize_linear(b: NodeBuilder, node: Node) -> Value:
     return quantize(b, x, scale, zero, b.type_of(node.outputs[0]), node.attribute("axis", 1))
 
 
-@op("DequantizeLinear", domain=MICROSOFT, types=BYTES | {Type.I32})
-@op("DequantizeLinear", types=BYTES | {Type.I32}, limits="blocks")
+@op("DequantizeLinear", domain=MICROSOFT, types=BYTES | {Type.I32}, limits=NARROW_LIMITS)
+@op("DequantizeLinear", types=BYTES | {Type.I32}, limits=NARROW_LIMITS)
 def dequantize_linear(b: NodeBuilder, node: Node) -> Value:
-    require_default(node, block_size=0)
+    (x, scale), (zero,) = b.inputs(node, 2), b.optional(node, 2, 1)
+    if zero and (codes := b.codes(node.inputs[2])):
+        zero = constant(codes.unpacked())
+    axis, block = node.attribute("axis", 1), node.attribute("block_size", 0)
     node.attribute("output_dtype")
-    return quantized_input(b, node, 0, node.attribute("axis", 1))
+    if block < 0:
+        raise Unsupported(f"block_size={block} is not supported")
+    if not block:
+        return dequantize(b, x, scale, zero, axis)
+    tensor = b.graph.tensors[node.inputs[0]]
+    shape = b.shape(x) if tensor.data is None else b.integers(tensor.shape or ())
+    scale, point = _parameters(b, x, scale, zero, None)
+    scale = b.emit("spread", scale, shape, axis=axis, block=block)
+    point = b.emit("spread", point, shape, axis=axis, block=block) if zero else point
+    return dequantize(b, x, scale, point, None)
 
 
 def dynamic_quantize(b: Builder, x: Value) -> list[Value]:
@@ -127,29 +140,3 @@ def matmul_integer_to_float(b: NodeBuilder, node: Node) -> Value:
     (x, w, x_scale, w_scale), (x_zero, w_zero, bias) = b.inputs(node, 4), b.optional(node, 4, 3)
     require_one_number(b, node, 4)
     return b.onto("add", dequantized_product(b, x, x_scale, x_zero, w, w_scale, w_zero), bias)
-
-
-def leave_weight_only_products(graph: Graph, reasons: list[str | None], eager: bool) -> None:
-    """Decline the products of floats with quantised weights, and what dequantises those.
-
-    The CPU provider fuses such a pair into MatMulNBits, but only if it has both nodes. If `eager`,
-    a pair stays with us as long as we can run both.
-    """
-    dequantizers = {
-        node.outputs[0]: at
-        for at, node in enumerate(graph.nodes)
-        if node.op_type == "DequantizeLinear"
-    }
-    pairs = [
-        (at, source)
-        for at, node in enumerate(graph.nodes)
-        if node.op_type in ("Gemm", "MatMul") and node.inputs[0] not in dequantizers
-        if (source := dequantizers.get(node.inputs[1])) is not None
-    ]
-    for pair in pairs:
-        is_constant = graph.tensors[graph.nodes[pair[1]].inputs[0]].data is not None
-        if reasons[pair[1]] or (is_constant and not eager):
-            for at in pair:
-                reasons[at] = (
-                    reasons[at] or "the CPU provider fuses a product with quantised weights"
-                )

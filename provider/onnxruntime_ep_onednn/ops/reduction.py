@@ -79,6 +79,7 @@ def softmax(b: NodeBuilder, node: Node) -> Value:
         "softmax",
         x,
         rank=x.rank,
+        has_axes=True,
         axis=axis,
         to_end=flattens or None,
         logarithm=node.op_type == "LogSoftmax" or None,

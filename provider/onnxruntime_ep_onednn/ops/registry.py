@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ..builder import HALVES, Builder, Unsupported
+from ..codes import Codes
 from ..graph import Graph, Node
-from ..program import Type, Value
+from ..program import Type, Value, constant
 
 MICROSOFT = "com.microsoft"
 # An op that has changed since may mean something else, so it is declined.
@@ -21,6 +22,8 @@ NUMBERS = FLOATS | BYTES | {Type.I32, Type.I64}
 ALL_NUMBERS = NUMBERS | {Type.I16, Type.U16, Type.U32}
 BOOLS = frozenset({Type.BOOL})
 ANY = frozenset(Type) - HALVES
+# ONNX's types of less than a byte: their bits, and the type in which a constant of one is read.
+PACKED = {21: (4, Type.U8), 22: (4, Type.I8), 25: (2, Type.U8), 26: (2, Type.I8)}
 
 
 class NodeBuilder(Builder):
@@ -33,8 +36,11 @@ class NodeBuilder(Builder):
         self.arguments: dict[str, Value] = {}  # the tensors from outside, in their own types
 
     def type_of(self, name: str) -> Type:
+        tensor = self.graph.tensors[name]
+        if tensor.type in PACKED and tensor.data is not None:
+            return PACKED[tensor.type][1]
         try:
-            return Type(self.graph.tensors[name].type)
+            return Type(tensor.type)
         except ValueError:
             raise Unsupported(f"the type of '{name}' is not supported") from None
 
@@ -47,7 +53,17 @@ class NodeBuilder(Builder):
         shape = self.static_shape(name)
         return None if shape is None else len(shape)
 
+    def codes(self, name: str) -> Codes | None:
+        """A constant whose elements are less than a byte."""
+        tensor = self.graph.tensors[name]
+        if tensor.type not in PACKED or tensor.data is None or tensor.shape is None:
+            return None
+        bits, type = PACKED[tensor.type]
+        return Codes(tensor.data, bits, type is Type.I8, tuple(tensor.shape))
+
     def value(self, name: str) -> Value:
+        if name not in self.values and (codes := self.codes(name)):
+            self.values[name] = self.unpack(constant(codes.data), codes.bits, codes.shape, codes.signed)
         if name not in self.values:
             tensor = self.graph.tensors[name]
             data = None if name in self.graph.inputs else tensor.data

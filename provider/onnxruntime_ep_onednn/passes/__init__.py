@@ -9,6 +9,7 @@ from .. import _native
 from ..program import Program
 from .activations import fuse_activations, fuse_clipped_adds
 from .attention import fuse_attention
+from .caches import fuse_appends, name_cache_views
 from .chains import fuse_chains
 from .convolutions import untranspose_convolutions
 from .halves import move_halves
@@ -20,6 +21,7 @@ from .siblings import merge_siblings
 from .simplify import simplify
 from .tables import gather_before_converting
 from .unflatten import unflatten_products
+from .weights import read_codes
 
 __all__ = ["Settings", "optimise"]
 
@@ -42,7 +44,7 @@ STAGES = (
     # Dequantise, a float op and quantise become arithmetic on 8-bit tensors.
     Stage(
         "integers",
-        (gather_before_converting, keep_tensors_quantized, multiply_integers, combine_bytes),
+        (gather_before_converting, keep_tensors_quantized, multiply_integers, read_codes, combine_bytes),
     ),
     # What exporters spell out becomes one plain instruction.
     Stage(
@@ -53,10 +55,11 @@ STAGES = (
             fuse_activations,
             fuse_norms,
             fuse_clipped_adds,
+            name_cache_views,
         ),
     ),
     # Instructions that share an operand or a cache become one.
-    Stage("combine", (fuse_attention, merge_siblings, narrow_activations)),
+    Stage("combine", (fuse_attention, fuse_appends, merge_siblings, narrow_activations)),
     # What is only moved is never widened.
     Stage("move", (move_halves,)),
     # Elementwise instructions join a kernel's epilogue, a chain, or the norm after them.

@@ -7,7 +7,7 @@ from ..program import Instruction, Program, Type, Value
 from .rewrite import Rewriter, Settings, Uses, rewrite
 
 # Each of these only moves the elements of its first operand, and concat those of all.
-MOVES = ("concat", "expand", "reshape", "slice", "squeeze", "tile", "transpose", "unsqueeze")
+MOVES = ("concat", "expand", "reshape", "slice", "split_heads", "squeeze", "tile", "transpose", "unsqueeze")
 MOST_MOVES = 8  # in a row, which bounds the recursion
 
 
@@ -26,6 +26,8 @@ def _narrow(b: Rewriter, uses: Uses, wide: Value, type: Type, depth: int) -> Val
     if widening := uses.made_by(wide, "cast"):
         return widening.operands[0] if widening.operands[0].type is type else None
     if depth == MOST_MOVES or (move := uses.made_once(wide, *MOVES)) is None:
+        return None
+    if move.kind == "split_heads" and len(move.operands) > 1:  # it adds a bias
         return None
     moved = move.operands if move.kind == "concat" else move.operands[:1]
     first, *others = (_narrow(b, uses, part, type, depth + 1) for part in moved)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..builder import Builder
@@ -16,6 +16,8 @@ class Settings:
     fusion: bool = True
     precision: str = "f32"
     f32_nodes: Sequence[str] = ()
+    # The products by quantised weights that round their activations, and in what blocks.
+    rounding_nodes: Mapping[str, int] = field(default_factory=dict)
 
 
 class Uses:

@@ -47,7 +47,8 @@ def _fold(instruction: Instruction) -> bool:
     if len(arrays) < len(instruction.operands) or instruction.kind == "output":
         return False
     # Weights stay quantised: a pass may multiply them as integers, and they are a quarter the size.
-    if instruction.kind == "dequantize" and arrays[0].itemsize == 1:
+    kind = instruction.kind
+    if kind in ("unpack", "spread") or (kind == "dequantize" and arrays[0].itemsize == 1):
         return False
     results = _as_view(instruction, arrays[0])
     if results is None:

@@ -19,6 +19,8 @@ def _gather_first(b: Rewriter, uses: Uses, gather: Instruction) -> Value | None:
     if conversion is None or not _is_only_gathered(uses, conversion.outputs[0]):
         return None
     table, *parameters = conversion.operands
+    if uses.made_by(table, "unpack"):  # a later pass reads its codes as they are
+        return None
     gathered = [_for_gathered_rows(b, gather, table, value) for value in parameters]
     if not all(gathered):
         return None

@@ -1,0 +1,28 @@
+// Rotary position embedding, from tables with a row for each position.
+#pragma once
+
+#include "kernels/elementwise/elementwise.h"
+
+namespace ep {
+
+class Rotation {
+ public:
+  // Turns so many pairs of each row of `size`, or with 0 as many as the tables are wide.
+  Rotation(Planner& planner, Step& step, const Tensor& cos, const Tensor& sin, int64_t size, int64_t pairs, bool interleaved);
+
+  // Throws unless the tables have `count` positions from `first` on.
+  void check(int64_t first, int64_t count) const {
+    require(first >= 0 && first <= positions_ - count, "the rotation table has ", positions_, " positions, but ",
+            count, " from position ", first, " on are needed");
+  }
+  void apply(const Task& task, int64_t position, const float* x, float* y) const {
+    simd::rotate_row(x, y, size_, task.data<float>(cos_) + position * width_, task.data<float>(sin_) + position * width_, pairs_, interleaved_);
+  }
+
+ private:
+  Ref cos_, sin_;
+  int64_t positions_, width_, size_, pairs_;
+  bool interleaved_;
+};
+
+}  // namespace ep
