@@ -5,7 +5,10 @@ import pytest
 
 from tests.ops.cases import NEWEST_OPSET, THREADS, WIDTHS
 from tests.support import (
+    assert_matches,
     assert_matches_cpu,
+    open_cpu_session,
+    run,
     booleans,
     build_model,
     i64,
@@ -128,14 +131,19 @@ def test_a_query_that_is_masked_from_every_key(queries, hidden, opset):
 
 @pytest.mark.parametrize("causal", [0, 1])
 @pytest.mark.parametrize("queries", [1, 20])
-def test_the_unused_end_of_a_key_cache_is_not_read(queries, causal):
+def test_the_unused_end_of_a_cache_is_not_read(queries, causal):
     feeds = [
         feed
         for lengths in [(299, 300), (3, 0), (0, 257)]
         for feed in spoilt(qkv(queries, 300) | {"n": i64(*lengths)})
     ]
     body = node("Attention", 'q, k, v, "", "", "", n', is_causal=causal)
-    assert_matches_cpu(body, feeds, opset=24)
+
+    def with_clean_values(model, feed):
+        in_use = np.arange(300)[:, None] < feed["n"].reshape(-1, 1, 1, 1)
+        return run(open_cpu_session(model), feed | {"v": np.where(in_use, feed["v"], 0)})
+
+    assert_matches(with_clean_values, body, feeds, opset=24)
 
 
 @pytest.mark.parametrize("length", [-1, 8])
@@ -150,4 +158,4 @@ def test_every_way_of_masking_at_once_is_one_instruction():
     feed = qkv() | {"m": booleans(5, 7), "n": i64(6, 7)}
     body = 'y = Attention<is_causal=1, softcap=2.0>(q, k, v, m, "", "", n)'
     kinds = [one["kind"] for one in instructions(build_model(body, feed, opset=24))]
-    assert [kind for kind in kinds if kind in ("attention", "matmul", "softmax")] == ["attention"]
+    assert [kind for kind in kinds if kind.endswith(("attention", "matmul", "softmax"))] == ["padded_attention"]

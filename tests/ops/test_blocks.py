@@ -6,6 +6,7 @@ import onnxruntime as ort
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
+from onnxruntime_ep_onednn.codes import Codes
 from tests.codes import (
     NARROW_TYPES,
     n_bit_weights,
@@ -54,7 +55,7 @@ def test_matmul_n_bits(bits, block, zeros, level):
     rounds = level == 4 and zeros != "floats" and (bits > 2 or block in (32, 64, 128))
     assert_runs_on(
         "coded_int8" if rounds else "coded|widened",
-        lambda x: times(rounded(x, block) if rounds else x, matrix),
+        lambda x: times(rounded(x, min(block, 256)) if rounds else x, matrix),
         n_bits(operands, depth, columns, bits=bits, block=block, accuracy_level=level),
         [{"x": normal(rows, depth)} for rows in (1, 2, 11)],
         operands,
@@ -116,12 +117,14 @@ def test_float16():
 @pytest.mark.parametrize("zeros", [None, "packed", "floats"])
 @pytest.mark.parametrize("order", ["plain", "shuffled", "fed"])
 def test_rows_that_name_their_blocks(order, zeros):
-    operands, _ = n_bit_weights(128, 24, zeros=zeros)
-    groups = np.arange(128, dtype=np.int32) // 32
-    groups = {"g": groups if order == "plain" else groups[np.argsort(normal(128))]}
-    body = n_bits(operands, 128, 24, f"x, w, s, {'z' if zeros else ''}, g", accuracy_level=4)
-    feed = {"x": normal(3, 128)}
-    assert_matches_cpu(body, *((feed | groups, operands) if order == "fed" else (feed, operands | groups)))
+    operands, matrix = n_bit_weights(96, 24, zeros=zeros)
+    rows = np.arange(96) if order == "plain" else np.argsort(normal(96))
+    codes = Codes(operands["w"], 4, False, (24, 96)).unpacked()
+    operands["w"] = packed(codes[:, rows].reshape(24, 3, 32), 4)
+    groups, feed = {"g": (rows // 32).astype(np.int32)}, {"x": normal(3, 96)}
+    body = n_bits(operands, 96, 24, f"x, w, s, {'z' if zeros else ''}, g", accuracy_level=4)
+    arguments = (feed | groups, operands) if order == "fed" else (feed, operands | groups)
+    assert_matches_numpy(lambda x, **_: times(x, matrix[rows]), body, *arguments, tolerance=EXACT)
 
 
 def test_empty_weights_leave_the_bias():

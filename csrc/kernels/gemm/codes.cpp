@@ -10,6 +10,8 @@ namespace ep {
 namespace {
 
 constexpr int64_t kColumns = Coding::kColumns;
+// A larger block is held as several groups, since the CPU provider rounds no more at once.
+constexpr int64_t kLargestGroup = 256;
 
 template <class T>
 T element(const Tensor& matrix, const std::byte* data, int64_t row, int64_t column) {
@@ -52,7 +54,7 @@ void Codes::check(const Program&, const Instruction& instruction) {
 }
 
 Codes::Codes(const Instruction& instruction, const Tensor& codes, const Tensor& scales, const Tensor* zeros)
-    : coding_{instruction.integer("bits"), instruction.integer("block")}, depth_(instruction.integer("depth")) {
+    : block_(instruction.integer("block")), coding_{instruction.integer("bits"), block_ % kLargestGroup ? block_ : kLargestGroup}, depth_(instruction.integer("depth")) {
   const int64_t bits = coding_.bits, per_byte = 8 / bits, sign = instruction.integer("signed") ? 1 << (bits - 1) : 0;
   sign_bits_ = static_cast<uint8_t>(sign * (255 / ((1 << bits) - 1)));
   require(codes.rank() > 0, "the codes are one number");
@@ -60,18 +62,18 @@ Codes::Codes(const Instruction& instruction, const Tensor& codes, const Tensor& 
   if (columns < 0) columns = element_count(codes.shape, 0, codes.rank() - 1);
   if (depth_ < 0) depth_ = checked_multiply(codes.shape.back(), per_byte);
   if (codes.count() == 0 && columns > 0) depth_ = 0;  // which stands for a weight of zeros
-  const int64_t groups = ceil_div(depth_, coding_.group), exact = ceil_div(depth_, per_byte);
+  const int64_t blocks = ceil_div(depth_, block_), exact = ceil_div(depth_, per_byte);
   const bool is_padded = codes.count() != checked_multiply(columns, exact);
-  codes_ = as_rows(codes, "quantised weights", columns, is_padded ? checked_multiply(groups, coding_.group / per_byte) : exact);
+  codes_ = as_rows(codes, "quantised weights", columns, is_padded ? checked_multiply(blocks, block_ / per_byte) : exact);
   if (depth_ == 0) return;
-  scales_ = as_rows(scales, "scales", columns, groups);
+  scales_ = as_rows(scales, "scales", columns, blocks);
   if (!zeros) {
     coding_.shared_zero = instruction.integer("zero") + sign;
     return;
   }
   const bool are_floats = zeros->type == DType::F32;
   coding_.zeros = are_floats ? Coding::Zeros::Floats : Coding::Zeros::Bytes;
-  zeros_ = as_rows(*zeros, "zero points", columns, are_floats ? groups : ceil_div(groups, per_byte));
+  zeros_ = as_rows(*zeros, "zero points", columns, are_floats ? blocks : ceil_div(blocks, per_byte));
 }
 
 WeightLayout Codes::layout(const Data* data) const {
@@ -81,15 +83,15 @@ WeightLayout Codes::layout(const Data* data) const {
 }
 
 float Codes::scale(const Data& data, int64_t column, int64_t group) const {
-  return element<float>(scales_, data.scales, column, group);
+  return element<float>(scales_, data.scales, column, block_of(group));
 }
 
 // Of the unsigned codes.
 float Codes::zero(const Data& data, int64_t column, int64_t group) const {
-  const int64_t bits = coding_.bits, bit = group * bits;
+  const int64_t bits = coding_.bits, block = block_of(group), bit = block * bits;
   if (coding_.zeros == Coding::Zeros::Shared) return static_cast<float>(coding_.shared_zero);
   if (coding_.zeros == Coding::Zeros::Floats)
-    return element<float>(zeros_, data.zeros, column, group) + static_cast<float>(field(sign_bits_, 0, bits));
+    return element<float>(zeros_, data.zeros, column, block) + static_cast<float>(field(sign_bits_, 0, bits));
   return static_cast<float>(field(element<uint8_t>(zeros_, data.zeros, column, bit / 8) ^ sign_bits_, bit, bits));
 }
 

@@ -29,10 +29,12 @@ class Codes {
   void widen_column(const Data& data, int64_t column, float* out) const;
 
  private:
+  int64_t block_of(int64_t group) const { return block_ == coding_.group ? group : group * coding_.group / block_; }
   float scale(const Data& data, int64_t column, int64_t group) const;
   float zero(const Data& data, int64_t column, int64_t group) const;
   void pack_words(const Data& data, int64_t left, int64_t width, int64_t group, std::byte* out) const;
 
+  int64_t block_;
   Coding coding_;
   int64_t depth_;
   uint8_t sign_bits_;  // which turn a byte of signed codes into unsigned ones, in order

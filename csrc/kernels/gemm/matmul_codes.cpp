@@ -122,7 +122,7 @@ const Kind kMatmulCodes(
     {.name = "matmul_codes",
      .meaning = "x by a matrix of `depth` rows and `columns` columns, whose weights are (code - zero) * scale. The operands are "
                 "as MatMulNBits has them, but a column's codes need not fill its last `block`. `zero` stands in "
-                "for the zeros. With `rounds`, each block of x is first rounded to int8.",
+                "for the zeros. With `rounds`, each block of x, or each 256 of a larger one, is first rounded to int8.",
      .inputs = std::vector<Operand>{{"x", kF32}} + Codes::operands(Role::Weight),
      .outputs = {{"y", kF32}},
      .attributes = Codes::attributes() + Attributes{flag("rounds"), flag("matrices_only")},

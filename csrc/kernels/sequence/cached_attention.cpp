@@ -167,7 +167,7 @@ void CachedAttention::append(Step step, Append append) {
 
 void CachedAttention::attend(Step step, const KeysAndValues& cache) {
   attention_.k = cache.k, attention_.v = cache.v;
-  planner_.set(instruction_.outputs[0], plan_grouped_attention(planner_, std::move(step), std::move(attention_)));
+  planner_.set(instruction_.outputs[0], plan_grouped_attention(planner_, std::move(step), attention_));
 }
 
 void CachedAttention::plan_growing() {

@@ -111,7 +111,7 @@ Attend::Attend(Planner& planner, Step& step, GroupedAttention attention, const S
 Attend::Keys Attend::seen_by(const Tile& tile, int64_t query) const {
   const int64_t keys = tile.span.keys, after = tile.span.position + tile.first + query + 1;
   const int64_t end = a_.is_causal ? std::clamp<int64_t>(after, 0, keys) : keys;
-  return {a_.window < 0 ? 0 : std::max<int64_t>(end - a_.window, 0), end};
+  return {a_.window < 0 ? 0 : std::clamp<int64_t>(after - a_.window, 0, end), end};
 }
 
 Attend::Keys Attend::keys_of(const Tile& tile, int64_t part) const {

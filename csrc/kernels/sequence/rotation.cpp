@@ -51,8 +51,8 @@ const Kind kRotate({.name = "rotate",
 Rotation::Rotation(Planner& planner, Step& step, const Tensor& cos, const Tensor& sin, int64_t size, int64_t pairs, bool interleaved)
     : size_(size), interleaved_(interleaved) {
   require(cos.rank() == 2 && sin.shape == cos.shape, "the rotation tables ", cos.shape, " and ", sin.shape, " should be matrices of one shape");
-  positions_ = cos.shape[0], width_ = cos.shape[1], pairs_ = pairs ? pairs : width_;
-  require(0 <= pairs_ && pairs_ <= std::min(width_, size / 2), "a rotation table of shape ", cos.shape, " does not suit heads of ", size);
+  positions_ = cos.shape[0], pairs_ = pairs ? pairs : cos.shape[1];
+  require(0 <= pairs_ && pairs_ <= std::min(cos.shape[1], size / 2), "a rotation table of shape ", cos.shape, " does not suit heads of ", size);
   cos_ = planner.read(step, dense(planner, cos)), sin_ = planner.read(step, dense(planner, sin));
 }
 

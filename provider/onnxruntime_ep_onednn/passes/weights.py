@@ -63,7 +63,8 @@ def _weights(uses: Uses, value: Value, axis: int, block: int = 0) -> Weights | N
     depth, columns = codes.shape[axis], codes.shape[1 - axis]
     if spread := uses.made_by(source.operands[1], "spread"):
         block = spread.attributes["block"]
-    whole = -(-depth // BLOCK_MULTIPLE) * BLOCK_MULTIPLE
+    multiple = BLOCK_MULTIPLE if depth <= LARGEST_BLOCK else LARGEST_BLOCK
+    whole = -(-depth // multiple) * multiple
     block = block or min(whole, LARGEST_BLOCK)
     shape = columns, -(-depth // block)
     scales, zeros = (_by_block(uses, one, axis, shape) for one in source.operands[1:])
