@@ -44,8 +44,17 @@ add_dependencies(onednn bundle_onednn)
 
 find_path(onnxruntime_include onnxruntime_c_api.h PATHS ${onnxruntime_prefix}/include
           PATH_SUFFIXES onnxruntime onnxruntime/core/session NO_DEFAULT_PATH NO_CACHE REQUIRED)
+# The C++ header keeps one pointer to ONNX Runtime, but a process may hold two copies of that, as with
+# onnxruntime-genai. Ours keeps one for each thread, which every callback sets: see plugin/ort.h.
+file(READ ${onnxruntime_include}/onnxruntime_cxx_api.h header)
+string(REPLACE "static const OrtApi* api =" "static thread_local const OrtApi* api =" patched "${header}")
+if(patched STREQUAL header)
+  message(FATAL_ERROR "onnxruntime_cxx_api.h no longer keeps its pointer as this file expects")
+endif()
+file(WRITE ${PROJECT_BINARY_DIR}/patched.h "${patched}")
+configure_file(${PROJECT_BINARY_DIR}/patched.h patched/onnxruntime_cxx_api.h COPYONLY)
 add_library(onnxruntime_headers INTERFACE IMPORTED)
-target_include_directories(onnxruntime_headers INTERFACE ${onnxruntime_include})
+target_include_directories(onnxruntime_headers INTERFACE ${PROJECT_BINARY_DIR}/patched ${onnxruntime_include})
 
 # Headers alone: we choose the instruction set ourselves, in step with oneDNN, and link no libhwy.
 add_library(highway_headers INTERFACE IMPORTED)

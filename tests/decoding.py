@@ -5,7 +5,20 @@ import onnxruntime as ort
 
 from tests.support import node, normal
 
-INPUTS = "q, k, v, past_k, past_v, last, total, cos, sin, positions, bias, sinks".split(", ")
+INPUTS = [
+    "q",
+    "k",
+    "v",
+    "past_k",
+    "past_v",
+    "last",
+    "total",
+    "cos",
+    "sin",
+    "positions",
+    "bias",
+    "sinks",
+]
 OUTPUTS = ["y", "present_k", "present_v"]
 ALIASES = {"present_k": "past_k", "present_v": "past_v"}
 
@@ -64,12 +77,20 @@ def reference(feed, num_heads, kv_num_heads, **attributes):
     presents = np.zeros((2, batch, kv_num_heads, rows, size), feed["q"].dtype)
     y = np.zeros((batch, queries, num_heads, size), feed["q"].dtype)
     for at, last in enumerate(feed["last"]):
-        q, k, v = (feed[n][at].reshape(queries, -1, size).swapaxes(0, 1).astype(np.float32) for n in "qkv")
+        q, k, v = (
+            feed[n][at].reshape(queries, -1, size).swapaxes(0, 1).astype(np.float32) for n in "qkv"
+        )
         first = 0 if total == queries else last + 1 - queries
         places = np.arange(first, first + queries)
         if attributes.get("do_rotary"):
             given = feed.get("positions")
-            turns = places if given is None else given.flat[0] + places if total == queries else given[at]
+            turns = (
+                places
+                if given is None
+                else given.flat[0] + places
+                if total == queries
+                else given[at]
+            )
             turn = feed["cos"][turns], feed["sin"][turns], attributes.get("rotary_interleaved")
             q, k = rotated(q, *turn), rotated(k, *turn)
         for present, name, new in zip(presents, ALIASES.values(), (k, v), strict=True):
@@ -82,7 +103,9 @@ def reference(feed, num_heads, kv_num_heads, **attributes):
         bias = feed["bias"][at % len(feed["bias"]), ..., : last + 1] if "bias" in feed else 0
         sinks = feed.get("sinks", 0 if attributes.get("smooth_softmax") else -np.inf)
         limits = {name: attributes[name] for name in ("scale", "softcap") if name in attributes}
-        y[at] = attended(q, *presents[:, at, :, : last + 1], seen, bias, sinks, **limits).swapaxes(0, 1)
+        y[at] = attended(q, *presents[:, at, :, : last + 1], seen, bias, sinks, **limits).swapaxes(
+            0, 1
+        )
     return [y.reshape(batch, queries, width), *presents]
 
 

@@ -275,7 +275,16 @@ def instructions(model, feeds=(), options=None, **settings):
 
 
 def assert_runs_on(
-    kernel, oracle, body, inputs, weights=None, *, options=None, opset=OPSET, tolerance=TOLERANCE, **settings
+    kernel,
+    oracle,
+    body,
+    inputs,
+    weights=None,
+    *,
+    options=None,
+    opset=OPSET,
+    tolerance=TOLERANCE,
+    **settings,
 ):
     """Check each feed's results against `oracle(**feed)`, and the kernel that gave them.
 

@@ -68,6 +68,7 @@ Block::Block(int64_t bytes) {
     if (lead > 0) munmap(start, lead);
     munmap(data_ + length, kHugePage - lead);
     madvise(data_, length, MADV_HUGEPAGE);
+    is_mapped_ = true;
   }
   bytes_ = bytes;
 }
@@ -91,11 +92,22 @@ Mapping::Mapping(const std::filesystem::path& path, int64_t offset, int64_t byte
 Mapping::~Mapping() { munmap(start_, length_); }
 
 Block::~Block() {
-  if (bytes_ < kMapFrom) {
-    std::free(data_);
-  } else {
-    munmap(data_, bytes_);
-  }
+  if (is_mapped_ && bytes_ > 0) munmap(data_, round_up(bytes_, kPage));
+  if (!is_mapped_) std::free(data_);
+}
+
+Block Slab::take(int64_t bytes) {
+  constexpr int64_t kLeastShared = 16 * kPage, kSlabBytes = 16 * kHugePage;
+  const int64_t length = round_up(bytes, kPage);
+  // The first few are left out, or a small model would hold a huge page that is mostly empty.
+  if (bytes < kLeastShared || bytes >= 2 * kHugePage || (taken_ += bytes) < kHugePage ||
+      kSlabBytes < kMapFrom)
+    return Block(bytes);
+  if (rest_.bytes_ < length) rest_ = Block(kSlabBytes);
+  Block block;
+  block.data_ = rest_.data_, block.bytes_ = bytes, block.is_mapped_ = true;
+  rest_.data_ += length, rest_.bytes_ -= length;
+  return block;
 }
 
 }  // namespace ep

@@ -21,6 +21,7 @@ class Block {
   Block& operator=(Block&& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(bytes_, other.bytes_);
+    std::swap(is_mapped_, other.is_mapped_);
     return *this;
   }
   ~Block();
@@ -29,8 +30,22 @@ class Block {
   int64_t bytes() const { return bytes_; }
 
  private:
+  friend class Slab;
+
   std::byte* data_ = nullptr;
   int64_t bytes_ = 0;
+  bool is_mapped_ = false;
+};
+
+// Gives out blocks side by side, so that those of middling size share huge pages. Each is freed
+// on its own. Decoding reads every weight for each token, and is a tenth slower in small pages.
+class Slab {
+ public:
+  Block take(int64_t bytes);
+
+ private:
+  Block rest_;
+  int64_t taken_ = 0;
 };
 
 // Part of a file, mapped read-only. Only the pages that are read take memory.

@@ -55,7 +55,8 @@ struct ConstantCodes {
   Codes::Data data;
 
   // None either if their shapes are invalid, which planning then reports.
-  static std::optional<ConstantCodes> of(const Program& program, const Instruction& instruction) try {
+  static std::optional<ConstantCodes> of(const Program& program,
+                                         const Instruction& instruction) try {
     const Constant* found[3] = {};
     for (size_t i = 0; i < 3 && instruction.has_input(Codes::kCodes + i); ++i) {
       const auto entry = program.constants.find(instruction.inputs[Codes::kCodes + i]);
@@ -63,15 +64,18 @@ struct ConstantCodes {
       found[i] = &entry->second;
     }
     const auto [codes, scales, zeros] = found;
-    return ConstantCodes{{instruction, codes->tensor, scales->tensor, zeros ? &zeros->tensor : nullptr},
-                         {codes->data, scales->data, zeros ? zeros->data : nullptr}};
+    return ConstantCodes{
+        {instruction, codes->tensor, scales->tensor, zeros ? &zeros->tensor : nullptr},
+        {codes->data, scales->data, zeros ? zeros->data : nullptr}};
   } catch (const Error& error) {
     if (error.cause != Cause::InvalidInput) throw;
     return std::nullopt;
   }
 
   WeightStore::Pack packer(const WeightLayout& layout) const {
-    return [this, layout](int64_t panel, const PanelTarget& target) { codes.pack(data, layout, panel, target.data); };
+    return [this, layout](int64_t panel, const PanelTarget& target) {
+      codes.pack(data, layout, panel, target.data);
+    };
   }
 };
 
@@ -80,15 +84,16 @@ class Loader {
   explicit Loader(const LoadOptions& options) : options_(options) {}
 
   void pack_weights(Program& program) {
-    for_each_constant_read(program, [&](Instruction& instruction, const Constant& constant, Role role) {
-      if (role != Role::Weight || instruction.weight) return;
-      if (instruction.is("matmul_codes")) return pack_codes(program, instruction);
-      auto view = instruction.kind->prepare(instruction, constant.tensor, options_.tuning);
-      if (!view) return;
-      if (instruction.is("matmul") && can_narrow(view->layout, options_.tuning))
-        view->layout.narrow = narrow_type(constant.tensor, constant.data);
-      instruction.weight = pack(*view, constant);
-    });
+    for_each_constant_read(
+        program, [&](Instruction& instruction, const Constant& constant, Role role) {
+          if (role != Role::Weight || instruction.weight) return;
+          if (instruction.is("matmul_codes")) return pack_codes(program, instruction);
+          auto view = instruction.kind->prepare(instruction, constant.tensor, options_.tuning);
+          if (!view) return;
+          if (instruction.is("matmul") && can_narrow(view->layout, options_.tuning))
+            view->layout.narrow = narrow_type(constant.tensor, constant.data);
+          instruction.weight = pack(*view, constant);
+        });
   }
 
   // After all the weights, since a table may be one of them.
@@ -99,7 +104,10 @@ class Loader {
         });
     for_each_constant_read(program, [&](Instruction& instruction, Constant& constant, Role role) {
       if (role != Role::Table || instruction.weight) return;
-      if (instruction.is("gather_codes") ? read_from_codes(program, instruction) : !constant.plain && read_from_weight(instruction, constant)) return;
+      if (instruction.is("gather_codes")
+              ? read_from_codes(program, instruction)
+              : !constant.plain && read_from_weight(instruction, constant))
+        return;
       const Tensor& table = constant.tensor;
       if (!constant.plain && constant.mapping && constant.data == constant.mapping->data() &&
           table.bytes() >= Mapping::kLeastBytes && is_dense(table, row_major(table.rank()))) {
@@ -124,7 +132,8 @@ class Loader {
     }
     auto& weight = packed_[source];
     if (!weight || weight->layout != view.layout) {
-      weight = WeightStore::instance().get(view.layout, packer(view, constant), options_.threads);
+      weight =
+          WeightStore::instance().get(view.layout, packer(view, constant), slab_, options_.threads);
     }
     return weight;
   }
@@ -133,7 +142,8 @@ class Loader {
     const auto found = ConstantCodes::of(program, matmul);
     if (!found) return;
     const WeightLayout layout = found->codes.layout(&found->data);
-    matmul.weight = WeightStore::instance().get(layout, found->packer(layout), options_.threads);
+    matmul.weight =
+        WeightStore::instance().get(layout, found->packer(layout), slab_, options_.threads);
   }
 
   void copy(Constant& constant) {
@@ -154,13 +164,15 @@ class Loader {
       const Tensor matrix = is_transposed ? transposed(table.tensor, {1, 0}) : table.tensor;
       WeightView view = product_view(Matrices::of(matrix, 1, 1), Precision::F32, options_.tuning);
       gather.picks_columns = picks_columns;
-      if ((gather.weight = WeightStore::instance().find(view.layout, packer(view, table)))) return true;
+      if ((gather.weight = WeightStore::instance().find(view.layout, packer(view, table))))
+        return true;
       if (!can_narrow(view.layout, options_.tuning)) continue;
       for (const DType type : kNarrowTypes) {
         view.layout.narrow = type;
         auto weight = WeightStore::instance().find(view.layout, packer(view, table));
         // A table may differ from it in the bits that narrowing drops.
-        if (weight && narrow_type(table.tensor, table.data) == type) return gather.weight = weight, true;
+        if (weight && narrow_type(table.tensor, table.data) == type)
+          return gather.weight = weight, true;
       }
     }
     return false;
@@ -175,6 +187,7 @@ class Loader {
   }
 
   const LoadOptions& options_;
+  Slab slab_;
   // By where they came from, which spares comparing the contents of one that many layers read.
   std::map<Dims, std::shared_ptr<const Weight>> packed_;
 };

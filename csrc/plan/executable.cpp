@@ -95,7 +95,11 @@ class Executable::Steps final : public Phases {
 class Executable::Run {
  public:
   Run(Executable& owner, Arguments& arguments, Workspace& workspace, const ThreadPool& pool)
-      : owner_(owner), program_(owner.program_), arguments_(arguments), workspace_(workspace), pool_(pool),
+      : owner_(owner),
+        program_(owner.program_),
+        arguments_(arguments),
+        workspace_(workspace),
+        pool_(pool),
         first_output_(kFirstInputBase + static_cast<int>(program_.inputs.size())) {}
 
   void run() {
@@ -106,7 +110,8 @@ class Executable::Run {
       workspace_.staged_outputs.clear();
       run_stage(stages.whole, owner_.whole_plans_);
     }
-    for (const auto& [block, target] : workspace_.staged_outputs) std::memcpy(target, block.data(), block.bytes());
+    for (const auto& [block, target] : workspace_.staged_outputs)
+      std::memcpy(target, block.data(), block.bytes());
   }
 
  private:
@@ -119,7 +124,9 @@ class Executable::Run {
       const auto [data, shape] = arguments_.input(index);
       workspace_.bases[base].data = static_cast<std::byte*>(const_cast<void*>(data));
       workspace_.shapes[base] = shape;
-      workspace_.bytes[base] = std::reduce(shape.begin(), shape.end(), size_of(program_.types[program_.inputs[index]]), std::multiplies<uint64_t>());
+      workspace_.bytes[base] =
+          std::reduce(shape.begin(), shape.end(), size_of(program_.types[program_.inputs[index]]),
+                      std::multiplies<uint64_t>());
     }
   }
 
@@ -127,7 +134,8 @@ class Executable::Run {
   bool run_stage(const Stage& stage, PlanCache& cache) {
     const Planner::Subject subject{program_, stage, owner_.settings_};
     key_on_inputs(stage);
-    const Plan* plan = &plan_for(stage, cache, 0, [&] { return Planner::start(subject, workspace_.shapes); });
+    const Plan* plan =
+        &plan_for(stage, cache, 0, [&] { return Planner::start(subject, workspace_.shapes); });
     for (int cuts = 1; !plan->needs_sizes; ++cuts) {
       run_checks(*plan);
       for (const Tensor& output : plan->outputs) bind(*plan, output, output.shape);
@@ -136,7 +144,8 @@ class Executable::Run {
       Steps(owner_, *plan, workspace_).run_all(pool_);
       if (!plan->cut) return true;
       key_on_awaited(*plan);
-      plan = &plan_for(stage, cache, cuts, [&] { return Planner::resume(subject, *plan, workspace_.key.data() + 1); });
+      plan = &plan_for(stage, cache, cuts,
+                       [&] { return Planner::resume(subject, *plan, workspace_.key.data() + 1); });
     }
     return false;
   }
@@ -168,23 +177,25 @@ class Executable::Run {
   void key_on_awaited(const Plan& previous) {
     CacheKey& key = workspace_.key;
     key.assign(1, previous.serial);
-const Task reader = reader_of(previous);
-  for (const int value : previous.cut->awaited) {
-    const Tensor& tensor =
-        std::ranges::find(previous.cut->values, value, &std::pair<int, Tensor>::first)->second;
-    const int64_t size = size_of(tensor.type), count = tensor.count(), start = std::ssize(key);
-    require(count <= kMostAwaitedElements, program_.instructions[previous.cut->position].node,
-            ": an operand of shape ", tensor.shape, " is too long to describe a shape");
-    key.resize(start + ceil_div(count * size, sizeof(int64_t)));
-    const std::byte* data = reader.data({tensor.buffer, tensor.offset * size});
-    for (int64_t i = 0; i < count; ++i) {
-      std::memcpy(reinterpret_cast<std::byte*>(key.data() + start) + i * size,
-                  data + offset_of(i, tensor.shape, tensor.strides) * size, size);
+    const Task reader = reader_of(previous);
+    for (const int value : previous.cut->awaited) {
+      const Tensor& tensor =
+          std::ranges::find(previous.cut->values, value, &std::pair<int, Tensor>::first)->second;
+      const int64_t size = size_of(tensor.type), count = tensor.count(), start = std::ssize(key);
+      require(count <= kMostAwaitedElements, program_.instructions[previous.cut->position].node,
+              ": an operand of shape ", tensor.shape, " is too long to describe a shape");
+      key.resize(start + ceil_div(count * size, sizeof(int64_t)));
+      const std::byte* data = reader.data({tensor.buffer, tensor.offset * size});
+      for (int64_t i = 0; i < count; ++i) {
+        std::memcpy(reinterpret_cast<std::byte*>(key.data() + start) + i * size,
+                    data + offset_of(i, tensor.shape, tensor.strides) * size, size);
+      }
     }
   }
-  }
 
-  Task reader_of(const Plan& plan) const { return {0, nullptr, plan.buffers.data(), workspace_.bases.data(), pool_}; }
+  Task reader_of(const Plan& plan) const {
+    return {0, nullptr, plan.buffers.data(), workspace_.bases.data(), pool_};
+  }
 
   void run_checks(const Plan& plan) {
     for (const Check& check : plan.checks) {
@@ -197,7 +208,8 @@ const Task reader = reader_of(previous);
       for (const Tensor& result : check.results) {
         const Buffer& buffer = plan.buffers[result.buffer];
         workspace_.grown_shape = result.shape;
-        workspace_.grown_shape.end()[buffer.growing_axis] = workspace_.bases[buffer.base].length = length;
+        workspace_.grown_shape.end()[buffer.growing_axis] = workspace_.bases[buffer.base].length =
+            length;
         bind(plan, result, workspace_.grown_shape);
       }
     }
@@ -210,7 +222,8 @@ const Task reader = reader_of(previous);
     std::byte*& data = workspace_.bases[buffer.base].data;
     if (index >= program_.output_count) {
       Block& block = workspace_.handed[index - program_.output_count];
-      if (block.bytes() < bytes) block = Block(static_cast<int64_t>(std::bit_ceil<uint64_t>(bytes)));
+      if (block.bytes() < bytes)
+        block = Block(static_cast<int64_t>(std::bit_ceil<uint64_t>(bytes)));
       data = block.data(), workspace_.shapes[buffer.base] = shape;
       return;
     }
@@ -224,7 +237,9 @@ const Task reader = reader_of(previous);
     for (int base = kFirstInputBase; base < first_output_ && bytes > 0; ++base) {
       const std::byte* start = workspace_.bases[base].data;
       const int64_t size = workspace_.bytes[base];
-      if (data < start + size && start < data + bytes && !(base == alias && start == data && size == bytes)) return true;
+      if (data < start + size && start < data + bytes &&
+          !(base == alias && start == data && size == bytes))
+        return true;
     }
     return false;
   }

@@ -2,8 +2,8 @@
 
 namespace ep {
 
-void run_task(const Step& step, int64_t index, int worker, const Buffer* buffers,
-              const Base* bases, const ThreadPool& pool) try {
+void run_task(const Step& step, int64_t index, int worker, const Buffer* buffers, const Base* bases,
+              const ThreadPool& pool) try {
   Task task{index, nullptr, buffers, bases, pool};
   task.scratch_base = task.data({step.scratch_buffer, worker * step.scratch_bytes});
   step.body(task);

@@ -175,7 +175,7 @@ struct Plan {
   int64_t guard_bytes = 0;
 };
 
-void run_task(const Step& step, int64_t index, int worker, const Buffer* buffers,
-              const Base* bases, const ThreadPool& pool);
+void run_task(const Step& step, int64_t index, int worker, const Buffer* buffers, const Base* bases,
+              const ThreadPool& pool);
 
 }  // namespace ep

@@ -33,28 +33,37 @@ T load(const std::byte* data, int64_t offset) {
 
 }  // namespace
 
+std::atomic<int64_t> planned_instructions = 0;
+
 Planner::Planner(const Subject& subject)
-    : program_(subject.program), stage_(subject.stage), settings_(subject.settings), plan_(std::make_shared<Plan>()) {
+    : program_(subject.program),
+      stage_(subject.stage),
+      settings_(subject.settings),
+      plan_(std::make_shared<Plan>()) {
   static std::atomic<int64_t> serials = 0;
   plan_->serial = ++serials;
   add_buffer({0, kFixedBase});
   plan_->guard_bytes = use_guard_bytes ? kCacheLine : 0;
 }
 
-std::shared_ptr<Plan> Planner::start(const Subject& subject, std::span<const std::span<const int64_t>> shapes) {
+std::shared_ptr<Plan> Planner::start(const Subject& subject,
+                                     std::span<const std::span<const int64_t>> shapes) {
   return make(subject, 0, [&](Planner& planner) {
     for (const Stage::Input& input : subject.stage.inputs) {
       Dims shape(shapes[input.base].begin(), shapes[input.base].end());
       const int axis = input.growing_axis_of(shape.size());
       if (axis) shape.end()[axis] = 1;
-      Tensor tensor{planner.type_of(input.value), shape, dense_strides(shape, row_major(std::ssize(shape)))};
-      tensor.buffer = planner.add_buffer({.bytes = tensor.bytes(), .base = input.base, .growing_axis = axis});
+      Tensor tensor{planner.type_of(input.value), shape,
+                    dense_strides(shape, row_major(std::ssize(shape)))};
+      tensor.buffer =
+          planner.add_buffer({.bytes = tensor.bytes(), .base = input.base, .growing_axis = axis});
       planner.set(input.value, std::move(tensor));
     }
   });
 }
 
-std::shared_ptr<Plan> Planner::resume(const Subject& subject, const Plan& previous, const int64_t* contents) {
+std::shared_ptr<Plan> Planner::resume(const Subject& subject, const Plan& previous,
+                                      const int64_t* contents) {
   return make(subject, previous.cut->position, [&](Planner& planner) {
     planner.plan_->guard_bytes = previous.guard_bytes;
     std::unordered_map<int, int> renumbered;
@@ -76,7 +85,8 @@ std::shared_ptr<Plan> Planner::resume(const Subject& subject, const Plan& previo
   });
 }
 
-std::shared_ptr<Plan> Planner::make(const Subject& subject, int position, const std::function<void(Planner&)>& seed) {
+std::shared_ptr<Plan> Planner::make(const Subject& subject, int position,
+                                    const std::function<void(Planner&)>& seed) {
   const auto attempt = [&](const Homes& homes) {
     Planner planner(subject);
     seed(planner);
@@ -106,6 +116,7 @@ void Planner::walk(int position) {
   for (position_ = position; position_ < std::ssize(program_.instructions); ++position_) {
     if (stage_.modes[position_] == Stage::Mode::Skipped) continue;
     if (cut_before(position_)) return;
+    planned_instructions.fetch_add(1, std::memory_order_relaxed);
     const size_t steps = plan_->steps.size(), buffers = plan_->buffers.size();
     try {
       plan_one(program_.instructions[position_]);
@@ -124,7 +135,8 @@ bool Planner::cut_before(int position) {
   Cut cut;
   for (size_t i = 0; i < instruction.inputs.size(); ++i) {
     const Role role = instruction.kind->input(i)->role;
-    const bool is_awaited = role == Role::Shape || (role == Role::Length && stage_.modes[position] == Stage::Mode::Exact);
+    const bool is_awaited = role == Role::Shape ||
+                            (role == Role::Length && stage_.modes[position] == Stage::Mode::Exact);
     if (is_awaited && instruction.has_input(i) && !is_known(input(instruction, i))) {
       cut.awaited.push_back(instruction.inputs[i]);
     }
@@ -279,7 +291,8 @@ void Planner::ask_in_place(int value, int whole, int64_t axis, int64_t start) {
 
 Length Planner::length(const Tensor& tensor, int64_t axis) const {
   const Buffer& buffer = plan_->buffers[tensor.buffer];
-  return buffer.growing_axis == axis - tensor.rank() ? Length{0, buffer.base} : Length{tensor.shape[axis]};
+  return buffer.growing_axis == axis - tensor.rank() ? Length{0, buffer.base}
+                                                     : Length{tensor.shape[axis]};
 }
 
 Tensor Planner::lengths(const Instruction& instruction, size_t index) {
@@ -290,14 +303,16 @@ Tensor Planner::lengths(const Instruction& instruction, size_t index) {
 void Planner::settle(std::function<int64_t(const Task&)> body, const std::vector<Dims>& shapes) {
   const bool is_open = stage_.modes[position_] == Stage::Mode::Open;
   const Base no_base;
-  const int64_t size = is_open ? 1 : body({0, nullptr, plan_->buffers.data(), &no_base, ThreadPool()});
+  const int64_t size =
+      is_open ? 1 : body({0, nullptr, plan_->buffers.data(), &no_base, ThreadPool()});
   Check check{std::move(body), {}, instruction_};
   for (size_t i = 0; i < instruction_->outputs.size(); ++i) {
     const int value = instruction_->outputs[i], axis = instruction_->kind->output(i)->axis;
     if (!axis) continue;
     Dims shape = shapes.at(check.results.size());
     shape.end()[axis] = size;
-    set(value, check.results.emplace_back(allocate(type_of(value), shape, row_major(std::ssize(shape)))));
+    set(value,
+        check.results.emplace_back(allocate(type_of(value), shape, row_major(std::ssize(shape)))));
     if (!is_open) continue;
     Buffer& buffer = plan_->buffers[get(value).buffer];
     buffer.base = output_base(stage_.output_index[value]), buffer.growing_axis = axis;
@@ -369,8 +384,7 @@ Ref Planner::read(Step& step, const Tensor& tensor) const {
 Ref Planner::write(Step& step, const Tensor& tensor) const {
   if (tensor.count() == 0) return locate(tensor);
   const Buffer& buffer = plan_->buffers[tensor.buffer];
-  ensure(!buffer.inherited && (buffer.base == kArenaBase ||
-                               buffer.base >= output_base(0)),
+  ensure(!buffer.inherited && (buffer.base == kArenaBase || buffer.base >= output_base(0)),
          "instruction ", instruction_->kind->name, " writes to an input or a constant");
   step.writes.push_back(tensor.buffer);
   return locate(tensor);
@@ -378,7 +392,8 @@ Ref Planner::write(Step& step, const Tensor& tensor) const {
 
 void Planner::allow_alias(Step& step, const Tensor& from, const Tensor& to) const {
   const Order order = row_major(from.rank());
-  if (fills_buffer(from, order) && fills_buffer(to, order)) step.aliases.emplace_back(from.buffer, to.buffer);
+  if (fills_buffer(from, order) && fills_buffer(to, order))
+    step.aliases.emplace_back(from.buffer, to.buffer);
 }
 
 void Planner::emit(Step step, int64_t tasks, std::function<void(const Task&)> body) {

@@ -31,6 +31,9 @@ struct PlanSettings {
   bool runs_serially = false;
 };
 
+// For tests: how many the process has planned.
+extern std::atomic<int64_t> planned_instructions;
+
 class Planner {
  public:
   // What is planned.
@@ -41,10 +44,12 @@ class Planner {
   };
 
   // The first plan of a stage, given the shape at each base.
-  static std::shared_ptr<Plan> start(const Subject& subject, std::span<const std::span<const int64_t>> shapes);
+  static std::shared_ptr<Plan> start(const Subject& subject,
+                                     std::span<const std::span<const int64_t>> shapes);
   // The plan after `previous`, given the contents of the values that its cut awaits, each padded
   // to whole words.
-  static std::shared_ptr<Plan> resume(const Subject& subject, const Plan& previous, const int64_t* contents);
+  static std::shared_ptr<Plan> resume(const Subject& subject, const Plan& previous,
+                                      const int64_t* contents);
 
   const PlanSettings& settings() const { return settings_; }
   const Tuning& tuning() const { return *settings_.tuning; }
@@ -143,14 +148,17 @@ class Planner {
   using Homes = std::vector<std::pair<int, Home>>;
 
   explicit Planner(const Subject& subject);
-  static std::shared_ptr<Plan> make(const Subject& subject, int position, const std::function<void(Planner&)>& seed);
+  static std::shared_ptr<Plan> make(const Subject& subject, int position,
+                                    const std::function<void(Planner&)>& seed);
   void reserve_homes(const Homes& homes);
   void walk(int position);
   bool cut_before(int position);
   void plan_one(const Instruction& instruction);
   void run_now_if_known(size_t first_step, size_t first_buffer);
   int add_buffer(Buffer buffer);
-  int output_base(int index) const { return kFirstInputBase + static_cast<int>(program_.inputs.size()) + index; }
+  int output_base(int index) const {
+    return kFirstInputBase + static_cast<int>(program_.inputs.size()) + index;
+  }
   Ref locate(const Tensor& tensor) const;
   const std::byte* contents(const Tensor& tensor) const;
 

@@ -50,7 +50,8 @@ void mark_results(const Instruction& instruction, Flags& values) {
 }
 
 bool makes_any(const Instruction& instruction, const Flags& values) {
-  return std::ranges::any_of(results_of(instruction), [&](int value) -> bool { return values[value]; });
+  return std::ranges::any_of(results_of(instruction),
+                             [&](int value) -> bool { return values[value]; });
 }
 
 // Fills in what follows from the modes and the handovers.
@@ -66,7 +67,8 @@ Stage completed(Stage stage, const Program& program, const std::vector<Stage::In
         if (value != kAbsent) stage.last_use[value] = at;
       }
     });
-    if (instruction.is("output")) stage.output_index[instruction.inputs[0]] = instruction.integer("index");
+    if (instruction.is("output"))
+      stage.output_index[instruction.inputs[0]] = instruction.integer("index");
   }
   for (const Instruction& handover : stage.handovers) stage.last_use[handover.inputs[0]] = count;
   std::ranges::copy_if(offered, std::back_inserter(stage.inputs),
@@ -77,8 +79,11 @@ Stage completed(Stage stage, const Program& program, const std::vector<Stage::In
 class Splitter {
  public:
   explicit Splitter(const Program& program)
-      : program_(program), instructions_(program.instructions), count_(std::ssize(instructions_)),
-        modes_(count_, Mode::Exact), is_heavy_(program.types.size()) {}
+      : program_(program),
+        instructions_(program.instructions),
+        count_(std::ssize(instructions_)),
+        modes_(count_, Mode::Exact),
+        is_heavy_(program.types.size()) {}
 
   void split(ProgramStages& stages, std::vector<Stage::Input> inputs) {
     find_heavy_values();
@@ -95,7 +100,8 @@ class Splitter {
       }
       main.modes[at] = Mode::Skipped;
       for (const int value : results_of(instruction)) {
-        if (needed[value]) prologue.handovers.push_back(handover(instruction, value, prologue.handovers.size()));
+        if (needed[value])
+          prologue.handovers.push_back(handover(instruction, value, prologue.handovers.size()));
       }
     }
     include_ancestors(prologue);
@@ -112,8 +118,10 @@ class Splitter {
   // Those that come of a weight or of a cache, which no prologue could make in passing.
   void find_heavy_values() {
     for (const Instruction& instruction : instructions_) {
-      if (instruction.weight && has_role(instruction, Role::Weight)) mark_results(instruction, is_heavy_);
-      if (takes_lengths(instruction) || reads_any(instruction, is_heavy_)) mark_results(instruction, is_heavy_);
+      if (instruction.weight && has_role(instruction, Role::Weight))
+        mark_results(instruction, is_heavy_);
+      if (takes_lengths(instruction) || reads_any(instruction, is_heavy_))
+        mark_results(instruction, is_heavy_);
     }
   }
 
@@ -130,7 +138,8 @@ class Splitter {
       bool is_open = takes_lengths(instruction);
       for (size_t i = 0; i < instruction.outputs.size(); ++i) {
         const int value = instruction.outputs[i], axis = instruction.kind->output(i)->axis;
-        is_open &= !axis || (outputs[value] == 1 && (axes[value] == kUnread || axes[value] == axis));
+        is_open &=
+            !axis || (outputs[value] == 1 && (axes[value] == kUnread || axes[value] == axis));
       }
       for_each_read(instruction, [&](int value, const Operand* operand) {
         is_open &= !(operand && operand->role == Role::Length && is_heavy_[value]);
@@ -150,27 +159,41 @@ class Splitter {
     });
   }
 
+  // The main stage is planned for the shape of whatever it multiplies by a weight, and so for the
+  // shapes of that value's elementwise sources. It can work from those at no further cost.
+  Flags settled_values() const {
+    Flags settled = flags();
+    for (const Instruction& one : instructions_ | std::views::reverse) {
+      const bool keeps_shape = one.kind->form == Form::Elementwise || one.is("chain") ||
+                               one.is("norm") || one.is("add_norm");
+      if (one.weight && has_role(one, Role::Weight)) settled[one.inputs[0]] = true;
+      if (keeps_shape && makes_any(one, settled)) mark_reads(one, settled);
+    }
+    return settled;
+  }
+
   // The light values that change from token to token: the lengths, and all that comes of an input
   // whose contents lead to one.
   Flags varying_values() const {
-    Flags lengths = flags(), multiplied = flags();
+    Flags lengths = flags();
     for (int at = 0; at < count_; ++at) {
       for_each_read(instructions_[at], [&](int value, const Operand* operand) {
         const bool is_length = modes_[at] == Mode::Open && operand->role != Role::Data;
-        if (is_length && !is_heavy_[value] && !program_.constants.contains(value)) lengths[value] = true;
+        if (is_length && !is_heavy_[value] && !program_.constants.contains(value))
+          lengths[value] = true;
       });
-      if (has_role(instructions_[at], Role::Weight)) multiplied[instructions_[at].inputs[0]] = is_heavy_[results_of(instructions_[at])[0]];
     }
+    const Flags settled = settled_values();
     Flags sources = lengths, spreads = flags(), varies = lengths;
     for (const Instruction& instruction : instructions_ | std::views::reverse) {
-      if (!instruction.is("shape") && makes_any(instruction, sources)) mark_reads(instruction, sources);
+      if (!instruction.is("shape") && makes_any(instruction, sources))
+        mark_reads(instruction, sources);
     }
     for (const int value : program_.inputs) spreads[value] = sources[value];
     for (const Instruction& instruction : instructions_) {
       if (makes_any(instruction, is_heavy_) || !reads_any(instruction, spreads)) continue;
       mark_results(instruction, varies);
-      // The main stage is planned for the shape of what it multiplies, and can work from that.
-      if (!makes_any(instruction, multiplied)) mark_results(instruction, spreads);
+      if (!makes_any(instruction, settled)) mark_results(instruction, spreads);
     }
     return varies;
   }
@@ -211,9 +234,12 @@ class Splitter {
 
 ProgramStages ProgramStages::of(const Program& program) {
   std::vector<Stage::Input> inputs;
-  for (int base = kFirstInputBase; const int value : program.inputs) inputs.push_back({value, base++});
-  ProgramStages stages{completed({std::vector(program.instructions.size(), Mode::Exact)}, program, inputs)};
-  if (std::ranges::any_of(program.instructions, takes_lengths)) Splitter(program).split(stages, std::move(inputs));
+  for (int base = kFirstInputBase; const int value : program.inputs)
+    inputs.push_back({value, base++});
+  ProgramStages stages{
+      completed({std::vector(program.instructions.size(), Mode::Exact)}, program, inputs)};
+  if (std::ranges::any_of(program.instructions, takes_lengths))
+    Splitter(program).split(stages, std::move(inputs));
   return stages;
 }
 

@@ -1,8 +1,8 @@
 // Splits a Program that decodes, so that a new length needs next to no planning.
 //
-// The prologue holds the light instructions that depend on a length, such as those that make a mask,
-// and is planned for each. It hands its results to the main stage, whose plans leave the growing
-// axes open.
+// The prologue holds the light instructions that depend on a length, such as those that make a
+// mask, and is planned for each. It hands its results to the main stage, whose plans leave the
+// growing axes open.
 #pragma once
 
 #include <optional>
@@ -24,7 +24,9 @@ struct Stage {
     int value, base;
     int growing_axis = 0;
 
-    int growing_axis_of(size_t rank) const { return std::cmp_less(rank, -growing_axis) ? 0 : growing_axis; }
+    int growing_axis_of(size_t rank) const {
+      return std::cmp_less(rank, -growing_axis) ? 0 : growing_axis;
+    }
   };
 
   std::vector<Mode> modes;  // of each instruction

@@ -65,6 +65,7 @@ struct ComputeInfo : OrtNodeComputeInfo {
   }
 
   OrtStatus* compute(OrtKernelContext* context) const noexcept {
+    const ApiScope scope(session->api);
     KernelArguments arguments(context);
     try {
       if (session->settings.saves_inputs == Backend::SavesInputs::Always) save_inputs(arguments);

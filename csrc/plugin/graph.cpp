@@ -13,7 +13,9 @@ int onnx_number(ONNXTensorElementDataType type) {
 }
 
 // Of ONNX's types UINT4, INT4, UINT2 and INT2; 0 for any other.
-int64_t elements_per_byte(int type) { return type == 21 || type == 22 ? 2 : type == 25 || type == 26 ? 4 : 0; }
+int64_t elements_per_byte(int type) {
+  return type == 21 || type == 22 ? 2 : type == 25 || type == 26 ? 4 : 0;
+}
 
 // Elements of less than a byte are borrowed as a list of bytes.
 std::optional<BorrowedTensor> describe(int type, const Dims& shape) {
@@ -62,7 +64,9 @@ GraphInfo::Attribute read_attribute(Ort::ConstOpAttr attribute, std::vector<Ort:
     case ORT_OP_ATTR_TENSOR:
       Ort::ThrowOnError(
           attribute.GetTensorAttributeAsOrtValue(keep.emplace_back(nullptr)).release());
-      if (size_of(static_cast<DType>(keep.back().GetTensorTypeAndShapeInfo().GetElementType())) == 0) return {};
+      if (size_of(static_cast<DType>(keep.back().GetTensorTypeAndShapeInfo().GetElementType())) ==
+          0)
+        return {};
       return *borrow(keep.back().GetConst());
     default:
       return {};

@@ -34,8 +34,7 @@ OrtStatus* CreateEpFactories(const char*, const OrtApiBase* base, const OrtLogge
   void* extension = dlopen(extension_path().c_str(), RTLD_NOW | RTLD_NODELETE);
   if (!extension) return refuse(base, std::string("cannot load its extension: ") + dlerror());
   const auto get = reinterpret_cast<ep::OpenBackend (*)()>(dlsym(extension, "GetOneDnnBackend"));
-  Ort::InitApi(base->GetApi(ORT_API_VERSION));
-  factories[0] = ep::plugin_factory(get());
+  factories[0] = ep::plugin_factory(base->GetApi(ORT_API_VERSION), get());
   *count = 1;
   return nullptr;
 }

@@ -8,14 +8,26 @@
 
 namespace ep {
 
+// Has this thread's calls go to one copy of ONNX Runtime while it lives. Each callback needs one.
+class ApiScope {
+ public:
+  explicit ApiScope(const OrtApi* api) : outer_(Ort::detail::Global::Api()) { Ort::InitApi(api); }
+  ApiScope(const ApiScope&) = delete;
+  ~ApiScope() { Ort::InitApi(outer_); }
+
+ private:
+  const OrtApi* outer_;
+};
+
 // Runs the body of a callback. No exception may cross into ONNX Runtime.
 template <class Body>
-OrtStatus* guarded(Body body) noexcept {
+OrtStatus* guarded(const OrtApi* api, Body body) noexcept {
+  const ApiScope scope(api);
   try {
     body();
     return nullptr;
   } catch (...) {
-    return Ort::GetApi().CreateStatus(ORT_FAIL, current_error().what());
+    return api->CreateStatus(ORT_FAIL, current_error().what());
   }
 }
 
@@ -25,6 +37,7 @@ std::vector<std::string> names_of(const std::vector<Ort::ConstValueInfo>& values
 
 // What all the partitions of a session share.
 struct Session {
+  const OrtApi* api = &Ort::GetApi();
   std::unique_ptr<Backend> backend;
   Backend::Settings settings;
   bool flush_denormals = false;
@@ -34,8 +47,8 @@ struct Session {
 OrtNodeComputeInfo* create_compute_info(std::shared_ptr<Session> session, Partition partition);
 void release_compute_info(OrtNodeComputeInfo* info);
 
-// There is one for the process.
-OrtEpFactory* plugin_factory(OpenBackend open);
+// There is one for each copy of ONNX Runtime in the process.
+OrtEpFactory* plugin_factory(const OrtApi* api, OpenBackend open);
 
 OrtEp* create_provider(const OrtSessionOptions* options, OpenBackend open);
 void release_provider(OrtEp* provider);

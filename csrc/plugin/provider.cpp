@@ -116,25 +116,29 @@ OrtEp* create_provider(const OrtSessionOptions* options, OpenBackend open) {
   provider->GetName = [](const OrtEp*) noexcept { return kProviderName; };
   provider->GetCapability = [](OrtEp* ep, const OrtGraph* graph,
                                OrtEpGraphSupportInfo* support) noexcept {
-    return guarded([&] { self(ep).get_capability(Ort::ConstGraph(graph), support); });
+    return guarded(self(ep).session->api,
+                   [&] { self(ep).get_capability(Ort::ConstGraph(graph), support); });
   };
   provider->Compile = [](OrtEp* ep, const OrtGraph** graphs, const OrtNode** fused, size_t count,
                          OrtNodeComputeInfo** results, OrtNode**) noexcept {
-    return guarded([&] { self(ep).compile(graphs, fused, count, results); });
+    return guarded(self(ep).session->api, [&] { self(ep).compile(graphs, fused, count, results); });
   };
   provider->ReleaseNodeComputeInfos = [](OrtEp*, OrtNodeComputeInfo** infos,
                                          size_t count) noexcept {
     for (size_t i = 0; i < count; ++i) release_compute_info(infos[i]);
   };
   provider->OnRunStart = [](OrtEp* ep, const OrtRunOptions*) noexcept {
-    return guarded([&] { self(ep).raise_error(); });
+    return guarded(self(ep).session->api, [&] { self(ep).raise_error(); });
   };
   provider->OnRunEnd = [](OrtEp* ep, const OrtRunOptions* run, bool) noexcept {
-    return guarded([&] { self(ep).end_run(run); });
+    return guarded(self(ep).session->api, [&] { self(ep).end_run(run); });
   };
   return provider.release();
 }
 
-void release_provider(OrtEp* provider) { delete &self(provider); }
+void release_provider(OrtEp* provider) {
+  const ApiScope scope(self(provider).session->api);
+  delete &self(provider);
+}
 
 }  // namespace ep

@@ -95,13 +95,14 @@ class Verifier {
   }
 
   void verify_members(const std::vector<Instruction>& members) {
-    const auto is_awaited = [](const Operand& one) { return one.role == Role::Shape || one.role == Role::Length; };
+    const auto is_awaited = [](const Operand& one) {
+      return one.role == Role::Shape || one.role == Role::Length;
+    };
     for (const Instruction& member : members) {
       naming(member, [&] {
         verify_signature(member);
         expect(member.kind->form != Form::Fused && member.body.empty() && member.epilogue.empty() &&
-                   !member.outputs.empty() &&
-                   std::ranges::none_of(member.kind->inputs, is_awaited),
+                   !member.outputs.empty() && std::ranges::none_of(member.kind->inputs, is_awaited),
                "it cannot be part of another");
         if (member.kind->check) member.kind->check(program_, member);
         for (const int value : member.outputs) define(value);
@@ -114,9 +115,11 @@ class Verifier {
     expect(instruction.body.empty() != is_fused, is_fused ? "it needs a body" : "it takes no body");
     if (!is_fused) return;
     const auto is_defined = [&](int value) -> bool { return defined_[value]; };
-    expect(std::ranges::none_of(instruction.outputs, is_defined), "a value is defined a second time");
+    expect(std::ranges::none_of(instruction.outputs, is_defined),
+           "a value is defined a second time");
     verify_members(instruction.body);
-    expect(instruction.body.back().outputs[0] == instruction.outputs[0] && std::ranges::all_of(instruction.outputs, is_defined),
+    expect(instruction.body.back().outputs[0] == instruction.outputs[0] &&
+               std::ranges::all_of(instruction.outputs, is_defined),
            "its body makes another value");
     for (const Instruction& member : instruction.body) forget(member.outputs);
   }

@@ -97,8 +97,8 @@ std::shared_ptr<const Weight> WeightStore::find(const WeightLayout& layout,
 }
 
 std::shared_ptr<const Weight> WeightStore::get(const WeightLayout& layout, const Pack& pack,
-                                               int threads) {
-  Block storage(layout.bytes());
+                                               Slab& slab, int threads) {
+  Block storage = slab.take(layout.bytes());
   const auto pack_in_place = [&](int64_t panel) {
     pack(panel, PanelTarget::in(layout, storage.data(), panel));
   };

@@ -106,7 +106,8 @@ class WeightStore {
   // A weight that is alive and holds what `pack` would give, or null.
   std::shared_ptr<const Weight> find(const WeightLayout& layout, const Pack& pack) const;
   // That, or else a new one, packed on up to so many threads.
-  std::shared_ptr<const Weight> get(const WeightLayout& layout, const Pack& pack, int threads);
+  std::shared_ptr<const Weight> get(const WeightLayout& layout, const Pack& pack, Slab& slab,
+                                    int threads);
   // Another form of `source`, which lives only as long as a plan holds it.
   std::shared_ptr<const Weight> derive(const Weight& source, const WeightLayout& layout,
                                        const std::function<void(std::byte*)>& fill);

@@ -47,6 +47,7 @@ void apply_overrides(LoadOptions& options) {
 
 void bind_testing(py::module_& module) {
   module.def("enable_self_checks", &enable_self_checks);
+  module.def("planned_instructions", [] { return planned_instructions.load(); });
   module.def("force_kernel", [](const std::string& name) { forced = name; }, py::arg("name"));
   module.def("imagine_threads", [](int count) { imagined_threads = count; }, py::arg("count"));
   module.def("imagine_cache", [](int64_t bytes) { imagined_cache = bytes; }, py::arg("bytes"));

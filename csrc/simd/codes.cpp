@@ -18,7 +18,7 @@ namespace {
 constexpr int64_t kColumns = Coding::kColumns;
 constexpr int kPanelVectors = kColumns / kLanes;
 // A few rows wait for memory, and this far ahead it has time to answer.
-static const int64_t kFetchDistance = getenv("FD") ? atoi(getenv("FD")) : 4096;
+constexpr int64_t kFetchDistance = 8192;
 
 template <class Visitor>
 HWY_INLINE void with_bits(int64_t bits, Visitor visit) {
@@ -130,7 +130,8 @@ void widen_codes(const std::byte* panel, const Coding coding, int64_t top, int64
         for (int64_t k = 0; k < rows; k += kCodes, step += Coding::kStepBytes) {
           const VI words = load_words(step, v);
           EP_UNROLL for (int i = 0; i < kCodes; ++i) {
-            hn::StoreU(centred<bits>(words, i, zeros) * scales, D(), out + (k + i) * pitch + v * kLanes);
+            hn::StoreU(centred<bits>(words, i, zeros) * scales, D(),
+                       out + (k + i) * pitch + v * kLanes);
           }
         }
       }
@@ -162,8 +163,10 @@ RoundedGroup round_group(const float* x, int64_t count, int8_t* out) {
 // Each field of a word's four bytes meets four elements, which are brought together.
 HWY_INLINE auto order_of_fields(int64_t bits) {
   const hn::Full128<int8_t> d;
-  if (bits == 2) return hn::Dup128VecFromValues(d, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
-  if (bits == 4) return hn::Dup128VecFromValues(d, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
+  if (bits == 2)
+    return hn::Dup128VecFromValues(d, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+  if (bits == 4)
+    return hn::Dup128VecFromValues(d, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
   return hn::Iota(d, 0);
 }
 
@@ -174,8 +177,9 @@ void round_row(const float* x, int64_t depth, const Coding coding, std::byte* ou
   for (int64_t k = 0; k < depth; k += size, end += pitch) {
     if (depth - k < size) std::memset(end, 0, size);
     RoundedGroup group = round_group(x + k, std::min(size, depth - k), end);
-    group.offset = coding.zeros == Coding::Zeros::Shared ? static_cast<int32_t>(group.offset * coding.shared_zero)
-                                                         : std::bit_cast<int32_t>(static_cast<float>(group.offset));
+    group.offset = coding.zeros == Coding::Zeros::Shared
+                       ? static_cast<int32_t>(group.offset * coding.shared_zero)
+                       : std::bit_cast<int32_t>(static_cast<float>(group.offset));
     std::memcpy(end + size, &group, sizeof group);
   }
   const hn::Full128<int8_t> d;
@@ -210,96 +214,136 @@ struct ShortSums {
     return sum;
   }
   static HWY_INLINE VI widen(VI sum, int part, VI offset) {
-    return offset + hn::WidenMulPairwiseAdd(DI(), hn::BitCast(Words(), sum), hn::Set(Words(), part ? 16 : 1));
+    return offset + hn::WidenMulPairwiseAdd(DI(), hn::BitCast(Words(), sum),
+                                            hn::Set(Words(), part ? 16 : 1));
   }
 };
 
 // Some rows' way down some vectors of one panel.
 struct Descent {
-  Coding coding;
   const std::byte* left;
   int64_t left_pitch;
   const std::byte *panel, *end;
   int vector;     // the first
   int64_t ahead;  // how far ahead to fetch; 0 for not at all
   float* totals;  // [rows][kColumns]
+  DType scale_type;
+  int64_t words, zeros_offset, codes_offset, group_bytes;
 };
 
-template <class Sums, int rows, int vectors>
-HWY_INLINE void add_word(VI (&sums)[rows][vectors], const std::byte* const (&left)[rows],
-                         int64_t at, const std::byte* step, int part) {
-  EP_UNROLL for (int field = 0; field < 8 / Sums::kBits; ++field) {
-    VI codes[vectors];
-    EP_UNROLL for (int v = 0; v < vectors; ++v) {
-      codes[v] = load_words(step, v);
-      if (const int shift = (field + part) * Sums::kFieldBits)
-        codes[v] = hn::ShiftRightSame(codes[v], shift);
-      if constexpr (Sums::kFieldBits < 8)
-        codes[v] = codes[v] & hn::Set(DI(), ((1 << Sums::kFieldBits) - 1) * 0x01010101);
-    }
-    EP_UNROLL for (int r = 0; r < rows; ++r) {
-      const VI x = broadcast_word(left[r] + at + field * kWord);
-      EP_UNROLL for (int v = 0; v < vectors; ++v) {
-        sums[r][v] = Sums::add(sums[r][v], codes[v], x);
-        asm volatile("" : "+v"(sums[r][v].raw));
-      }
-    }
-  }
+// Calls body(i) with each constant below `count`. The compiler unrolls a loop too late to keep the
+// sums of an inner one in registers.
+template <int count, class Body>
+HWY_INLINE void unrolled(Body body) {
+  [&]<int... i>(std::integer_sequence<int, i...>) EP_LAMBDA {
+    (body(std::integral_constant<int, i>()), ...);
+  }(std::make_integer_sequence<int, count>());
 }
 
 // The totals stay in memory, which leaves the registers to the sums.
 template <class Sums, bool has_zeros, int rows, int vectors>
-HWY_NOINLINE void descend(const Descent& descent) {
-  constexpr int64_t kWordBytes = 32 / Sums::kBits;  // of a rounded row
-  const Coding coding = descent.coding;
-  const int64_t words = coding.words(), group_bytes = coding.group_bytes(), ahead = descent.ahead;
-  const int64_t zeros_offset = coding.zeros_offset();
-  const int64_t codes_offset = coding.codes_offset() + descent.vector * kVectorBytes;
-  const int vector = descent.vector;
-  float* const totals = descent.totals + vector * kLanes;
-  const std::byte* left[rows];
-  EP_UNROLL for (int r = 0; r < rows; ++r) {
-    left[r] = descent.left + r * descent.left_pitch;
-    EP_UNROLL for (int v = 0; v < vectors; ++v) hn::Store(zero(), D(), totals + r * kColumns + v * kLanes);
-  }
-  int64_t start = 0;
-  for (const std::byte *group = descent.panel, *end = descent.end; group != end; group += group_bytes) {
-    if (ahead) fetch(group + ahead, group_bytes);
-    const int64_t tail = start + coding.group;
-    // The zeros are taken off with the first stretch.
-    const auto add_stretch = [&](int64_t first, int part, bool is_first) EP_LAMBDA {
-      const auto offset = [&](int r) EP_LAMBDA { return broadcast_word(left[r] + tail + offsetof(RoundedGroup, offset)); };
-      const auto shared_offset = [&](int r) EP_LAMBDA { return is_first && !has_zeros ? offset(r) : hn::Zero(DI()); };
-      VI sums[rows][vectors];
-      EP_UNROLL for (int i = 0; i < rows * vectors; ++i) sums[i / vectors][i % vectors] = Sums::start(shared_offset(i / vectors));
-      const int64_t last = std::min(words, first + Sums::kStretch);
-      do {
-        add_word<Sums>(sums, left, start + first * kWordBytes,
-                       group + codes_offset + first * Coding::kStepBytes, part);
-      } while (++first < last);
-      V scales[vectors], zeros[vectors];
-      EP_UNROLL for (int v = 0; v < vectors; ++v) {
-        scales[v] = load_floats(coding.scale_type, group, vector + v);
-        if constexpr (has_zeros) zeros[v] = hn::ConvertTo(D(), byte_zeros(group + zeros_offset, vector + v));
-      }
-      EP_UNROLL for (int r = 0; r < rows; ++r) {
-        const V scale = hn::BitCast(D(), broadcast_word(left[r] + tail));
-        EP_UNROLL for (int v = 0; v < vectors; ++v) {
-          float* total = totals + r * kColumns + v * kLanes;
-          V sum = hn::ConvertTo(D(), Sums::widen(sums[r][v], part, shared_offset(r)));
-          if (has_zeros && is_first) sum = hn::MulAdd(zeros[v], hn::BitCast(D(), offset(r)), sum);
-          hn::Store(hn::MulAdd(sum, scale * scales[v], hn::Load(D(), total)), D(), total);
-        }
-      }
-    };
-    add_stretch(0, 0, true);
-    if constexpr (Sums::kStretch < INT32_MAX) {
-      for (int64_t first = Sums::kStretch; first < words; first += Sums::kStretch) add_stretch(first, 0, false);
-      for (int64_t first = 0; Sums::kParts > 1 && first < words; first += Sums::kStretch) add_stretch(first, 1, false);
+class CodedBlock {
+ public:
+  static HWY_NOINLINE void descend(const Descent& descent) {
+    CodedBlock block(descent);
+    for (const std::byte *group = descent.panel, *end = descent.end; group != end;
+         group += block.d_.group_bytes) {
+      if (block.d_.ahead) fetch(group + block.d_.ahead, block.d_.group_bytes);
+      block.add_group(group);
     }
-    start = tail + sizeof(RoundedGroup);
   }
-}
+
+ private:
+  static constexpr int64_t kWordBytes = 32 / Sums::kBits;  // of a rounded row
+
+  HWY_INLINE explicit CodedBlock(const Descent& descent) : d_(descent) {
+    d_.totals += d_.vector * kLanes, d_.codes_offset += d_.vector * kVectorBytes;
+    for_sums([&](auto r, auto v) EP_LAMBDA { hn::Store(zero(), D(), total(r, v)); });
+  }
+
+  template <class Body>
+  static HWY_INLINE void for_sums(Body body) {
+    unrolled<rows>([&](auto r)
+                       EP_LAMBDA { unrolled<vectors>([&](auto v) EP_LAMBDA { body(r, v); }); });
+  }
+  HWY_INLINE float* total(int r, int v) const { return d_.totals + r * kColumns + v * kLanes; }
+  HWY_INLINE VI left_word(const std::byte* at, int r) const {
+    return broadcast_word(at + r * d_.left_pitch);
+  }
+
+  HWY_INLINE void add_group(const std::byte* group) {
+    add_stretch<0, true>(group, 0);
+    if constexpr (Sums::kStretch < INT32_MAX) {
+      for (int64_t first = Sums::kStretch; first < d_.words; first += Sums::kStretch)
+        add_stretch<0, false>(group, first);
+      for (int64_t first = 0; Sums::kParts > 1 && first < d_.words; first += Sums::kStretch)
+        add_stretch<1, false>(group, first);
+    }
+    d_.left += d_.words * kWordBytes + sizeof(RoundedGroup);
+  }
+
+  template <int part>
+  HWY_INLINE void add_word(VI (&sums)[rows][vectors], const std::byte* left,
+                           const std::byte* step) const {
+    unrolled<8 / Sums::kBits>([&](auto field) EP_LAMBDA {
+      constexpr int kShift = (field + part) * Sums::kFieldBits;
+      VI codes[vectors];
+      unrolled<vectors>([&](auto v) EP_LAMBDA {
+        codes[v] = load_words(step, v);
+        if constexpr (kShift > 0) codes[v] = hn::ShiftRight<kShift>(codes[v]);
+        if constexpr (Sums::kFieldBits < 8)
+          codes[v] = codes[v] & hn::Set(DI(), ((1 << Sums::kFieldBits) - 1) * 0x01010101);
+      });
+      unrolled<rows>([&](auto r) EP_LAMBDA {
+        const VI x = left_word(left + field * kWord, r);
+        unrolled<vectors>([&](auto v) EP_LAMBDA {
+          VI sum = Sums::add(sums[r][v], codes[v], x);
+          asm volatile("" : "+v"(sum.raw));
+          sums[r][v] = sum;
+        });
+      });
+    });
+  }
+
+  // The zeros are taken off with a group's first stretch.
+  template <int part, bool is_first>
+  HWY_INLINE void add_stretch(const std::byte* group, int64_t first) const {
+    const std::byte* const tail = d_.left + d_.words * kWordBytes;
+    const auto offset = [&](int r) EP_LAMBDA {
+      return left_word(tail + offsetof(RoundedGroup, offset), r);
+    };
+    const auto shared_offset = [&](int r) EP_LAMBDA {
+      return is_first && !has_zeros ? offset(r) : hn::Zero(DI());
+    };
+    VI sums[rows][vectors];
+    for_sums([&](auto r, auto v) EP_LAMBDA { sums[r][v] = Sums::start(shared_offset(r)); });
+    const std::byte *left = d_.left + first * kWordBytes,
+                    *step = group + d_.codes_offset + first * Coding::kStepBytes;
+    const std::byte* const end =
+        Sums::kStretch < INT32_MAX ? std::min(tail, left + Sums::kStretch * kWordBytes) : tail;
+    do {
+      add_word<part>(sums, left, step);
+      left += kWordBytes, step += Coding::kStepBytes;
+    } while (left != end);
+    V scales[vectors], zeros[vectors];
+    unrolled<vectors>([&](auto v) EP_LAMBDA {
+      scales[v] = load_floats(d_.scale_type, group, d_.vector + v);
+      if constexpr (has_zeros)
+        zeros[v] = hn::ConvertTo(D(), byte_zeros(group + d_.zeros_offset, d_.vector + v));
+    });
+    unrolled<rows>([&](auto r) EP_LAMBDA {
+      const V scale = hn::BitCast(D(), left_word(tail, r));
+      unrolled<vectors>([&](auto v) EP_LAMBDA {
+        V sum = hn::ConvertTo(D(), Sums::widen(sums[r][v], part, shared_offset(r)));
+        if constexpr (has_zeros && is_first)
+          sum = hn::MulAdd(zeros[v], hn::BitCast(D(), offset(r)), sum);
+        hn::Store(hn::MulAdd(sum, scale * scales[v], hn::Load(D(), total(r, v))), D(), total(r, v));
+      });
+    });
+  }
+
+  Descent d_;  // a copy, which the stores cannot alias
+};
 
 constexpr int kBlockRows = kRegisters / 4;
 constexpr int vectors_for(int rows) { return rows == 1 ? kPanelVectors : 2; }
@@ -307,17 +351,29 @@ constexpr int vectors_for(int rows) { return rows == 1 ? kPanelVectors : 2; }
 template <class Sums, bool has_zeros>
 void multiply_panels(const Product& product, const Coding& coding, const BiasClip& finish) {
   static constexpr auto kDescents = []<int... i>(std::integer_sequence<int, i...>) {
-    return std::array{descend<Sums, has_zeros, i + 1, vectors_for(i + 1)>...};
+    return std::array{CodedBlock<Sums, has_zeros, i + 1, vectors_for(i + 1)>::descend...};
   }(std::make_integer_sequence<int, kBlockRows>());
   HWY_ALIGN float totals[kBlockRows * kColumns];
-  Descent descent{coding, nullptr, product.left_pitch, nullptr, product.right, 0, 0, totals};
+  Descent descent{nullptr,
+                  product.left_pitch,
+                  nullptr,
+                  product.right,
+                  0,
+                  0,
+                  totals,
+                  coding.scale_type,
+                  coding.words(),
+                  coding.zeros_offset(),
+                  coding.codes_offset(),
+                  coding.group_bytes()};
   for (int64_t column = 0; column < product.columns; column += kColumns) {
     descent.panel = descent.end, descent.end += product.panel_pitch;
     descent.ahead = product.rows > kBlockRows ? product.panel_pitch : kFetchDistance;
     for (int64_t row = 0; row < product.rows; row += kBlockRows) {
       const int rows = static_cast<int>(std::min<int64_t>(kBlockRows, product.rows - row));
       descent.left = product.left + row * product.left_pitch;
-      for (descent.vector = 0; descent.vector < kPanelVectors; descent.vector += vectors_for(rows)) {
+      for (descent.vector = 0; descent.vector < kPanelVectors;
+           descent.vector += vectors_for(rows)) {
         kDescents[rows - 1](descent);
         descent.ahead = 0;
       }

@@ -15,6 +15,7 @@ using Four = hn::Full128<float>;
 
 // Long sums are taken in stretches, so that rounding errors do not pile up in one accumulator.
 constexpr int64_t kStretch = 8192;
+constexpr int64_t kFetchDistance = 4096;
 constexpr int kMostFew = kRegisters / 8;
 
 // The sum of each one's lanes.
@@ -107,13 +108,16 @@ void multiply_by_dots(const Product& product) {
       j = dots_with_a_vector(few.row(i), many, depth, results);
     }
   }
-  const std::byte* ahead = product.next;
-  for (; j < many.count; j += 4) {
-    for (int64_t line = 0; ahead && line < 4 * depth * kWord; line += kCacheLine, ahead += kCacheLine) prefetch(ahead);
+  for (const std::byte* ahead = product.next; j < many.count; j += 4) {
+    for (int64_t at = 0; ahead && at < 4 * depth * kWord; at += kCacheLine, ahead += kCacheLine) {
+      __builtin_prefetch(many.data + j * many.pitch + at + kFetchDistance, 0, 3);
+      prefetch(ahead);
+    }
     int64_t i = 0;
     for (; i + kMostFew <= few.count; i += kMostFew)
       dot_block<kMostFew>(few, i, many, j, depth, out);
-    if (kMostFew > 3 && few.count - i == 3) dot_block<3>(few, std::exchange(i, few.count), many, j, depth, out);
+    if (kMostFew > 3 && few.count - i == 3)
+      dot_block<3>(few, std::exchange(i, few.count), many, j, depth, out);
     for (; i + 2 <= few.count; i += 2) dot_block<2>(few, i, many, j, depth, out);
     if (i < few.count) dot_block<1>(few, i, many, j, depth, out);
   }

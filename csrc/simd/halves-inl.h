@@ -17,8 +17,10 @@ using HalfBits = hn::Rebind<uint16_t, D>;
 
 // Vector `index` of an array of f32, f16 or bf16.
 HWY_INLINE V load_floats(DType type, const std::byte* array, int64_t index) {
-  if (type == DType::F32) return hn::LoadU(D(), reinterpret_cast<const float*>(array) + index * kLanes);
-  const auto bits = hn::LoadU(HalfBits(), reinterpret_cast<const uint16_t*>(array) + index * kLanes);
+  if (type == DType::F32)
+    return hn::LoadU(D(), reinterpret_cast<const float*>(array) + index * kLanes);
+  const auto bits =
+      hn::LoadU(HalfBits(), reinterpret_cast<const uint16_t*>(array) + index * kLanes);
   if (type == DType::F16) return hn::PromoteTo(D(), hn::BitCast(Halves(), bits));
   return hn::BitCast(D(), hn::ShiftLeft<16>(hn::PromoteTo(DI(), bits)));
 }

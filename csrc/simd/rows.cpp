@@ -72,13 +72,15 @@ void rotate_row(const float* x, float* y, int64_t count, const float* cos, const
 #pragma GCC ivdep
     for (int64_t i = 0; i < pairs; ++i) {
       const float real = x[2 * i], imaginary = x[2 * i + 1];
-      y[2 * i] = real * cos[i] - imaginary * sin[i], y[2 * i + 1] = real * sin[i] + imaginary * cos[i];
+      y[2 * i] = real * cos[i] - imaginary * sin[i],
+            y[2 * i + 1] = real * sin[i] + imaginary * cos[i];
     }
   } else {
     for_vectors(0, pairs, [&](int64_t i, auto lanes) EP_LAMBDA {
       const V real = lanes.load(x + i), imaginary = lanes.load(x + pairs + i);
       const V c = lanes.load(cos + i), s = lanes.load(sin + i);
-      lanes.store(real * c - imaginary * s, y + i), lanes.store(real * s + imaginary * c, y + pairs + i);
+      lanes.store(real * c - imaginary * s, y + i),
+          lanes.store(real * s + imaginary * c, y + pairs + i);
     });
   }
   std::copy(x + 2 * pairs, x + count, y + 2 * pairs);

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def register(*, legacy_name: bool = False, default: bool = False) -> str:
 
     Calling it again is harmless. With `legacy_name`, programs written for the built-in
     "DnnlExecutionProvider" get this provider. With `default`, so does every CPU session that the
-    process opens from now on.
+    process opens from now on, and each model of onnxruntime-genai if that has been imported.
 
     Raises RuntimeError on a processor or an ONNX Runtime that is not supported.
     """
@@ -50,6 +51,10 @@ def register(*, legacy_name: bool = False, default: bool = False) -> str:
             from . import adapter
 
             adapter.install(name, legacy_name=legacy_name, default=default)
+        if default and (imported := sys.modules.get("onnxruntime_genai")):
+            from . import genai
+
+            genai.install(imported, name, get_library_path())
     return name
 
 

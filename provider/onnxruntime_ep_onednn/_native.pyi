@@ -64,6 +64,7 @@ def load(programs: list[Any], *, threads: int, winograd: bool, measure: bool) ->
 def enable_self_checks() -> None:
     """Put checked guard bytes round each buffer, and refuse oneDNN's reference kernels."""
 
+def planned_instructions() -> int: ...
 def force_kernel(name: str) -> None:
     """In Programs loaded from now on, that kernel runs every product that it accepts."""
 

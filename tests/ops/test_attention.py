@@ -7,8 +7,6 @@ from tests.ops.cases import NEWEST_OPSET, THREADS, WIDTHS
 from tests.support import (
     assert_matches,
     assert_matches_cpu,
-    open_cpu_session,
-    run,
     booleans,
     build_model,
     i64,
@@ -17,6 +15,8 @@ from tests.support import (
     node,
     normal,
     open_claimed,
+    open_cpu_session,
+    run,
 )
 
 
@@ -158,4 +158,6 @@ def test_every_way_of_masking_at_once_is_one_instruction():
     feed = qkv() | {"m": booleans(5, 7), "n": i64(6, 7)}
     body = 'y = Attention<is_causal=1, softcap=2.0>(q, k, v, m, "", "", n)'
     kinds = [one["kind"] for one in instructions(build_model(body, feed, opset=24))]
-    assert [kind for kind in kinds if kind.endswith(("attention", "matmul", "softmax"))] == ["padded_attention"]
+    assert [kind for kind in kinds if kind.endswith(("attention", "matmul", "softmax"))] == [
+        "padded_attention"
+    ]

@@ -24,11 +24,9 @@ from tests.support import (
     build_model,
     i64,
     instructions,
-    integers,
     node,
     normal,
     open_claimed,
-    open_session,
     positive,
     run,
     session_options,
@@ -104,7 +102,9 @@ def test_a_nan_spoils_only_its_own_row(level):
     x = normal(4, 70)
     x[1, 69], x[2] = np.nan, 0
     body = n_bits(operands, 70, 40, accuracy_level=level)
-    assert_matches_numpy(lambda x: times(rounded(x, 32) if level else x, matrix), body, {"x": x}, operands)
+    assert_matches_numpy(
+        lambda x: times(rounded(x, 32) if level else x, matrix), body, {"x": x}, operands
+    )
 
 
 def test_float16():
@@ -137,7 +137,12 @@ def test_empty_weights_leave_the_bias():
 @pytest.mark.parametrize("fed", [False, True])
 @pytest.mark.parametrize(
     ("name", "shape", "what"),
-    [("s", (24, 2), "scales"), ("s", (3, 24), "scales"), ("z", (24, 3), "zero points"), ("w", (24, 3, 8), "quantised weights")],
+    [
+        ("s", (24, 2), "scales"),
+        ("s", (3, 24), "scales"),
+        ("z", (24, 3), "zero points"),
+        ("w", (24, 3, 8), "quantised weights"),
+    ],
 )
 def test_an_operand_of_the_wrong_shape_is_named(name, shape, what, fed):
     operands, matrix = n_bit_weights(96, 24, zeros="packed")
@@ -186,7 +191,9 @@ def test_an_embedding_that_is_also_the_head(zeros):
     body = "t = Reshape(w, flat) " + gather_blocks("t, i, s" + rest, block_size=32)
     body += n_bits(operands, 96, 333, "e, w, s" + rest)
     weights = operands | {"flat": i64(333, -1)}
-    assert_matches_numpy(lambda i: times(matrix.T[i], matrix), body, {"i": i64(0, 31, 32, 332)}, weights)
+    assert_matches_numpy(
+        lambda i: times(matrix.T[i], matrix), body, {"i": i64(0, 31, 32, 332)}, weights
+    )
 
 
 def dequantized(shape, axis, block, bits, signed, has_zeros):
@@ -214,7 +221,9 @@ BLOCKINGS = [(None, None), (1, None), (0, 16), (0, 48), (0, 128), (0, 4096)]
 
 @EACH_TYPE
 @pytest.mark.parametrize("has_zeros", [False, True])
-@pytest.mark.parametrize(("axis", "block"), [(None, None), (1, None), (0, 2), (1, 4), (2, 3), (2, 99)])
+@pytest.mark.parametrize(
+    ("axis", "block"), [(None, None), (1, None), (0, 2), (1, 4), (2, 3), (2, 99)]
+)
 def test_dequantize(axis, block, has_zeros, bits, signed):
     body, weights, expected = dequantized((3, 9, 7), axis, block, bits, signed, has_zeros)
     feed = {"s": weights.pop("s")} | ({"w": weights.pop("w")} if bits == 8 else {})
@@ -226,7 +235,9 @@ def test_dequantize(axis, block, has_zeros, bits, signed):
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize(("axis", "block"), BLOCKINGS)
 def test_dequantize_before_a_product(axis, block, transposed, has_zeros, bits, signed):
-    shape, axis = ((41, 301), axis if axis is None else 1 - axis) if transposed else ((301, 41), axis)
+    shape, axis = (
+        ((41, 301), axis if axis is None else 1 - axis) if transposed else ((301, 41), axis)
+    )
     body, weights, matrix = dequantized(shape, axis, block, bits, signed, has_zeros)
     assert_runs_on(
         "coded|widened",
@@ -243,7 +254,9 @@ def test_dequantize_before_a_product(axis, block, transposed, has_zeros, bits, s
 @pytest.mark.parametrize(("axis", "block"), [(0, None), (0, 8), (1, 16)])
 def test_blocks_that_no_kernel_reads_are_dequantised(axis, block):
     body, weights, matrix = dequantized((64, 48), axis, block, 4, True, True)
-    assert_matches_numpy(lambda x: times(x, matrix), body + "y = MatMul(x, d)", {"x": normal(3, 64)}, weights)
+    assert_matches_numpy(
+        lambda x: times(x, matrix), body + "y = MatMul(x, d)", {"x": normal(3, 64)}, weights
+    )
 
 
 LEVEL, BLOCK = (f"session.qdq_matmulnbits_{name}" for name in ("accuracy_level", "block_size"))
@@ -264,7 +277,10 @@ READERS = [
     ("axis", "block", "reader", "config"),
     [(*blocking, READERS[0], {}) for blocking in [*BLOCKINGS, (0, None), (0, 512)]]
     + [(*blocking, reader, {}) for reader in READERS[1:] for blocking in [(0, 32), (1, None)]]
-    + [(1, None, READERS[0], {name: value}) for name, value in [(LEVEL, "1"), (BLOCK, "64"), (BLOCK, "-1")]],
+    + [
+        (1, None, READERS[0], {name: value})
+        for name, value in [(LEVEL, "1"), (BLOCK, "64"), (BLOCK, "-1")]
+    ],
 )
 def test_activations_are_rounded_where_the_cpu_provider_would(axis, block, reader, config, bits):
     body, weights, _ = dequantized((640, 40), axis, block, bits, True, True)
@@ -290,13 +306,19 @@ def test_blocked_scales_of_the_wrong_shape_are_named():
     body, weights, _ = dequantized((64, 48), 0, 16, 4, True, False)
     weights["s"], feed = weights["s"][:3], {"x": normal(3, 64)}
     session = open_claimed(build_model(body + "y = MatMul(x, d)", feed, weights), optimise=False)
-    with pytest.raises(InvalidArgument, match=r"node 'd' .* shape \[3, 48\], but should have \[4, 48\]"):
+    with pytest.raises(
+        InvalidArgument, match=r"node 'd' .* shape \[3, 48\], but should have \[4, 48\]"
+    ):
         run(session, feed)
 
 
 def test_a_body_reads_four_bit_weights_from_outside():
     source, weights, matrix = dequantized((64, 48), 0, 16, 4, True, False)
     branch = f"g () => (float[?, ?] p) {{ {source} p = MatMul(x, d) }}"
-    body = f"y = If<then_branch = {branch}, else_branch = h () => (float[?, ?] n) {{ n = Neg(x) }}>(c)"
+    body = (
+        f"y = If<then_branch = {branch}, else_branch = h () => (float[?, ?] n) {{ n = Neg(x) }}>(c)"
+    )
     feed = {"x": normal(3, 64), "c": np.array(True)}
-    assert_matches_numpy(lambda x, c: times(x, matrix), body, feed, weights, on_cpu=["If"], optimise=False)
+    assert_matches_numpy(
+        lambda x, c: times(x, matrix), body, feed, weights, on_cpu=["If"], optimise=False
+    )

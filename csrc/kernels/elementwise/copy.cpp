@@ -195,10 +195,13 @@ Tensor copy_to_change(Planner& planner, const Tensor& tensor) {
   const Ref from = planner.read(step, tensor), to = planner.write(step, copy);
   step.overwritable.push_back(tensor.buffer);
   planner.allow_alias(step, tensor, copy);
-  planner.emit_ranges(std::move(step), tensor.count(), 1, [=, size = size_of(tensor.type)](const Task& task, int64_t begin, int64_t end) {
-    if (task.data(to) != task.data(from))
-      std::memcpy(task.data(to) + begin * size, task.data(from) + begin * size, (end - begin) * size);
-  });
+  planner.emit_ranges(
+      std::move(step), tensor.count(), 1,
+      [=, size = size_of(tensor.type)](const Task& task, int64_t begin, int64_t end) {
+        if (task.data(to) != task.data(from))
+          std::memcpy(task.data(to) + begin * size, task.data(from) + begin * size,
+                      (end - begin) * size);
+      });
   return copy;
 }
 

@@ -7,9 +7,9 @@ namespace {
 
 constexpr int64_t kFloat = sizeof(float);
 // From so many rows on, widening 16-bit weights once is quicker than in each block's registers.
-static const int64_t kLeastWidenedRows = getenv("LW") ? atoi(getenv("LW")) : 48;
+constexpr int64_t kManyRows = 48;
 // A few rows need their stretch in the nearest cache. Many gain more from adding up fewer.
-static const int64_t kShortStretch = 96, kLongStretch = getenv("LS") ? atoi(getenv("LS")) : 768;
+constexpr int64_t kShortStretch = 96, kLongStretch = 768;
 constexpr int64_t kStretchMultiple = 16;
 
 class CodedTile final : public Tile {
@@ -19,9 +19,11 @@ class CodedTile final : public Tile {
 
   void run(const TileCall& call) const override {
     const Coding& coding = problem_.right.coding;
-    const simd::Product product{call.rows, call.depth, call.columns, call.left, shape_.left_pitch,
-        call.right, Coding::kColumns, Coding::kStepBytes, panel_pitch_, call.out, shape_.out_pitch};
-    if (!problem_.has_rounded_rows) return simd::multiply_row_by_codes(product, coding, call.results.finish);
+    const simd::Product product{call.rows,         call.depth, call.columns,     call.left,
+                                shape_.left_pitch, call.right, Coding::kColumns, Coding::kStepBytes,
+                                panel_pitch_,      call.out,   shape_.out_pitch};
+    if (!problem_.has_rounded_rows)
+      return simd::multiply_row_by_codes(product, coding, call.results.finish);
     simd::multiply_rounded_rows(product, coding, vnni_, call.results.finish);
   }
 
@@ -32,7 +34,8 @@ class CodedTile final : public Tile {
   bool vnni_;
 };
 
-// Widens a stretch of some columns to floats, and multiplies all the rows by it while it is in cache.
+// Widens a stretch of some columns to floats, and multiplies all the rows by it while it is in
+// cache.
 class WidenedTile final : public Tile {
  public:
   WidenedTile(const GemmProblem& problem, const TileShape& shape, const Tuning& tuning)
@@ -42,7 +45,8 @@ class WidenedTile final : public Tile {
         width_(right_.coding ? tuning.widest_block() : right_.block),
         widen_(right_.narrow ? simd::find_op("cast", *right_.narrow, DType::F32) : nullptr) {
     const int64_t depth = std::max<int64_t>(right_.depth, 1);
-    const int64_t stretches = ceil_div(depth, shape.rows < 48 ? kShortStretch : kLongStretch);
+    const int64_t stretches =
+        ceil_div(depth, shape.rows < kManyRows ? kShortStretch : kLongStretch);
     stretch_ = round_up(ceil_div(depth, stretches), kStretchMultiple);
   }
 
@@ -59,33 +63,39 @@ class WidenedTile final : public Tile {
 
  private:
   // Returns what follows the weights that it has read.
-  const std::byte* widen(const std::byte* panel, int64_t columns, int64_t top, int64_t count, std::byte* out) const {
+  const std::byte* widen(const std::byte* panel, int64_t columns, int64_t top, int64_t count,
+                         std::byte* out) const {
     if (widen_) {
       const int64_t row_bytes = width_ * right_.element_bytes();
       widen_({1, count * width_, out, 0, {panel + top * row_bytes}});
       return panel + (top + count) * row_bytes;
     }
     for (int64_t i = 0; i < columns; i += right_.block, panel += panel_pitch_) {
-      simd::widen_codes(panel, right_.coding, top, count, reinterpret_cast<float*>(out) + i, width_);
+      simd::widen_codes(panel, right_.coding, top, count, reinterpret_cast<float*>(out) + i,
+                        width_);
     }
     return top == 0 ? panel : nullptr;
   }
 
   void multiply_stretch(const TileCall& call, int64_t column, int64_t top) const {
-    const int64_t columns = std::min(width_, call.columns - column), count = std::min(stretch_, call.depth - top);
+    const int64_t columns = std::min(width_, call.columns - column),
+                  count = std::min(stretch_, call.depth - top);
     const std::byte* next =
         widen(call.right + column / right_.block * panel_pitch_, columns, top, count, call.scratch);
     std::byte* out = call.out + column * kFloat;
     const simd::BiasClip& whole = call.results.finish;
-    simd::BiasClip finish{.addend = reinterpret_cast<float*>(out), .addend_pitch = shape_.out_pitch / kFloat};
+    simd::BiasClip finish{.addend = reinterpret_cast<float*>(out),
+                          .addend_pitch = shape_.out_pitch / kFloat};
     if (top == 0) {
       finish = {.bias = whole.bias ? whole.bias + column : nullptr,
                 .addend = whole.addend ? whole.addend + column : nullptr,
                 .addend_pitch = whole.addend_pitch};
     }
     if (top + count == call.depth) finish.low = whole.low, finish.high = whole.high;
-    simd::multiply_floats({call.rows, count, columns, call.left + top * kFloat, shape_.left_pitch, call.scratch,
-         width_, width_ * kFloat, scratch_bytes(), out, shape_.out_pitch, next}, finish);
+    simd::multiply_floats(
+        {call.rows, count, columns, call.left + top * kFloat, shape_.left_pitch, call.scratch,
+         width_, width_ * kFloat, scratch_bytes(), out, shape_.out_pitch, next},
+        finish);
   }
 
   WeightLayout right_;
@@ -117,7 +127,7 @@ const GemmKernel kWidenedKernel{
       return (problem.right.coding || problem.right.narrow) && !problem.has_rounded_rows;
     },
     [](const GemmProblem& problem, const Tuning&) {
-      return problem.right.coding || problem.rows >= kLeastWidenedRows;
+      return problem.right.coding || problem.rows >= kManyRows;
     },
     [](const GemmProblem&, const Tuning& tuning) {
       return simd::block_rows(tuning.widest_block() / tuning.lanes, tuning.lanes);

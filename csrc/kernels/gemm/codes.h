@@ -1,5 +1,5 @@
-// Quantised weights as a model holds them: each column's codes in a row of bytes, with a scale and a
-// zero point for each block of them.
+// Quantised weights as a model holds them: each column's codes in a row of bytes, with a scale and
+// a zero point for each block of them.
 #pragma once
 
 #include "kernels/gemm/packing.h"
@@ -19,7 +19,8 @@ class Codes {
   static void check(const Program& program, const Instruction& instruction);
 
   // Throws unless the tensors, which are dense or matrices, have the shapes that the sizes ask for.
-  Codes(const Instruction& instruction, const Tensor& codes, const Tensor& scales, const Tensor* zeros);
+  Codes(const Instruction& instruction, const Tensor& codes, const Tensor& scales,
+        const Tensor* zeros);
 
   int64_t depth() const { return depth_; }
   int64_t columns() const { return codes_.shape[0]; }
@@ -29,15 +30,18 @@ class Codes {
   void widen_column(const Data& data, int64_t column, float* out) const;
 
  private:
-  int64_t block_of(int64_t group) const { return block_ == coding_.group ? group : group * coding_.group / block_; }
+  int64_t block_of(int64_t group) const {
+    return block_ == coding_.group ? group : group * coding_.group / block_;
+  }
   float scale(const Data& data, int64_t column, int64_t group) const;
   float zero(const Data& data, int64_t column, int64_t group) const;
-  void pack_words(const Data& data, int64_t left, int64_t width, int64_t group, std::byte* out) const;
+  void pack_words(const Data& data, int64_t left, int64_t width, int64_t group,
+                  std::byte* out) const;
 
   int64_t block_;
   Coding coding_;
   int64_t depth_;
-  uint8_t sign_bits_;  // which turn a byte of signed codes into unsigned ones, in order
+  uint8_t sign_bits_;              // which turn a byte of signed codes into unsigned ones, in order
   Tensor codes_, scales_, zeros_;  // each as a row for each column
 };
 

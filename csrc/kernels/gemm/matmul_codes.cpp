@@ -18,7 +18,8 @@ class CodedOperands {
       tensors[i] = dense(planner, planner.input(instruction, Codes::kCodes + i));
       if (!instruction.weight) refs_[i] = planner.read(step, tensors[i]);
     }
-    codes_.emplace(instruction, tensors[0], tensors[1], instruction.has_input(Codes::kZeros) ? &tensors[2] : nullptr);
+    codes_.emplace(instruction, tensors[0], tensors[1],
+                   instruction.has_input(Codes::kZeros) ? &tensors[2] : nullptr);
   }
 
   const Codes* operator->() const { return &*codes_; }
@@ -41,7 +42,8 @@ RightOperand right_operand(Planner& planner, const Instruction& instruction, int
   planner.emit_ranges(std::move(step), layout.panels(), static_cast<double>(layout.panel_bytes()),
                       [=](const Task& task, int64_t begin, int64_t end) {
                         for (int64_t panel = begin; panel < end; ++panel)
-                          operands->pack(operands.data(task), layout, panel, task.data(to) + panel * layout.panel_bytes());
+                          operands->pack(operands.data(task), layout, panel,
+                                         task.data(to) + panel * layout.panel_bytes());
                       });
   return {layout, packed, 1, rows};
 }
@@ -52,17 +54,20 @@ Tensor plan_rounding(Planner& planner, const Tensor& x, const Coding& coding) {
   const Tensor rounded = planner.allocate(DType::U8, {rows, pitch}, {0, 1});
   Step step;
   const Ref from = planner.read(step, dense(planner, x)), to = planner.write(step, rounded);
-  planner.emit_ranges(std::move(step), rows, 2.0 * depth, [=](const Task& task, int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row)
-      simd::round_row(task.data<float>(from) + row * depth, depth, coding, task.data(to) + row * pitch);
-  });
+  planner.emit_ranges(std::move(step), rows, 2.0 * depth,
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        for (int64_t row = begin; row < end; ++row)
+                          simd::round_row(task.data<float>(from) + row * depth, depth, coding,
+                                          task.data(to) + row * pitch);
+                      });
   return rounded;
 }
 
 void plan_matmul(Planner& planner, const Instruction& instruction) {
   Tensor x = planner.input(instruction, 0);
   const Dims weights{instruction.integer("depth"), instruction.integer("columns")};
-  require(x.rank() > 0 && x.shape.back() == weights[0], "cannot multiply ", x.shape, " by ", weights);
+  require(x.rank() > 0 && x.shape.back() == weights[0], "cannot multiply ", x.shape, " by ",
+          weights);
   require(!instruction.integer("matrices_only") || x.rank() == 2, "both operands must be matrices");
   const Dims shape = joined(part(x.shape, 0, x.rank() - 1), {weights[1]});
   Epilogue epilogue(planner, instruction, shape, {row_major(x.rank()), weights[1]});
@@ -80,14 +85,16 @@ void plan_matmul(Planner& planner, const Instruction& instruction) {
 
 void check_matmul(const Program& program, const Instruction& instruction) {
   Codes::check(program, instruction);
-  expect(instruction.integer("depth") >= 0 && instruction.integer("columns") >= 0, "it needs its depth and its columns");
-  const bool has_float_zeros =
-      instruction.has_input(Codes::kZeros) && program.types[instruction.inputs[Codes::kZeros]] == DType::F32;
+  expect(instruction.integer("depth") >= 0 && instruction.integer("columns") >= 0,
+         "it needs its depth and its columns");
+  const bool has_float_zeros = instruction.has_input(Codes::kZeros) &&
+                               program.types[instruction.inputs[Codes::kZeros]] == DType::F32;
   expect(!instruction.integer("rounds") || !has_float_zeros, "it cannot round beside float zeros");
 }
 
 void plan_gather(Planner& planner, const Instruction& instruction) {
-  const Tensor &indices = planner.input(instruction, 0), &table = planner.input(instruction, Codes::kCodes);
+  const Tensor &indices = planner.input(instruction, 0),
+               &table = planner.input(instruction, Codes::kCodes);
   require(table.rank() >= 2, "the table must have two axes or more");
   Step step;
   const CodedOperands operands(planner, step, instruction);
@@ -98,7 +105,8 @@ void plan_gather(Planner& planner, const Instruction& instruction) {
   const Tensor y = planner.allocate(DType::F32, shape, row_major(std::ssize(shape)));
   planner.set(instruction.outputs[0], y);
   const Ref picks = planner.read(step, dense(planner, indices)), to = planner.write(step, y);
-  planner.emit_ranges(std::move(step), depth ? y.count() / depth : 0, 8.0 * depth,
+  planner.emit_ranges(
+      std::move(step), depth ? y.count() / depth : 0, 8.0 * depth,
       [=, weight = instruction.weight.get()](const Task& task, int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
           const int64_t index = task.data<int64_t>(picks)[i / rows];
@@ -108,7 +116,8 @@ void plan_gather(Planner& planner, const Instruction& instruction) {
             continue;
           }
           const int64_t column = (index < 0 ? index + size : index) * rows + i % rows;
-          weight ? widen_column(*weight, column, out) : operands->widen_column(operands.data(task), column, out);
+          weight ? widen_column(*weight, column, out)
+                 : operands->widen_column(operands.data(task), column, out);
         }
       });
 }
@@ -120,9 +129,12 @@ void check_gather(const Program& program, const Instruction& instruction) {
 
 const Kind kMatmulCodes(
     {.name = "matmul_codes",
-     .meaning = "x by a matrix of `depth` rows and `columns` columns, whose weights are (code - zero) * scale. The operands are "
-                "as MatMulNBits has them, but a column's codes need not fill its last `block`. `zero` stands in "
-                "for the zeros. With `rounds`, each block of x, or each 256 of a larger one, is first rounded to int8.",
+     .meaning = "x by a matrix of `depth` rows and `columns` columns, whose weights are (code - "
+                "zero) * scale. The operands are "
+                "as MatMulNBits has them, but a column's codes need not fill its last `block`. "
+                "`zero` stands in "
+                "for the zeros. With `rounds`, each block of x, or each 256 of a larger one, is "
+                "first rounded to int8.",
      .inputs = std::vector<Operand>{{"x", kF32}} + Codes::operands(Role::Weight),
      .outputs = {{"y", kF32}},
      .attributes = Codes::attributes() + Attributes{flag("rounds"), flag("matrices_only")},

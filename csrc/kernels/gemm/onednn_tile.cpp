@@ -140,8 +140,9 @@ void OneDnnTile::run(const TileCall& call) const {
 
 bool accepts(const GemmProblem& problem, const Tuning& tuning) {
   const WeightLayout& right = problem.right;
-  return !problem.pitch && !problem.pieces && !right.narrow && !right.coding && right.block > 1 && right.depth > 0 &&
-         right.depth_multiple > right.interleave && problem.rows >= tuning.onednn_rows &&
+  return !problem.pitch && !problem.pieces && !right.narrow && !right.coding && right.block > 1 &&
+         right.depth > 0 && right.depth_multiple > right.interleave &&
+         problem.rows >= tuning.onednn_rows &&
          (!right.is_int8() || (!problem.mends_sums && Primitive::has_fast_int8()));
 }
 

@@ -120,7 +120,8 @@ RightOperand::RightOperand(Planner& planner, const Weight* weight, const Tensor&
   }
 }
 
-RightOperand::RightOperand(const WeightLayout& layout, const Tensor& packed, int64_t batches, int64_t rows)
+RightOperand::RightOperand(const WeightLayout& layout, const Tensor& packed, int64_t batches,
+                           int64_t rows)
     : problem{layout, batches, rows},
       computed_(packed),
       matrix_offsets_{{layout.matrices}, {layout.matrix_bytes()}},
@@ -139,7 +140,8 @@ void RightOperand::declare(Planner& planner, Step& step) {
 const std::byte* RightOperand::panel(const Task& task, int64_t matrix, int64_t column) const {
   const int64_t block = problem.right.block;
   return start(task) + matrix_offsets_.offset(matrix) +
-         (column ? column / block * panel_pitch_ + column % block * problem.right.element_bytes() : 0);
+         (column ? column / block * panel_pitch_ + column % block * problem.right.element_bytes()
+                 : 0);
 }
 
 void RightOperand::describe_bytes(const Task& task, int64_t matrix, int64_t column,

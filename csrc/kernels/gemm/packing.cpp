@@ -41,7 +41,8 @@ void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t 
   const bool flips = type == DType::U8 && layout.type == DType::I8;
   const int64_t padded = round_up(depth, layout.depth_multiple), block = layout.block;
   const bool is_staged = layout.interleave > 1 || layout.narrow;
-  const int64_t chunk = is_staged ? kChunkRows : std::max(kChunkRows, kChunkRows * kWidestBlock / block);
+  const int64_t chunk =
+      is_staged ? kChunkRows : std::max(kChunkRows, kChunkRows * kWidestBlock / block);
   alignas(kCacheLine) std::byte staged[kChunkRows * kWidestBlock * 4];
   alignas(kCacheLine) std::byte narrowed[kChunkRows * kWidestBlock * 2];
   int32_t sums[kWidestBlock] = {};
@@ -115,7 +116,8 @@ WeightView product_view(const Matrices& source, Precision precision, const Tunin
 bool can_narrow(const WeightLayout& layout, const Tuning& tuning) {
   constexpr int64_t kLeastElements = 16384;  // fewer stay in cache, and gain nothing
   return layout.type == DType::F32 && !layout.rounded && layout.block > 1 &&
-         layout.matrices * layout.depth * layout.columns >= kLeastElements && tuning.forced_kernel != "onednn";
+         layout.matrices * layout.depth * layout.columns >= kLeastElements &&
+         tuning.forced_kernel != "onednn";
 }
 
 std::optional<DType> narrow_type(const Tensor& tensor, const std::byte* data) {
@@ -163,7 +165,8 @@ void pack_block(const WeightLayout& layout, simd::Strided<const std::byte> sourc
   }
 }
 
-void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out, std::byte* spare) {
+void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out,
+                 std::byte* spare) {
   static const auto flip = simd::find_op("flip_sign", DType::I8, DType::U8);
   const WeightLayout& layout = weight.layout;
   const int64_t size = layout.element_bytes(), length = is_column ? layout.depth : layout.columns;

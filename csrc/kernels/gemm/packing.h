@@ -34,6 +34,7 @@ void pack_block(const WeightLayout& layout, simd::Strided<const std::byte> sourc
 
 // Copies a column or a row of a packed matrix of f32 or int8 to `out`, as it was in `type`.
 // `spare` has room for the line as it is held.
-void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out, std::byte* spare);
+void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out,
+                 std::byte* spare);
 
 }  // namespace ep

@@ -71,7 +71,9 @@ bool always(const GemmProblem&, const Tuning&) { return true; }
 const GemmKernel kStreamedKernel{
     "streamed",
     Fuses::Addend,
-    [](const GemmProblem& problem, const Tuning&) { return problem.right.block > 1 && !problem.right.coding; },
+    [](const GemmProblem& problem, const Tuning&) {
+      return problem.right.block > 1 && !problem.right.coding;
+    },
     always,
     [](const GemmProblem& problem, const Tuning& tuning) {
       return simd::block_rows(

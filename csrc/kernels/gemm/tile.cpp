@@ -63,7 +63,8 @@ int64_t GemmProblem::depth_multiple(const Tuning& tuning) const {
 }
 
 const GemmKernel& choose_kernel(const GemmProblem& problem, const Tuning& tuning) {
-  const GemmKernel* const kernels[] = {&kCodedKernel, &kWidenedKernel, &kOneDnnKernel, &kDotsKernel, &kStreamedKernel};
+  const GemmKernel* const kernels[] = {&kCodedKernel, &kWidenedKernel, &kOneDnnKernel, &kDotsKernel,
+                                       &kStreamedKernel};
   for (const GemmKernel* kernel : kernels) {
     if (tuning.forced_kernel == kernel->name && kernel->accepts(problem, tuning)) return *kernel;
   }

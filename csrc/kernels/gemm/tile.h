@@ -22,7 +22,7 @@ struct GemmProblem {
   bool is_constant = false;  // the right matrices come from memory, and not from cache
   bool stages_rows = false;  // each task first copies its rows, which tasks side by side repeat
   bool has_rounded_rows = false;  // the left rows are as simd::round_row leaves them
-  bool mends_sums = false;   // int8 sums must be exact, and would saturate on this processor
+  bool mends_sums = false;        // int8 sums must be exact, and would saturate on this processor
 
   // For a right operand that a run gives: packed, unless that would cost more than it saves.
   static GemmProblem of_computed(const WeightView& view, int64_t batches, int64_t rows,

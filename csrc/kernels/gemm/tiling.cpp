@@ -31,7 +31,8 @@ int64_t depth_bytes(const GemmProblem& problem) {
 
 // Whole panels, and whole lines of the result. Codes are widened two panels at a time.
 int64_t column_unit(const GemmProblem& problem) {
-  if (problem.right.coding && !problem.has_rounded_rows && problem.rows > 1) return 2 * problem.right.block;
+  if (problem.right.coding && !problem.has_rounded_rows && problem.rows > 1)
+    return 2 * problem.right.block;
   return std::max<int64_t>(problem.right.block, kLineColumns);
 }
 

@@ -81,7 +81,8 @@ void plan_packed_rows(Planner& planner, const Instruction& instruction, int64_t 
                         for (int64_t i = begin; i < end; ++i) {
                           unpack_line(*instruction.weight, instruction.picks_columns,
                                       checked_index(task.data<int64_t>(picks)[i], sizes, axis),
-                                      type, task.data(to) + i * length * size_of(type), task.scratch(spare));
+                                      type, task.data(to) + i * length * size_of(type),
+                                      task.scratch(spare));
                         }
                       });
 }
@@ -228,27 +229,27 @@ void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
   const Ref picks = planner.read(step, dense(planner, indices));
   const Ref from = planner.read(step, dense(planner, updates)), to = planner.write(step, y);
   const int64_t slice = element_count(x.shape, length), bytes = slice * size_of(x.type);
-  planner.emit(
-      std::move(step), 1,
-      [=, count = element_count(tuples), sizes = x.shape, type = x.type, is_output = planner.is_output(instruction.outputs[0])](const Task& task) {
-        const auto number = [&, at = task.data<int64_t>(picks)](int64_t i) {
-          return slice_number(at + i * length, sizes, 0, length);
-        };
-        // The result may be the caller's cache, which a bad index must leave as it was.
-        for (int64_t i = 0; is_output && i < count; ++i) number(i);
-        if (combine && slice == 1 && type == DType::F32) {
-          return combine_floats(reduction, task.data<float>(to), task.data<float>(from), count,
-                                number);
-        }
-        for (int64_t i = 0; i < count; ++i) {
-          std::byte* target = task.data(to) + number(i) * bytes;
-          if (combine) {
-            combine({1, slice, target, 0, {target, task.data(from) + i * bytes}});
-          } else {
-            std::memcpy(target, task.data(from) + i * bytes, bytes);
-          }
-        }
-      });
+  planner.emit(std::move(step), 1,
+               [=, count = element_count(tuples), sizes = x.shape, type = x.type,
+                is_output = planner.is_output(instruction.outputs[0])](const Task& task) {
+                 const auto number = [&, at = task.data<int64_t>(picks)](int64_t i) {
+                   return slice_number(at + i * length, sizes, 0, length);
+                 };
+                 // The result may be the caller's cache, which a bad index must leave as it was.
+                 for (int64_t i = 0; is_output && i < count; ++i) number(i);
+                 if (combine && slice == 1 && type == DType::F32) {
+                   return combine_floats(reduction, task.data<float>(to), task.data<float>(from),
+                                         count, number);
+                 }
+                 for (int64_t i = 0; i < count; ++i) {
+                   std::byte* target = task.data(to) + number(i) * bytes;
+                   if (combine) {
+                     combine({1, slice, target, 0, {target, task.data(from) + i * bytes}});
+                   } else {
+                     std::memcpy(target, task.data(from) + i * bytes, bytes);
+                   }
+                 }
+               });
 }
 
 void check_scatter(const Program& program, const Instruction& instruction) {

@@ -47,7 +47,8 @@ Appender::Appender(Planner& planner, Step& step, Append append)
       count_(a_.added ? a_.added->k.shape[2] : 0),
       narrow_(simd::find_op("cast", DType::F32, a_.present.k.type)),
       turned_key_(step.reserve(a_.present.k.shape[3] * sizeof(float))) {
-  for (const auto& [side, tensor] : {std::pair(&keys_, &KeysAndValues::k), std::pair(&values_, &KeysAndValues::v)}) {
+  for (const auto& [side, tensor] :
+       {std::pair(&keys_, &KeysAndValues::k), std::pair(&values_, &KeysAndValues::v)}) {
     side->present = HeadRows::write(planner, step, a_.present.*tensor);
     if (a_.added) side->added = HeadRows::read(planner, step, *a_.added.*tensor);
     if (!a_.past) continue;
@@ -56,29 +57,42 @@ Appender::Appender(Planner& planner, Step& step, Append append)
     planner.allow_alias(step, past, a_.present.*tensor);
   }
   if (!a_.turn) return;
-  q_ = HeadRows::read(planner, step, a_.turn->q), turned_q_ = HeadRows::write(planner, step, a_.turn->turned_q);
+  q_ = HeadRows::read(planner, step, a_.turn->q),
+  turned_q_ = HeadRows::write(planner, step, a_.turn->turned_q);
 }
 
-void Appender::carry(const Task& task, const Side& side, const Share& share, Append::Move move) const {
+void Appender::carry(const Task& task, const Side& side, const Share& share,
+                     Append::Move move) const {
   const int64_t row_bytes = side.present.size(task) * size_of(side.present.type());
   std::byte* const to = side.present.at(task, share.batch, share.head, 0);
-  const std::byte* const from = side.past ? side.past.at(task, share.batch, share.head, 0) : nullptr;
-  const bool is_in_place = side.past && side.past.rows(task) > 0 && side.past.at(task, 0, 0, 0) == side.present.at(task, 0, 0, 0);
-  if (const int64_t first = share.begin(move.kept), rows = share.end(move.kept) - first; rows > 0 && !(is_in_place && move.from == 0))
+  const std::byte* const from =
+      side.past ? side.past.at(task, share.batch, share.head, 0) : nullptr;
+  const bool is_in_place = side.past && side.past.rows(task) > 0 &&
+                           side.past.at(task, 0, 0, 0) == side.present.at(task, 0, 0, 0);
+  if (const int64_t first = share.begin(move.kept), rows = share.end(move.kept) - first;
+      rows > 0 && !(is_in_place && move.from == 0))
     std::memmove(to + first * row_bytes, from + (move.from + first) * row_bytes, rows * row_bytes);
   const int64_t used = move.kept + count_, rest = side.present.rows(task) - used;
   if (!is_in_place && rest > 0)
-    std::memset(to + (used + share.begin(rest)) * row_bytes, 0, (share.end(rest) - share.begin(rest)) * row_bytes);
+    std::memset(to + (used + share.begin(rest)) * row_bytes, 0,
+                (share.end(rest) - share.begin(rest)) * row_bytes);
 }
 
-void Appender::add(const Task& task, const Side& side, const Share& share, int64_t first, bool turns) const {
+void Appender::add(const Task& task, const Side& side, const Share& share, int64_t first,
+                   bool turns) const {
   for (int64_t row = share.begin(count_); row < share.end(count_); ++row) {
     const std::byte* from = side.added.at(task, share.batch, share.head, row);
     if (turns) {
-      a_.turn->rotation.apply(task, a_.turn->position(task, share.batch, row), reinterpret_cast<const float*>(from), task.scratch<float>(turned_key_));
+      a_.turn->rotation.apply(task, a_.turn->position(task, share.batch, row),
+                              reinterpret_cast<const float*>(from),
+                              task.scratch<float>(turned_key_));
       from = task.scratch(turned_key_);
     }
-    narrow_({1, side.present.size(task), side.present.at(task, share.batch, share.head, first + row), 0, {from}});
+    narrow_({1,
+             side.present.size(task),
+             side.present.at(task, share.batch, share.head, first + row),
+             0,
+             {from}});
   }
 }
 
@@ -87,13 +101,15 @@ void Appender::turn_queries(const Task& task, const Share& share) const {
   for (int64_t row = share.begin(queries); row < share.end(queries); ++row) {
     const int64_t position = a_.turn->position(task, share.batch, row);
     for (int64_t head = share.head * group; head < (share.head + 1) * group; ++head) {
-      a_.turn->rotation.apply(task, position, q_.at<float>(task, share.batch, head, row), turned_q_.at<float>(task, share.batch, head, row));
+      a_.turn->rotation.apply(task, position, q_.at<float>(task, share.batch, head, row),
+                              turned_q_.at<float>(task, share.batch, head, row));
     }
   }
 }
 
 void Appender::operator()(const Task& task) const {
-  const Share share{task.index / parts_ / heads_, task.index / parts_ % heads_, task.index % parts_, parts_};
+  const Share share{task.index / parts_ / heads_, task.index / parts_ % heads_, task.index % parts_,
+                    parts_};
   const Append::Move move = a_.move(task, share.batch);
   for (const Side* side : {&keys_, &values_}) {
     carry(task, *side, share, move);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/gemm/operands.h"
+#include "kernels/sequence/grouped_attention.h"
 #include "program/verify.h"
 
 namespace ep {
@@ -26,30 +27,43 @@ struct Heads {
   }
 };
 
+Tensor flipped(const Tensor& tensor) {
+  Order order = row_major(tensor.rank());
+  std::swap(order.end()[-1], order.end()[-2]);
+  return transposed(tensor, order);
+}
+
 // Exporters reshape K and V to repeat or merge heads, which copies them. Reading through to the
 // copy's source leaves that copy with no reader, and the planner drops it.
-Heads heads_of(Planner& planner, Step& step, const Tensor& operand, const Dims& batch) {
-  const int64_t rank = std::ssize(batch);
-  Tensor view =
+Tensor uncopied(const Planner& planner, const Tensor& operand, const Dims& batch) {
+  const Tensor view =
       expanded(operand, joined(batch, part(operand.shape, operand.rank() - 2, operand.rank())));
   const Tensor* source = planner.source_of(view);
-  if (source && source->rank() > 2 && source->count() == view.count()) {
-    const auto flipped = [](const Tensor& tensor) {
-      Order order = row_major(tensor.rank());
-      std::swap(order.end()[-1], order.end()[-2]);
-      return transposed(tensor, order);
-    };
-    for (const bool flip : {false, true}) {
-      const Tensor copy = flip ? flipped(view) : view;
-      if (is_dense(copy, row_major(rank + 2)) &&
-          std::equal(copy.shape.end() - 2, copy.shape.end(), source->shape.end() - 2)) {
-        view = flip ? flipped(*source) : *source;
-        break;
-      }
-    }
+  if (!source || source->rank() <= 2 || source->count() != view.count()) return view;
+  for (const bool flip : {false, true}) {
+    const Tensor copy = flip ? flipped(view) : view;
+    if (is_dense(copy, row_major(view.rank())) &&
+        std::equal(copy.shape.end() - 2, copy.shape.end(), source->shape.end() - 2))
+      return flip ? flipped(*source) : *source;
   }
+  return view;
+}
+
+Heads heads_of(Planner& planner, Step& step, const Tensor& operand, const Dims& batch) {
+  const Tensor view = uncopied(planner, operand, batch);
   return {planner.read(step, view), Axes::of(view, 0, view.rank() - 2), view.strides.end()[-2],
           view.strides.back()};
+}
+
+// [batch, heads, length, size], with each head once where the operand repeats them.
+Tensor distinct_heads(const Planner& planner, const Tensor& operand, const Dims& batch) {
+  const Tensor view = uncopied(planner, operand, batch);
+  const auto has_repeats = [&](int axis) {
+    return view.shape[0] == batch[0] && view.strides[axis] == 0;
+  };
+  if (view.rank() == 5 && has_repeats(2)) return without_axis(view, 2);
+  if (view.rank() == 4 && has_repeats(1)) return sliced(view, 1, 0, 1);
+  return view;
 }
 
 struct Sizes {
@@ -64,6 +78,41 @@ std::span<const Instruction> scoring_of(const Instruction& attention) {
                                 [&](const Instruction& one) { return one.is(name); });
   };
   return {first("matmul"), std::max(first("matmul"), first("softmax"))};
+}
+
+Chain score_chain(Planner& planner, Step& step, const Instruction& attention, const Sizes& sizes,
+                  const Ops& ops) {
+  const Dims shape = joined(sizes.batch, {sizes.queries, sizes.keys});
+  return Chain(planner, step, ops, {DType::F32, shape, Dims(shape.size(), 0)},
+               {row_major(std::ssize(shape)), sizes.keys},
+               Chain::Source{scoring_of(attention)[0].outputs[0], DType::F32});
+}
+
+// A step of decoding waits for K and V, which the grouped kernel reads once and fetches ahead.
+// Returns false, having planned nothing, for anything else.
+bool plan_few_queries(Planner& planner, const Instruction& instruction, const Sizes& sizes,
+                      const Ops& score_ops) {
+  constexpr int64_t kMostFew = 4, kLeastKeys = 64;
+  if (sizes.batch.size() != 2 || sizes.queries > kMostFew || sizes.keys < kLeastKeys ||
+      !planner.tuning().forced_kernel.empty() ||
+      precision_of(instruction, planner.tuning()) != Precision::F32)
+    return false;
+  GroupedAttention attention{
+      expanded(planner.input(instruction, 0), joined(sizes.batch, {sizes.queries, sizes.depth})),
+      distinct_heads(planner, flipped(planner.input(instruction, 1)), sizes.batch),
+      distinct_heads(planner, planner.input(instruction, 2), sizes.batch),
+      instruction.real("scale")};
+  if (!attention.fits() || !attention.is_one_tile() || attention.k.strides[3] != 1 ||
+      attention.v.strides[3] != 1)
+    return false;
+  if (instruction.integer("zeroes_nan")) attention.zeroes = GroupedAttention::Zeroes::HiddenOrNan;
+  Step step;
+  if (!score_ops.empty())
+    attention.score_chain = score_chain(planner, step, instruction, sizes, score_ops);
+  planner.set(instruction.outputs[0],
+              plan_grouped_attention(planner, std::move(step), std::move(attention)));
+  plan_chain(planner, pointers_to(instruction.epilogue));
+  return true;
 }
 
 // One of attention's two products: rows of floats by a block of K or of V, which a task either
@@ -200,10 +249,7 @@ Attention::Attention(Planner& planner, Step& step, const Instruction& instructio
   block_sums_ = floats(s_.width), sums_ = floats(s_.width);
   sink_ = epilogue.bind(step, 0, false);
   if (!score_ops.empty()) {
-    const Dims shape = joined(s_.batch, {s_.queries, s_.keys});
-    const Chain::Source source{scoring_of(instruction)[0].outputs[0], DType::F32};
-    score_chain_.emplace(planner, step, score_ops, Tensor{DType::F32, shape, Dims(shape.size(), 0)},
-                         Chain::Layout{row_major(std::ssize(shape)), s_.keys}, source);
+    score_chain_ = score_chain(planner, step, instruction, s_, score_ops);
   }
 }
 
@@ -281,6 +327,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   }
   score_ops =
       hoist_small_ops(planner, score_ops, result_shapes(planner, score_ops, scores, score_shape));
+  if (plan_few_queries(planner, instruction, *sizes, score_ops)) return;
 
   // Stored with the heads inside the queries, so that merging the heads afterwards moves nothing.
   Order stored = row_major(rank);

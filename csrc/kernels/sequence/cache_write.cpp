@@ -14,8 +14,8 @@ struct Write {
 
   int64_t start(const Task& task, int64_t entry) const {
     const int64_t given = starts ? task.data<int64_t>(starts)[entry] : 0;
-    require(given >= 0 && (is_circular || given <= capacity - count), count, " rows from row ", given,
-            " on do not fit a cache of ", capacity);
+    require(given >= 0 && (is_circular || given <= capacity - count), count, " rows from row ",
+            given, " on do not fit a cache of ", capacity);
     return given % capacity;
   }
 
@@ -23,7 +23,8 @@ struct Write {
     // Every task checks every start, so that none writes if one is bad.
     for (int64_t entry = 0; entry < batch; ++entry) start(task, entry);
     for (int64_t block = begin; block < end; ++block) {
-      const int64_t first = start(task, block / per_batch), before_end = std::min(count, capacity - first);
+      const int64_t first = start(task, block / per_batch),
+                    before_end = std::min(count, capacity - first);
       const std::byte* from = task.data(rows) + block * count * row_bytes;
       std::byte* to = task.data(cache) + block * capacity * row_bytes;
       std::memcpy(to + first * row_bytes, from, before_end * row_bytes);
@@ -38,25 +39,35 @@ void plan(Planner& planner, const Instruction& instruction) {
   require(axis > 0, "the axis is the batch's");
   Dims fitting = past.shape;
   if (rows.rank() == past.rank()) fitting[axis] = std::min(rows.shape[axis], past.shape[axis]);
-  require(rows.shape == fitting, "rows of shape ", rows.shape, " do not fit a cache of shape ", past.shape);
+  require(rows.shape == fitting, "rows of shape ", rows.shape, " do not fit a cache of shape ",
+          past.shape);
   const Tensor* starts = instruction.has_input(2) ? &planner.input(instruction, 2) : nullptr;
-  require(!starts || starts->shape == Dims{past.shape[0]}, "it needs one start for each of the batch");
+  require(!starts || starts->shape == Dims{past.shape[0]},
+          "it needs one start for each of the batch");
   const Tensor present = copy_to_change(planner, past);
   planner.set(instruction.outputs[0], present);
   if (rows.count() == 0) return;
   Step step;
-  const Write write{planner.read(step, dense(planner, rows)), starts ? planner.read(step, dense(planner, *starts)) : Ref(),
-      planner.write(step, present), past.shape[0], element_count(past.shape, 1, axis), rows.shape[axis], past.shape[axis],
-      element_count(past.shape, axis + 1) * size_of(past.type), instruction.integer("circular") != 0};
-  planner.emit_ranges(std::move(step), write.batch * write.per_batch, element_count(rows.shape, axis) + 20.0, write);
+  const Write write{planner.read(step, dense(planner, rows)),
+                    starts ? planner.read(step, dense(planner, *starts)) : Ref(),
+                    planner.write(step, present),
+                    past.shape[0],
+                    element_count(past.shape, 1, axis),
+                    rows.shape[axis],
+                    past.shape[axis],
+                    element_count(past.shape, axis + 1) * size_of(past.type),
+                    instruction.integer("circular") != 0};
+  planner.emit_ranges(std::move(step), write.batch * write.per_batch,
+                      element_count(rows.shape, axis) + 20.0, write);
 }
 
-const Kind kCacheWrite({.name = "cache_write",
-                        .meaning = "As ONNX's TensorScatter.",
-                        .inputs = {{"past", kAnyType}, {"rows", kLikeFirst}, optional({"starts", kI64})},
-                        .outputs = {{"present", kLikeFirst}},
-                        .attributes = {integer("axis"), flag("circular")}},
-                       plan);
+const Kind kCacheWrite(
+    {.name = "cache_write",
+     .meaning = "As ONNX's TensorScatter.",
+     .inputs = {{"past", kAnyType}, {"rows", kLikeFirst}, optional({"starts", kI64})},
+     .outputs = {{"present", kLikeFirst}},
+     .attributes = {integer("axis"), flag("circular")}},
+    plan);
 
 }  // namespace
 }  // namespace ep

@@ -36,7 +36,8 @@ struct GroupedAttention {
   bool takes(const Tensor& bias) const;
 };
 
-// Into how many parts to split each of so many pieces of work, for the threads to share them evenly.
+// Into how many parts to split each of so many pieces of work, for the threads to share them
+// evenly.
 int64_t parts_for(const Planner& planner, int64_t pieces);
 
 // `step` has declared what `span` and the chain read. The result is [batch, heads, queries, width],

@@ -3,7 +3,10 @@
 namespace ep {
 
 HeadRows::HeadRows(const Planner& planner, const Tensor& tensor, Ref ref)
-    : ref_(ref), type_(tensor.type), rows_(planner.length(tensor, 2)), size_(planner.length(tensor, 3)) {
+    : ref_(ref),
+      type_(tensor.type),
+      rows_(planner.length(tensor, 2)),
+      size_(planner.length(tensor, 3)) {
   for (int axis = 0; axis < 3; ++axis) {
     const bool is_broadcast = tensor.shape[axis] == 1 && !(axis == 2 && rows_.base);
     pitches_[axis] = is_broadcast ? 0 : tensor.strides[axis] * size_of(type_);
@@ -11,7 +14,8 @@ HeadRows::HeadRows(const Planner& planner, const Tensor& tensor, Ref ref)
 }
 
 HeadRows HeadRows::read(Planner& planner, Step& step, const Tensor& tensor) {
-  const Tensor rows = tensor.shape[3] == 1 || tensor.strides[3] == 1 ? tensor : dense(planner, tensor);
+  const Tensor rows =
+      tensor.shape[3] == 1 || tensor.strides[3] == 1 ? tensor : dense(planner, tensor);
   return {planner, rows, planner.read(step, rows)};
 }
 

@@ -24,7 +24,8 @@ class HeadRows {
   template <class T = std::byte>
   T* at(const Task& task, int64_t batch, int64_t head, int64_t row) const {
     const int64_t growth = size_.base ? size(task) : rows_.base ? rows(task) : 1;
-    return reinterpret_cast<T*>(task.data(ref_) + (batch * pitches_[0] + head * pitches_[1]) * growth + row * pitch(task));
+    return reinterpret_cast<T*>(
+        task.data(ref_) + (batch * pitches_[0] + head * pitches_[1]) * growth + row * pitch(task));
   }
 
  private:

@@ -14,7 +14,8 @@ Tensor with_shape(Planner& planner, const Tensor& x, const Dims& shape) {
 
 Tensor biased(Planner& planner, const Tensor& x, const Tensor& bias) {
   const int64_t width = x.shape[2], bytes = width * sizeof(float);
-  require(x.type == DType::F32 && bias.shape == Dims{width}, "a bias of shape ", bias.shape, " does not suit ", x.shape);
+  require(x.type == DType::F32 && bias.shape == Dims{width}, "a bias of shape ", bias.shape,
+          " does not suit ", x.shape);
   const Tensor y = planner.allocate(DType::F32, x.shape, row_major(3));
   Step step;
   const Ref from = planner.read(step, dense(planner, x));
@@ -60,7 +61,8 @@ void plan_repeat(Planner& planner, const Instruction& instruction) {
   Dims split = x.shape, shape = x.shape;
   split.insert(split.begin() + 2, instruction.integer("times"));
   shape[1] = element_count(split, 1, 3);
-  const Tensor repeated = expanded(with_axis(x, 2), split), y = with_shape(planner, repeated, shape);
+  const Tensor repeated = expanded(with_axis(x, 2), split),
+               y = with_shape(planner, repeated, shape);
   if (y.buffer != x.buffer) planner.note_copy(y, repeated);
   planner.set(instruction.outputs[0], y);
 }
@@ -71,22 +73,25 @@ void plan_crop(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], sliced(mask, 3, 0, std::min(mask.shape[3], keys.shape[2])));
 }
 
-const Kind kRepeatHeads({.name = "repeat_heads",
-                         .meaning = "Each head of [batch, heads, length, size], so many `times` in a row.",
-                         .inputs = {{"x", kF32}},
-                         .outputs = {{"y", kF32}},
-                         .attributes = {integer("times")}},
-                        plan_repeat);
-const Kind kCropMask({.name = "crop_mask",
-                      .meaning = "Cuts a mask's fourth and last axis to the length of the keys' third.",
-                      .inputs = {{"mask", kAnyType}, {"keys", kF32}},
-                      .outputs = {{"y", kLikeFirst}}},
-                     plan_crop);
+const Kind kRepeatHeads(
+    {.name = "repeat_heads",
+     .meaning = "Each head of [batch, heads, length, size], so many `times` in a row.",
+     .inputs = {{"x", kF32}},
+     .outputs = {{"y", kF32}},
+     .attributes = {integer("times")}},
+    plan_repeat);
+const Kind kCropMask(
+    {.name = "crop_mask",
+     .meaning = "Cuts a mask's fourth and last axis to the length of the keys' third.",
+     .inputs = {{"mask", kAnyType}, {"keys", kF32}},
+     .outputs = {{"y", kLikeFirst}}},
+    plan_crop);
 const Kind kSplitHeads({.name = "split_heads",
                         .meaning = "[batch, length, heads * size] plus the bias, as [batch, heads, "
                                    "length, size]. An x of four axes stays as it is.",
-                        .inputs = {{"x", {DType::F32, DType::F16, DType::BF16}}, optional({"bias", kLikeFirst})},
- .outputs = {{"y", kLikeFirst}},
+                        .inputs = {{"x", {DType::F32, DType::F16, DType::BF16}},
+                                   optional({"bias", kLikeFirst})},
+                        .outputs = {{"y", kLikeFirst}},
                         .attributes = {integer("heads")}},
                        plan_split);
 const Kind kMergeHeads({.name = "merge_heads",

@@ -17,42 +17,53 @@ void plan(Planner& planner, const Instruction& instruction) {
     const int64_t heads = instruction.integer("heads"), width = tensor.shape[2];
     const int64_t size = heads > 0 ? width / heads : cos.rank() == 2 ? 2 * cos.shape[1] : 0;
     require(size > 0 && width % size == 0, "cannot split ", tensor.shape, " into heads");
-    return transposed(*reshaped(tensor, {tensor.shape[0], tensor.shape[1], width / size, size}), {0, 2, 1, 3});
+    return transposed(*reshaped(tensor, {tensor.shape[0], tensor.shape[1], width / size, size}),
+                      {0, 2, 1, 3});
   };
   const Tensor x = by_head(given);
   const int64_t heads = x.shape[1], length = x.shape[2];
   const bool is_offset = positions.count() == 1 && positions.rank() < 2;
-  require(is_offset || positions.shape == Dims{x.shape[0], length}, "positions of shape ", positions.shape, " do not suit ", given.shape);
+  require(is_offset || positions.shape == Dims{x.shape[0], length}, "positions of shape ",
+          positions.shape, " do not suit ", given.shape);
   Step step;
   const Rotation rotation(planner, step, cos, planner.input(instruction, 3), x.shape[3],
                           instruction.integer("pairs"), instruction.integer("interleaved"));
-  const HeadRows from = HeadRows::read(planner, step, x), to = HeadRows::write(planner, step, by_head(y));
+  const HeadRows from = HeadRows::read(planner, step, x),
+                 to = HeadRows::write(planner, step, by_head(y));
   const Ref at = planner.read(step, dense(planner, positions));
-  planner.emit_ranges(std::move(step), x.shape[0] * length, 2.0 * heads * x.shape[3], [=](const Task& task, int64_t begin, int64_t end) {
-    for (int64_t token = begin; token < end; ++token) {
-      const int64_t batch = token / length, row = token % length, first = task.data<int64_t>(at)[is_offset ? 0 : token];
-      rotation.check(first, is_offset ? length : 1);
-      for (int64_t head = 0; head < heads; ++head) {
-        rotation.apply(task, is_offset ? first + row : first, from.at<float>(task, batch, head, row), to.at<float>(task, batch, head, row));
-      }
-    }
-  });
+  planner.emit_ranges(std::move(step), x.shape[0] * length, 2.0 * heads * x.shape[3],
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        for (int64_t token = begin; token < end; ++token) {
+                          const int64_t batch = token / length, row = token % length,
+                                        first = task.data<int64_t>(at)[is_offset ? 0 : token];
+                          rotation.check(first, is_offset ? length : 1);
+                          for (int64_t head = 0; head < heads; ++head) {
+                            rotation.apply(task, is_offset ? first + row : first,
+                                           from.at<float>(task, batch, head, row),
+                                           to.at<float>(task, batch, head, row));
+                          }
+                        }
+                      });
 }
 
-const Kind kRotate({.name = "rotate",
-                    .meaning = "As com.microsoft's RotaryEmbedding. With `pairs`, only so many are turned.",
-                    .inputs = {{"x", kF32}, {"positions", kI64}, {"cos", kF32}, {"sin", kF32}},
-                    .outputs = {{"y", kF32}},
-                    .attributes = {integer("heads", 0), integer("pairs", 0), flag("interleaved")}},
-                   plan);
+const Kind kRotate(
+    {.name = "rotate",
+     .meaning = "As com.microsoft's RotaryEmbedding. With `pairs`, only so many are turned.",
+     .inputs = {{"x", kF32}, {"positions", kI64}, {"cos", kF32}, {"sin", kF32}},
+     .outputs = {{"y", kF32}},
+     .attributes = {integer("heads", 0), integer("pairs", 0), flag("interleaved")}},
+    plan);
 
 }  // namespace
 
-Rotation::Rotation(Planner& planner, Step& step, const Tensor& cos, const Tensor& sin, int64_t size, int64_t pairs, bool interleaved)
+Rotation::Rotation(Planner& planner, Step& step, const Tensor& cos, const Tensor& sin, int64_t size,
+                   int64_t pairs, bool interleaved)
     : size_(size), interleaved_(interleaved) {
-  require(cos.rank() == 2 && sin.shape == cos.shape, "the rotation tables ", cos.shape, " and ", sin.shape, " should be matrices of one shape");
+  require(cos.rank() == 2 && sin.shape == cos.shape, "the rotation tables ", cos.shape, " and ",
+          sin.shape, " should be matrices of one shape");
   positions_ = cos.shape[0], pairs_ = pairs ? pairs : cos.shape[1];
-  require(0 <= pairs_ && pairs_ <= std::min(cos.shape[1], size / 2), "a rotation table of shape ", cos.shape, " does not suit heads of ", size);
+  require(0 <= pairs_ && pairs_ <= std::min(cos.shape[1], size / 2), "a rotation table of shape ",
+          cos.shape, " does not suit heads of ", size);
   cos_ = planner.read(step, dense(planner, cos)), sin_ = planner.read(step, dense(planner, sin));
 }
 

@@ -9,15 +9,17 @@ class Rotation {
  public:
   // Turns so many pairs of each row of `size`, or with 0 as many as the tables are wide. As on the
   // CPU provider, a wider table is read as if its rows were that short.
-  Rotation(Planner& planner, Step& step, const Tensor& cos, const Tensor& sin, int64_t size, int64_t pairs, bool interleaved);
+  Rotation(Planner& planner, Step& step, const Tensor& cos, const Tensor& sin, int64_t size,
+           int64_t pairs, bool interleaved);
 
   // Throws unless the tables have `count` positions from `first` on.
   void check(int64_t first, int64_t count) const {
-    require(first >= 0 && first <= positions_ - count, "the rotation table has ", positions_, " positions, but ",
-            count, " from position ", first, " on are needed");
+    require(first >= 0 && first <= positions_ - count, "the rotation table has ", positions_,
+            " positions, but ", count, " from position ", first, " on are needed");
   }
   void apply(const Task& task, int64_t position, const float* x, float* y) const {
-    simd::rotate_row(x, y, size_, task.data<float>(cos_) + position * pairs_, task.data<float>(sin_) + position * pairs_, pairs_, interleaved_);
+    simd::rotate_row(x, y, size_, task.data<float>(cos_) + position * pairs_,
+                     task.data<float>(sin_) + position * pairs_, pairs_, interleaved_);
   }
 
  private:

@@ -60,8 +60,17 @@ def matmul_n_bits(b: NodeBuilder, node: Node) -> Value:
         y = b.matmul(x, _regrouped_weights(b, operands, groups, bits, block, (depth, columns)))
     else:
         y = b.emit(
-            "matmul_codes", x, *operands, rank=x.rank, has_axes=True, bits=bits, block=block,
-            zero=None if zeros else 2 ** (bits - 1), depth=depth, columns=columns, rounds=int(rounds) or None,
+            "matmul_codes",
+            x,
+            *operands,
+            rank=x.rank,
+            has_axes=True,
+            bits=bits,
+            block=block,
+            zero=None if zeros else 2 ** (bits - 1),
+            depth=depth,
+            columns=columns,
+            rounds=int(rounds) or None,
         )
     return b.onto("add", y, bias)
 

@@ -46,7 +46,10 @@ def group_query_attention(b: NodeBuilder, node: Node) -> list[Value]:
     _decline_rare_forms(b, node)
     q, k, v = _heads(b, node)
     past_k, past_v, last_rows, total, cos, sin, positions, bias, sinks = b.optional(node, 3, 9)
-    window, is_windowed = node.attribute("local_window_size", -1), node.attribute("sliding_window_cache", 0)
+    window, is_windowed = (
+        node.attribute("local_window_size", -1),
+        node.attribute("sliding_window_cache", 0),
+    )
     causal = node.attribute("causal", 1)
     if not node.attribute("do_rotary", 0):
         cos = sin = positions = None
@@ -82,6 +85,11 @@ def rotary_embedding(b: NodeBuilder, node: Node) -> Value:
     if width % 2:
         raise Unsupported(f"rotary_embedding_dim={width} is not supported")
     return b.emit(
-        "rotate", x, *others, rank=x.rank,
-        heads=node.attribute("num_heads"), pairs=width // 2, interleaved=node.attribute("interleaved"),
+        "rotate",
+        x,
+        *others,
+        rank=x.rank,
+        heads=node.attribute("num_heads"),
+        pairs=width // 2,
+        interleaved=node.attribute("interleaved"),
     )

@@ -9,7 +9,11 @@ from ..graph import Graph, Node
 from ..program import Instruction, Origin, Program, Value
 from .registry import NEWEST_OPSET, OLDEST_OPSET, REGISTRY, NodeBuilder
 
-HEAVY_KINDS = frozenset({"matmul", "matmul_codes", "conv", "conv_transpose", "recurrent"}) | {"cached_attention", "padded_attention", "windowed_attention"}
+HEAVY_KINDS = frozenset({"matmul", "matmul_codes", "conv", "conv_transpose", "recurrent"}) | {
+    "cached_attention",
+    "padded_attention",
+    "windowed_attention",
+}
 
 
 def lower_node(graph: Graph, node: Node) -> Program:

@@ -63,7 +63,9 @@ class NodeBuilder(Builder):
 
     def value(self, name: str) -> Value:
         if name not in self.values and (codes := self.codes(name)):
-            self.values[name] = self.unpack(constant(codes.data), codes.bits, codes.shape, codes.signed)
+            self.values[name] = self.unpack(
+                constant(codes.data), codes.bits, codes.shape, codes.signed
+            )
         if name not in self.values:
             tensor = self.graph.tensors[name]
             data = None if name in self.graph.inputs else tensor.data

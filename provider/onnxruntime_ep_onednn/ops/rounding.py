@@ -27,7 +27,9 @@ def rounding_products(graph: Graph, configuration: Mapping[str, str]) -> dict[st
     weights = {node.outputs[0]: node for node in graph.nodes if node.op_type == "DequantizeLinear"}
     if not weights or configuration.get(LEVEL, "4").strip() != "4":
         return {}
-    readings = Counter(name for node in graph.nodes for name in (*node.inputs, *node.implicit_inputs))
+    readings = Counter(
+        name for node in graph.nodes for name in (*node.inputs, *node.implicit_inputs)
+    )
     readings.update(graph.outputs)
     found = {}
     for node in graph.nodes:

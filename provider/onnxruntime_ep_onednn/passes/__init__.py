@@ -44,7 +44,13 @@ STAGES = (
     # Dequantise, a float op and quantise become arithmetic on 8-bit tensors.
     Stage(
         "integers",
-        (gather_before_converting, keep_tensors_quantized, multiply_integers, read_codes, combine_bytes),
+        (
+            gather_before_converting,
+            keep_tensors_quantized,
+            multiply_integers,
+            read_codes,
+            combine_bytes,
+        ),
     ),
     # What exporters spell out becomes one plain instruction.
     Stage(

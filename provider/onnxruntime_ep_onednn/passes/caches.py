@@ -116,7 +116,11 @@ def _appending(uses: Uses, attention: Instruction) -> tuple[Instruction, list[In
     attributes = attention.attributes
     if not (keys and values) or bias is None or keys.repeats != values.repeats:
         return None
-    if keys.concat is values.concat or attributes["axis"] not in (-1, 3) or "precision" in attributes:
+    if (
+        keys.concat is values.concat
+        or attributes["axis"] not in (-1, 3)
+        or "precision" in attributes
+    ):
         return None
     members = [*keys.views, *values.views]
     crop = uses.made_by(bias[0], "crop_mask") if bias else None

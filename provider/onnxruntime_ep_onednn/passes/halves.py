@@ -7,7 +7,17 @@ from ..program import Instruction, Program, Type, Value
 from .rewrite import Rewriter, Settings, Uses, rewrite
 
 # Each of these only moves the elements of its first operand, and concat those of all.
-MOVES = ("concat", "expand", "reshape", "slice", "split_heads", "squeeze", "tile", "transpose", "unsqueeze")
+MOVES = (
+    "concat",
+    "expand",
+    "reshape",
+    "slice",
+    "split_heads",
+    "squeeze",
+    "tile",
+    "transpose",
+    "unsqueeze",
+)
 MOST_MOVES = 8  # in a row, which bounds the recursion
 
 

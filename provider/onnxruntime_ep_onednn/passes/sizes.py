@@ -59,11 +59,19 @@ class Sizes:
                 return entries
             case "concat", _:
                 return [entry for entries in known for entry in entries]
-            case "gather", [entries, picks] if all(isinstance(at, int) and -len(entries) <= at < len(entries) for at in picks):
+            case "gather", [entries, picks] if all(
+                isinstance(at, int) and -len(entries) <= at < len(entries) for at in picks
+            ):
                 return [entries[at] for at in picks if isinstance(at, int)]
-            case "slice", [entries, [int(start)], [int(end)], *rest] if rest in ([], [[0]], [[0], [1]]):
+            case "slice", [entries, [int(start)], [int(end)], *rest] if rest in (
+                [],
+                [[0]],
+                [[0], [1]],
+            ):
                 return entries[start:end]
-            case "mul", [[Size() as size], [int(times)]] | [[int(times)], [Size() as size]] if times > 0:
+            case "mul", [[Size() as size], [int(times)]] | [[int(times)], [Size() as size]] if (
+                times > 0
+            ):
                 return [size._replace(times=size.times * times)]
         return None
 

@@ -94,7 +94,10 @@ def _multiply(settings: Settings, b: Rewriter, uses: Uses, product: Instruction)
         return None
     b.absorb(product, found.source, *filter(None, [transpose]))
     return b.emit(
-        "matmul_codes", x, *found.operands, **found.attributes,
+        "matmul_codes",
+        x,
+        *found.operands,
+        **found.attributes,
         columns=found.columns,
         rounds=int(bool(rounded_block)) or None,
         matrices_only=product.attributes.get("matrices_only"),

@@ -15,16 +15,20 @@ from pathlib import Path
 from types import ModuleType
 
 # The provider imports ONNX Runtime, and cannot be registered while it is half imported itself.
-WATCHED = ("onnxruntime", "onnxruntime_ep_onednn")
+RUNTIME = frozenset({"onnxruntime", "onnxruntime_ep_onednn"})
+GENAI = frozenset({"onnxruntime_genai"})
 
 
 class ImportWatcher:
     """Lets the other finders find a watched package, and registers the provider once it loads."""
 
+    def __init__(self, watched: frozenset[str]) -> None:
+        self._watched = watched
+
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in WATCHED:
+        if name not in self._watched:
             return None
         for finder in sys.meta_path:
             if finder is not self and (spec := finder.find_spec(name, path, target)):
@@ -63,5 +67,5 @@ def run_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-sys.meta_path.insert(0, ImportWatcher())
+sys.meta_path[:0] = ImportWatcher(RUNTIME), ImportWatcher(GENAI)
 run_hidden_sitecustomize()
