@@ -4,7 +4,7 @@ SECONDS ?= 60
 VENV := .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc cmake -type f -not -name '*.pyc') CMakeLists.txt
-CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE)) benchmarks/fma_peak.cpp tests/emulate/emulate.c
+CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE)) benchmarks/peaks.cpp tests/emulate/emulate.c
 # The wheel is built with these too, so that it reuses what `make build` compiled.
 BUILD_SETTINGS := -Cbuild-dir=build/dev -Ccmake.define.WARNINGS_AS_ERRORS=ON
 OLDEST_RUNTIME := onnxruntime==1.25.*
@@ -35,7 +35,7 @@ test: build
 	$(BIN)/pytest --numprocesses=auto --quiet
 
 KERNEL_TESTS := tests/ops tests/kernels tests/passes tests/test_known_faults.py \
-	tests/test_quantized_models.py
+	tests/test_quantized_models.py tests/plan/test_growth.py tests/program/test_weights.py
 ROUNDING_TESTS := tests/kernels tests/ops/test_quantized.py tests/passes/test_quantized.py \
 	tests/test_quantized_models.py
 

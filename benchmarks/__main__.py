@@ -15,6 +15,7 @@ from benchmarks import chart, corpus, tables
 from benchmarks.bound import measure_bounds
 from benchmarks.corpus import Workload
 from benchmarks.costs import measure_costs
+from benchmarks.decoding import measure_decoding
 from benchmarks.kernels import measure_kernels
 from benchmarks.processor import peak_gflops, physical_cores
 from benchmarks.results import Results, SpeedSection
@@ -24,6 +25,7 @@ from onnxruntime_ep_onednn.tools.cli import exit_status
 from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
 
 Row = TypeVar("Row")
+Subject = TypeVar("Subject")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ SECTIONS = {
     "sessions": Section(Load(batch=1, threads=1, sessions=CORES), corpus.QUICK, turns=3),
     "deployed": Section(Load(batch=1, threads=CORES), corpus.DEPLOYED, turns=9),
     "tiny": Section(Load(batch=1, threads=CORES), corpus.TINY, turns=9),
+    "decoding": Section(None, corpus.LANGUAGE, turns=5),
     "costs": Section(None, corpus.REFERENCE, turns=1),
     "bound": Section(None, corpus.QUICK, turns=3),
     "kernels": Section(None, corpus.QUICK, turns=5),
@@ -58,7 +61,8 @@ def parse_arguments() -> Namespace:
         "--models",
         nargs="+",
         metavar="NAME",
-        help="any NAME.onnx with its NAME.inputs.npz in the folder, or 'all' for the whole corpus"
+        help="any NAME.onnx with its NAME.inputs.npz in the folder, a language model's"
+        " folder, or 'all' for the whole corpus"
         " (default: each section's own)",
     )
     parser.add_argument(
@@ -78,32 +82,57 @@ def parse_arguments() -> Namespace:
 
 def run(chosen: Namespace) -> int:
     facts = {**system.facts(), "cores": CORES, "openvino": openvino.__version__.partition("-")[0]}
-    names = corpus.ALL if chosen.models == ["all"] else tuple(chosen.models or ())
+    names = corpus.ALL + corpus.LANGUAGE if chosen.models == ["all"] else tuple(chosen.models or ())
+    decoders = tuple(
+        name for name in names if name in corpus.LANGUAGE or (chosen.corpus / name).is_dir()
+    )
+    others = tuple(name for name in names if name not in decoders)
     work = {
-        name: corpus.workloads(chosen.corpus, names or SECTIONS[name].models, bool(facts["bf16"]))
+        name: corpus.workloads(
+            chosen.corpus, others if names else SECTIONS[name].models, bool(facts["bf16"])
+        )
         for name in chosen.sections
+        if name != "decoding"
     }
+    folders = []
+    if "decoding" in chosen.sections:
+        folders = corpus.language_models(chosen.corpus, decoders if names else corpus.LANGUAGE)
     with explained_as(f"cannot create {chosen.output}"):
         chosen.output.mkdir(parents=True, exist_ok=True)
     results = Results(facts)
-    for name, workloads in work.items():
-        measure_section(name, workloads, chosen.turns or SECTIONS[name].turns, results)
+    for name in chosen.sections:
+        turns = chosen.turns or SECTIONS[name].turns
+        if name == "decoding":
+            labelled = {f"{name}, {folder.name}": folder for folder in folders}
+            results.decoding.extend(
+                each(labelled, partial(measure_decoding, threads=CORES, turns=turns), results)
+            )
+        else:
+            measure_section(name, work[name], turns, results)
         save(results, chosen.output)  # now, so that an interrupted run keeps what it has
     print(tables.markdown(results), end="")
     return int(bool(results.failures))
 
 
+def each(
+    subjects: dict[str, Subject], measure: Callable[[Subject], Row], results: Results
+) -> Iterator[Row]:
+    """What cannot be measured is noted among the failures."""
+    with terminal.progress() as show:
+        for number, (label, subject) in enumerate(subjects.items(), 1):
+            show(f"{label} ({number} of {len(subjects)})")
+            try:
+                with explained_as("an engine failed"):
+                    yield measure(subject)
+            except ToolError as error:
+                results.failures.append(f"{label}: {error}")
+
+
 def measure_section(name: str, workloads: list[Workload], turns: int, results: Results) -> None:
     def rows(measure: Callable[[Workload], Row]) -> Iterator[Row]:
-        with terminal.progress() as show:
-            for number, workload in enumerate(workloads, 1):
-                label = f"{name}, {workload.name} in {workload.precision}"
-                show(f"{label} ({number} of {len(workloads)})")
-                try:
-                    with explained_as("an engine failed"):
-                        yield measure(workload)
-                except ToolError as error:
-                    results.failures.append(f"{label}: {error}")
+        return each(
+            {f"{name}, {one.name} in {one.precision}": one for one in workloads}, measure, results
+        )
 
     if name == "bound":
         results.bounds.extend(rows(partial(measure_bounds, turns=turns)))

@@ -33,6 +33,7 @@ DEPLOYED = DEPLOYED_FLOAT + DEPLOYED_INT8
 # Its run is nearly all fixed cost, which would sway a mean of the others.
 TINY = ("rl_policy",)
 ALL = REFERENCE + DEPLOYED + TINY
+LANGUAGE = ("smollm2_135m_int4", "smollm2_360m_int4", "smollm2_135m_f32", "smollm2_135m_optimum_q4")
 # A batch of any other takes seconds on one core, and the whole benchmark should take minutes.
 QUICK = ("resnet50", "mobilenetv2", "minilm", "minilm_int8", "resnet50_uint8")
 
@@ -67,7 +68,18 @@ def workloads(folder: Path, names: tuple[str, ...], bf16: bool) -> list[Workload
         if name.endswith(("int8", "qoperator")) == (precision == "int8")
     ]
     for workload in found:
-        for path in (workload.model, workload.inputs):
-            if not path.is_file():
-                raise ToolError(f"{path} is missing; `make corpus` builds the corpus")
+        _require(workload.model, workload.inputs)
     return found
+
+
+def language_models(folder: Path, names: tuple[str, ...]) -> list[Path]:
+    """Each has a folder of its own."""
+    for name in names:
+        _require(folder / name / "model.onnx", folder / name / "inputs.npz")
+    return [folder / name for name in names]
+
+
+def _require(*paths: Path) -> None:
+    for path in paths:
+        if not path.is_file():
+            raise ToolError(f"{path} is missing; `make corpus` builds the corpus")

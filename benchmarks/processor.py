@@ -5,16 +5,18 @@ import functools
 import os
 import subprocess
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+
 from onnxruntime_ep_onednn.tools.files import scratch_folder
 
-SOURCE = Path(__file__).parent / "fma_peak.cpp"
+SOURCE = Path(__file__).parent / "peaks.cpp"
 FLAGS = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
 ROUNDS = 30_000_000  # about 50 ms, which dwarfs the start of the threads
 TRIALS = 5
+READ_BYTES, PAGE = 1 << 30, 4096  # more than any cache holds
 
 
 def physical_cores() -> int:
@@ -26,7 +28,8 @@ def physical_cores() -> int:
 @functools.cache
 def peak_gflops(threads: int) -> float:
     """The best rate of f32 fused multiply-adds that this many threads reach together."""
-    multiply_add = _compiled()
+    multiply_add = _compiled().multiply_add
+    multiply_add.argtypes, multiply_add.restype = [ctypes.c_long], ctypes.c_double
     rates = []
     with ThreadPoolExecutor(threads) as pool:
         for _ in range(TRIALS):
@@ -37,10 +40,25 @@ def peak_gflops(threads: int) -> float:
 
 
 @functools.cache
-def _compiled() -> Callable[[int], float]:
+def memory_bandwidth(threads: int) -> float:
+    """The most bytes a second that this many threads read together."""
+    read = _compiled().read_memory
+    read.argtypes = [ctypes.c_void_p, ctypes.c_long, ctypes.c_long]
+    memory = np.ones(READ_BYTES + PAGE, np.uint8)
+    share = READ_BYTES // threads // PAGE * PAGE
+    starts = [memory.ctypes.data + -memory.ctypes.data % PAGE + at * share for at in range(threads)]
+    rates = []
+    with ThreadPoolExecutor(threads) as pool:
+        for streams in (1, 2, 4) * TRIALS:
+            start = time.perf_counter()
+            list(pool.map(read, starts, [share] * threads, [streams] * threads))
+            rates.append(share * threads / (time.perf_counter() - start))
+    return max(rates)
+
+
+@functools.cache
+def _compiled() -> ctypes.CDLL:
     with scratch_folder() as folder:
-        library = folder / "fma_peak.so"
+        library = folder / "peaks.so"
         subprocess.run([os.environ.get("CXX", "c++"), *FLAGS, SOURCE, "-o", library], check=True)
-        function = ctypes.CDLL(str(library)).multiply_add
-    function.argtypes, function.restype = [ctypes.c_long], ctypes.c_double
-    return function
+        return ctypes.CDLL(str(library))

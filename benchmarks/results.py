@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from benchmarks.bound import Bounds
 from benchmarks.costs import Costs
+from benchmarks.decoding import Decoding
 from benchmarks.kernels import KernelGains
 from benchmarks.speed import Load, Speed
 
@@ -36,6 +37,7 @@ class SpeedSection:
 class Results:
     system: dict[str, object]
     speed: list[SpeedSection] = field(default_factory=list)
+    decoding: list[Decoding] = field(default_factory=list)
     costs: list[Costs] = field(default_factory=list)
     bounds: list[Bounds] = field(default_factory=list)
     kernels: list[KernelGains] = field(default_factory=list)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from benchmarks.bound import THREADS, Bounds
 from benchmarks.costs import Costs
-from benchmarks.engines import ENGINES, PEERS
+from benchmarks.decoding import CONTEXTS, PROMPT, Decoding, Rate
+from benchmarks.engines import CPU, ENGINES, OURS, PEERS
 from benchmarks.kernels import KERNELS, KernelGains
 from benchmarks.results import Results, SpeedSection, mean_speedup
 from benchmarks.speed import Speed
@@ -16,6 +17,8 @@ def markdown(results: Results) -> str:
     blocks = [f"{results.processor}. {VERSIONS.format_map(results.system)}"]
     for section in results.speed:
         blocks += _speed_blocks(section)
+    if results.decoding:
+        blocks += _decoding_blocks(results.decoding)
     if results.costs:
         blocks += _cost_blocks(results.costs)
     if results.bounds:
@@ -60,6 +63,39 @@ def _speed_cells(row: Speed) -> list[str]:
     return [row.model, row.precision, *times, *ratios, f"{row.share_of_peak:.0%}"]
 
 
+def _decoding_blocks(rows: list[Decoding]) -> Iterator[str]:
+    yield "### Decoding"
+    yield (
+        "Tokens a second on oneDNN and on the CPU provider, and the speed-up. The limit is what"
+        " reading the weights and the cache once allows, at the measured"
+        f" {rows[0].bandwidth / 1e9:.0f} GB/s. A cache that is fed back counts twice."
+    )
+    figures = [
+        f"prompt of {PROMPT}",
+        *(text for n in CONTEXTS for text in (f"after {n:,}", "of the limit")),
+    ]
+    cells = (
+        [
+            row.model,
+            row.cache,
+            *(
+                cell
+                for rate in (row.prompt, *row.by_context.values())
+                for cell in _rate_cells(rate)
+            ),
+        ]
+        for row in rows
+    )
+    yield table(figures, cells, second="cache")
+
+
+def _rate_cells(rate: Rate) -> Iterator[str]:
+    speeds = rate.tokens_a_second
+    yield f"{speeds[OURS]:.0f} / {speeds[CPU]:.0f}, **{rate.speedup.median:.2f}**"
+    if rate.share_of_limit is not None:
+        yield f"{rate.share_of_limit:.0%}"
+
+
 def _cost_blocks(costs: list[Costs]) -> Iterator[str]:
     yield "### First result and memory"
     yield (
@@ -98,6 +134,6 @@ def _kernel_blocks(gains: list[KernelGains]) -> Iterator[str]:
     yield table([f"over `{name}`" for name in KERNELS], rows)
 
 
-def table(figures: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [["model", "precision", *figures], ["---", "---", *["---:"] * len(figures)], *rows]
+def table(figures: list[str], rows: Iterable[list[str]], second: str = "precision") -> str:
+    lines = [["model", second, *figures], ["---", "---", *["---:"] * len(figures)], *rows]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

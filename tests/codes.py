@@ -5,6 +5,7 @@ import onnx
 
 from tests.support import integers, normal
 
+BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 NARROW_TYPES = {
     (bits, signed): onnx.helper.tensor_dtype_to_np_dtype(
         getattr(onnx.TensorProto, f"{'' if signed else 'U'}INT{bits}")

@@ -35,7 +35,7 @@ def tables(positions, pairs):
 
 
 def step(lengths, queries, rows, heads=6, kv_heads=2, size=16):
-    """A feed for sequences of these lengths, the new tokens included, and a cache of so many rows."""
+    """A feed for sequences of these lengths, with the new tokens, and a cache of so many rows."""
     batch = len(lengths)
     feed = {"q": normal(batch, queries, heads * size)}
     feed |= {name: normal(batch, queries, kv_heads * size) for name in "kv"}

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from onnxruntime_ep_onednn.graph import Node
 from onnxruntime_ep_onednn.partition import partition
+from tests import support
 
 
 def nodes_from(sources, implicit=False):
@@ -56,3 +57,11 @@ def test_a_deep_chain_needs_no_recursion():
     count = 50_000
     nodes = nodes_from([[i - 1] if i else [] for i in range(count)])
     assert partition(nodes, [True] * count) == [list(range(count))]
+
+
+def test_what_leads_up_to_an_early_declined_node_is_left_if_that_saves_a_partition():
+    body = "a = MatMul(x, w)  n = Neg(x)  h = Hardmax(n)  s = Add(a, h)  y = MatMul(s, w)"
+    model = support.build_model(body, {"x": support.normal(2, 4)}, {"w": support.normal(4, 4)})
+    session = support.open_session(model, optimise=False)
+    assert len(support.partitions(session)) == 1
+    assert support.left_to_cpu(session) == {"Neg", "Hardmax"}

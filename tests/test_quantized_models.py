@@ -6,7 +6,6 @@ import pytest
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
-from tests import support
 from tests.support import (
     build_model,
     i64,
@@ -133,20 +132,3 @@ def test_no_layer_runs_on_a_reference_kernel(activations, tmp_path):
     kernels = [instruction["kernel"] for instruction in instructions(model, feed)]
     assert any(kernels)
     assert not [kernel for kernel in kernels if kernel.startswith("ref")]
-
-
-def test_a_product_with_weight_only_quantisation_is_left_whole_to_the_cpu_provider():
-    feed = {"x": support.normal(2, 64)}
-    weights = {
-        "q": support.integers(np.int8, 64, 32),
-        "s": support.positive(32),
-        "v": support.normal(32, 4),
-    }
-    model = support.build_model(
-        "w = DequantizeLinear(q, s)  a = MatMul(x, w)  y = Gemm(a, v)", feed, weights
-    )
-    session = support.open_session(model)
-    assert support.partitions(session) == [["Gemm"]]
-    support.assert_close(
-        support.run(session, feed), support.open_cpu_session(model).run(None, feed), 0.02
-    )

@@ -66,8 +66,8 @@ CASES = {
         ["MatMul", "Add MatMul Sub", "Mul"],
     ),
     "heavy update": (
-        "a = Tanh(x)  next = MatMul(a, w)  k = Sin(a)  j = MatMul(k, w)  y = Add(j, h)",
-        ["Tanh", "Add MatMul MatMul"],
+        "a = MatMul(x, w)  next = MatMul(a, w)  k = Sin(a)  j = MatMul(k, w)  y = Add(j, h)",
+        ["MatMul", "Add MatMul MatMul"],
     ),
     "reader on the CPU provider that a partition waits for": (
         "a = MatMul(x, w)  next = Tanh(a)  k = Sin(a)  c = Cos(h)  j = MatMul(k, w)  y = Add(j, c)",

@@ -34,6 +34,7 @@ Processor detect() {
       .l1_bytes = std::max(0L, sysconf(_SC_LEVEL1_DCACHE_SIZE)),
       .l2_bytes = std::max(0L, sysconf(_SC_LEVEL2_CACHE_SIZE)),
       .instruction_set = best != std::end(names) ? best->second : "older than avx2",
+      .amd = __builtin_cpu_is("amd") != 0,
   };
 }
 

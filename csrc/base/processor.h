@@ -14,6 +14,7 @@ struct Processor {
   bool amx;
   int64_t l1_bytes, l2_bytes;  // of one core's data caches; 0 if the system does not say
   std::string instruction_set;
+  bool amd = false;
 };
 
 const Processor& processor();

@@ -13,6 +13,7 @@ Tuning Tuning::of(const Processor& processor) {
   Tuning tuning = processor.amx ? amx : processor.avx512 ? avx512 : avx2;
   tuning.vnni = processor.vnni;
   tuning.bf16 = processor.bf16;
+  if (processor.amd) tuning.least_widened_rows = 256;  // it converts beside its multiplying units
   if (processor.l1_bytes > 0) tuning.l1 = processor.l1_bytes;
   if (processor.l2_bytes > 0) tuning.l2 = processor.l2_bytes;
   return tuning;

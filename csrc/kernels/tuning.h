@@ -21,6 +21,8 @@ struct Tuning {
   int64_t onednn_rows;
   // With fewer rows, oneDNN waits for its weights where our kernel has fetched them ahead.
   int64_t least_onednn_rows;
+  // From so many rows on, widening 16-bit weights once is quicker than in each block's registers.
+  int64_t least_widened_rows = 48;
 
   std::string forced_kernel = {};  // for tests: it runs every product that it accepts
 

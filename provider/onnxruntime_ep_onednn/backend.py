@@ -11,7 +11,7 @@ from .debug.log import print_log, warn
 from .debug.report import Report
 from .graph import Array, Graph, Node
 from .options import read_options
-from .partition import partition, schedule
+from .partition import early_sources, partition, schedule
 from .program import Program
 from .states import OVERWRITES_STATE, protect_states
 
@@ -109,13 +109,12 @@ class Backend:
         if self._cpu_fuses_groups:
             self._rounding = ops.rounding_products(graph, self._configuration)
 
-        groups = []
-        for group in partition(nodes, [reason is None for reason in reasons]):
-            if self.options.claim == "all" or not heavy.isdisjoint(group):
-                groups.append(group)
-            else:
-                for at in group:
-                    reasons[at] = NO_HEAVY_OP
+        supported = [reason is None for reason in reasons]
+        groups = partition(nodes, supported)
+        if self.options.claim != "all":
+            groups = _heavy_groups(nodes, supported, groups, heavy)
+            for at in set(range(len(nodes))).difference(*groups):
+                reasons[at] = reasons[at] or NO_HEAVY_OP
         order = _in_order(nodes)
         groups, too_early = protect_states(graph, order, groups, heavy)
         for at in too_early:
@@ -184,6 +183,19 @@ class Backend:
         if self.options.debug_log:
             print_log(self._report.data)
         self._report.save()
+
+
+def _heavy_groups(
+    nodes: Sequence[Node], supported: Sequence[bool], groups: list[list[int]], heavy: set[int]
+) -> list[list[int]]:
+    """What leads up to an early declined node, such as an If, is left too if that joins two."""
+    kept = [group for group in groups if not heavy.isdisjoint(group)]
+    if len(kept) < 2 or not (left := early_sources(nodes, supported, heavy)):
+        return kept
+    regrouped = partition(
+        nodes, [is_ours and at not in left for at, is_ours in enumerate(supported)]
+    )
+    return min(kept, [group for group in regrouped if not heavy.isdisjoint(group)], key=len)
 
 
 def _in_order(nodes: Sequence[Node]) -> list[int]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -112,5 +111,7 @@ def _known_name(key: str) -> str:
     name = key.strip().lower()
     if name in PARSERS:
         return name
+    import difflib  # which takes milliseconds
+
     hint = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, PARSERS, 1))
     raise ValueError(f"there is no option {key!r}.{hint} The options are {', '.join(PARSERS)}")

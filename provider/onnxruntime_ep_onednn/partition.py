@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from .graph import Node
 
@@ -38,6 +38,24 @@ def schedule(nodes: Sequence[Node], supported: Sequence[bool]) -> list[list[int]
                     ready[supported[reader]].append(reader)
         turns.append(turn)
     return turns
+
+
+def early_sources(nodes: Sequence[Node], supported: Sequence[bool], heavy: Set[int]) -> set[int]:
+    """The supported nodes that feed an unsupported one before any heavy node does."""
+    producers = {name: at for at, node in enumerate(nodes) for name in node.outputs if name}
+    (order, *_), late = schedule(nodes, [False] * len(nodes)), set(heavy)
+    sources = {
+        at: [producers[name] for name in (*node.inputs, *node.implicit_inputs) if name in producers]
+        for at, node in enumerate(nodes)
+    }
+    for at in order:
+        if not late.isdisjoint(sources[at]):
+            late.add(at)
+    found: set[int] = set()
+    for at in reversed(order):
+        if at in found or not (supported[at] or at in late):
+            found.update(sources[at])
+    return {at for at in found if supported[at]}
 
 
 def partition(nodes: Sequence[Node], supported: Sequence[bool]) -> list[list[int]]:

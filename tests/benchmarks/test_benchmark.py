@@ -9,6 +9,7 @@ import pytest
 from benchmarks import corpus, engines, speed
 from benchmarks.agreement import disagreement
 from onnxruntime_ep_onednn.tools.errors import ToolError
+from tests.language import first_feed, language_model
 from tests.programs import start
 from tests.support import ROOT, build_model, f32, normal
 
@@ -50,6 +51,20 @@ def test_it_prints_the_gain_over_each_kernel_alone(folder):
     row = json.loads((folder / "out/results.json").read_bytes())["kernels"][0]
     assert row["over"].keys() == {"onednn", "streamed"}
     assert "| model | precision | over `onednn` | over `streamed` |" in done.stdout
+
+
+@pytest.mark.parametrize(("style", "cache"), [("builder", "in place"), ("optimum", "fed back")])
+def test_it_prints_tokens_a_second(style, cache, folder):
+    (folder / "chat").mkdir()
+    (folder / "chat/model.onnx").write_bytes(language_model(style))
+    np.savez(folder / "chat/inputs.npz", tokens=np.arange(1200) % 200, **first_feed([1]))
+    done = benchmark(folder, "--models chat --sections decoding")
+    row = json.loads((folder / "out/results.json").read_bytes())["decoding"][0]
+    assert (
+        row["by_context"].keys() == {"128", "1024"}
+        and row["by_context"]["128"]["share_of_limit"] > 0
+    )
+    assert f"| chat | {cache} |" in done.stdout
 
 
 def test_a_model_that_the_provider_declines_is_a_failure(folder):

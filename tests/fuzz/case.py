@@ -35,7 +35,9 @@ class Case:
 
     @property
     def settings(self):
-        return {"threads": self.threads, "optimise": self.optimise, "config": self.config}
+        # The reference is not optimised far enough to round what meets a quantised weight.
+        config = self.config | {"session.qdq_matmulnbits_accuracy_level": "1"}
+        return {"threads": self.threads, "optimise": self.optimise, "config": config}
 
     def declared_model(self):
         """The model with its stale ranks."""

@@ -54,6 +54,7 @@ EXACT = frozenset(
         "Slice",
         "Split",
         "Squeeze",
+        "TensorScatter",
         "Tile",
         "Transpose",
         "Trilu",

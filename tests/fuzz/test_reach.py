@@ -10,7 +10,7 @@ from onnxruntime_ep_onednn import _native, ops
 from tests import support
 from tests.fuzz.case import KERNELS, build_case
 from tests.fuzz.check import settle, staged
-from tests.fuzz.rules import contrib, qlinear, quantized
+from tests.fuzz.rules import contrib, decoding, qlinear, quantized
 
 SEEDS = 2000
 MAPPED_BYTES = 256 << 10
@@ -87,6 +87,11 @@ def assert_reaches(wanted, rules, describe):
         ("layer_norm", "norm", "", 7),
         ("rms_norm", "norm", "", 5),
         ("attention", "attention", "", 3),
+        ("attention_with_a_past", "append_attention", "grouped", 5),
+        ("group_query_attention", "cached_attention", "grouped", 1),
+        ("group_query_attention", "windowed_attention", "grouped", 1),
+        ("n_bit_product", "matmul_codes", "coded_int8", 1),
+        ("blocked_weights", "matmul_codes", "widened", 2),
         ("winograd_convolution", "conv", "winograd", 2),
         ("pointwise_then_depthwise", "conv", "depthwise", 2),
         ("qdq_network", "conv", "", 3),
@@ -164,7 +169,7 @@ def test_fused_attention_hides_what_masked_keys_hold(op, is_poison):
         any(node.op_type == op for node in nodes_of(case))
         and is_poison(case.feeds[0]["x1"]).any()
         and np.isfinite(settle(case)[0][0]).all()
-        and any(one["kind"] == "attention" for one in instructions(case))
+        and any(one["kind"].endswith("attention") for one in instructions(case))
         for case in cases("attention_over_a_dirty_cache")
     )
 
@@ -197,7 +202,7 @@ def test_only_sums_that_may_saturate_are_made_exact(monkeypatch):
 def test_every_contrib_op():
     wanted = [name for domain, name in ops.REGISTRY if domain == "com.microsoft"]
     wanted.remove("QLinearReduceMean")  # the CPU provider has no kernel to judge it by
-    rules = [one.__name__ for one in contrib.RULES + qlinear.RULES] + [
+    rules = [one.__name__ for one in contrib.RULES + decoding.RULES + qlinear.RULES] + [
         "operator_form",
         "activation",
     ]

@@ -1,10 +1,10 @@
 """Each kernel for products is forced in turn, and must be the one that ran."""
 
 import numpy as np
-import onnx
 import pytest
 
 from onnxruntime_ep_onednn import _native
+from tests.codes import BFLOAT16
 from tests.support import assert_matches_cpu, assert_runs_on, integers, normal, positive
 
 PROCESSOR = _native.processor()
@@ -13,7 +13,6 @@ REPORTED = {"onednn": r"brg.*", "streamed": "streamed", "dots": "dots"}
 FEW_ROWS = [1, 2, 3, 5, 6, 7, 8, 9, 13]
 MANY_ROWS = [48, 49, 97, 192, 251]
 SIZES = [(1, 1), (3, 17), (33, 8), (70, 40), (64, 64), (257, 130), (1025, 95), (2100, 16)]
-BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 
 
 def rows_for(kernel):

@@ -1,13 +1,13 @@
 """Weights that are quantised in blocks, or to fewer than 8 bits."""
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from onnxruntime_ep_onednn.codes import Codes
 from tests.codes import (
+    BFLOAT16,
     NARROW_TYPES,
     n_bit_weights,
     packed,
@@ -32,7 +32,6 @@ from tests.support import (
     session_options,
 )
 
-BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)
 EXACT = 3e-6
 ROWS = [1, 2, 3, 7, 8, 9, 61]
 

@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.support import assert_matches_cpu, build_model, f32, i64, integers, normal, report
+from tests.codes import NARROW_TYPES, random_codes
+from tests.support import assert_matches_cpu, build_model, f32, i64, normal, report
 
 RNN = {"w": normal(1, 12, 4), "r": normal(1, 12, 3), "s": i64(2, 4, 4)}
 STATISTICS = dict.fromkeys("sbmv", f32(1, 2))
@@ -46,11 +47,18 @@ CASES = {
         "y = QuantizeLinear<axis=3, block_size=2>(a, s)",
         {"s": np.full((1, 2, 4, 2), 0.125, np.float32)},
     ),
-    "4-bit weights": (
-        {"MatMulNBits"},
-        """f = Reshape(a, shape)
-        m = com.microsoft.MatMulNBits<K=32, N=8, bits=4, block_size=32>(f, w, s)  y = Tanh(m)""",
-        {"shape": i64(1, 32), "w": integers(np.uint8, 8, 1, 16), "s": normal(8) / 30},
+    "a quantised table that is gathered along its second axis": (
+        {"GatherBlockQuantized"},
+        """i = ArgMax<axis=1>(a)
+        y = com.microsoft.GatherBlockQuantized<gather_axis=1, quantize_axis=0, block_size=16>
+            (w, i, s)""",
+        {"w": random_codes(4, 16, 2).astype(NARROW_TYPES[4, False]), "s": normal(1, 2)},
+    ),
+    "the scores of GroupQueryAttention": (
+        {"GroupQueryAttention"},
+        """q = Reshape(a, shape)  y, k, v, scores = com.microsoft.GroupQueryAttention
+        <num_heads=1, kv_num_heads=1, qk_output=1>(q, q, q, "", "", last, total)""",
+        {"shape": i64(1, 2, 16), "last": np.int32([1]), "total": np.int32(2)},
     ),
 }
 

@@ -123,9 +123,9 @@ def test_a_layer_that_shares_an_earlier_ones_cache():
 
 
 def test_float16():
-    halves = lambda feed: {
-        n: x.astype(np.float16) if x.dtype == np.float32 else x for n, x in feed.items()
-    }
+    def halves(feed):
+        return {n: x.astype(np.float16) if x.dtype == np.float32 else x for n, x in feed.items()}
+
     check(
         [halves(step(*sizes)) for sizes in STEPS],
         halves(tables(700, 8)),
@@ -356,3 +356,12 @@ def test_the_standard_ops_decode_in_place(queries, dtype):
             feed[name][entry, :, start:] = present[entry, :, start + queries :] = np.nan
     y = run_in_place(open_claimed(model), feed)
     assert_close([y, feed["past_k"], feed["past_v"]], expected)
+
+
+@pytest.mark.parametrize("inputs", ["x, w", "x, w, b, past"])
+@pytest.mark.parametrize("attributes", [{}, {"activation": "silu", "dilation": 2}])
+def test_causal_convolution(attributes, inputs):
+    kept = 2 * attributes.get("dilation", 1)
+    feeds = [{"x": normal(2, 20, length), "past": normal(2, 20, kept)} for length in (1, 70)]
+    body = node("com.microsoft.CausalConvWithState", inputs, "y, present", **attributes)
+    assert_matches_cpu(body, feeds, {"w": normal(20, 1, 3), "b": normal(20)})

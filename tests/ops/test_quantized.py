@@ -371,6 +371,7 @@ def test_weights_alone_are_quantized():
         "d = DequantizeLinear(w, ws)  y = MatMul(x, d)",
         {"x": normal(3, 67)},
         {"w": integers(np.int8, 67, 33), "ws": positive(33)},
+        optimise=False,  # or both providers would round x
     )
 
 

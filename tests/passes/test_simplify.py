@@ -24,7 +24,7 @@ def test_folding_never_enlarges_a_constant():
 def test_quantised_weights_stay_quantised():
     weights = {"q": integers(np.int8, 4, 4), "s": np.float32(0.1)}
     found = fused("w = DequantizeLinear(q, s)  y = MatMul(x, w)", {"x": normal(2, 4)}, weights)
-    assert found == ["dequantize", "matmul"]
+    assert found == ["matmul_codes"]
 
 
 def test_repeated_work_is_done_once():

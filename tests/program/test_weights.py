@@ -6,9 +6,12 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxruntime_ep_onednn import _native
+from tests.codes import BFLOAT16, n_bit_weights
 from tests.support import (
     assert_close,
     assert_matches_cpu,
+    assert_runs_on,
     build_model,
     i64,
     instructions,
@@ -21,6 +24,9 @@ from tests.support import (
     resident_mb,
     run,
 )
+
+HALVES = {"float16": np.float16, "bfloat16": BFLOAT16}
+each_half = pytest.mark.parametrize("dtype", HALVES)
 
 SIDE = 2048  # a square of floats takes 16 MB
 X, ROWS = {"x": normal(1, SIDE)}, {"i": i64(1, -2)}
@@ -164,3 +170,71 @@ def test_only_the_gathered_rows_of_a_table_are_dequantised(axis):
     assert_matches_cpu(body, feed, weights)
     kinds = [one["kind"] for one in instructions(build_model(body, feed, weights))]
     assert kinds.index("gather") < kinds.index("dequantize")
+
+
+def exact_in(dtype, *shape):
+    return normal(*shape).astype(HALVES[dtype]).astype(np.float32)
+
+
+def held_when_exact(name, dtype):
+    body, feeds, on_cpu = SHARING[name]
+    Path("model.onnx").write_bytes(build_model(body, feeds, {"w": exact_in(dtype, SIDE, SIDE)}))
+    return held_mb("model.onnx", feeds, on_cpu=on_cpu)
+
+
+@measures_memory
+@each_half
+@pytest.mark.parametrize("name", ["partitions", "a tied embedding"])
+def test_floats_that_are_exact_in_16_bits_take_half_the_memory(name, dtype, alone):
+    assert alone(held_when_exact, name, dtype) < 14
+
+
+@each_half
+@pytest.mark.parametrize("kernel", ["streamed", "widened"])
+@pytest.mark.parametrize("shape", [(1700, 75), (20, 1000), (1100, 16)])
+def test_holding_them_so_loses_nothing(shape, kernel, dtype):
+    w = exact_in(dtype, *shape)
+    w[0, :3] = np.finfo(np.float16).smallest_subnormal, -0.0, 60000 // 256 * 256
+    feeds = [
+        {"x": np.eye(shape[0], dtype=np.float32)[np.arange(rows) * 7 % shape[0]]}
+        for rows in (1, 5, 50, 300)
+    ]
+    _native.force_kernel(kernel)
+    try:
+        assert_runs_on(kernel, lambda x: x @ w, "y = MatMul(x, w)", feeds, {"w": w}, tolerance=0)
+    finally:
+        _native.force_kernel("")
+
+
+@each_half
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_table_is_read_from_a_narrow_weight_only_if_it_is_the_same(differs, dtype):
+    w = exact_in(dtype, 200, 100)
+    table = w.T.copy()
+    table[-1, -1] *= 1 + differs * 2.0**-20
+    session = open_claimed(
+        build_model(
+            "g = Gather(table, i) y = MatMul(g, w)",
+            ROWS,
+            {"w": w, "table": table},
+            outputs=["g", "y"],
+        )
+    )
+    assert_close(run(session, {"i": i64(0, 99)})[:1], [table[[0, 99]]], 0)
+
+
+def held_when_coded():
+    operands, _ = n_bit_weights(SIDE, 8 * SIDE)
+    operands["flat"] = operands["w"].reshape(8 * SIDE, -1)
+    body = f"""e = com.microsoft.GatherBlockQuantized<block_size=32>(flat, i, s)
+        y = com.microsoft.MatMulNBits<K={SIDE}, N={8 * SIDE}, block_size=32, accuracy_level=4>
+            (e, w, s)"""
+    Path("model.onnx").write_bytes(build_model(body, ROWS, operands))
+    del operands
+    return held_mb("model.onnx", ROWS)
+
+
+@measures_memory
+def test_a_quantised_embedding_and_head_are_held_once_as_codes(alone):
+    """The codes take 16 MB, and the scales 4."""
+    assert alone(held_when_coded) < 28

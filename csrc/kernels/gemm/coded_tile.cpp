@@ -6,10 +6,8 @@ namespace ep {
 namespace {
 
 constexpr int64_t kFloat = sizeof(float);
-// From so many rows on, widening 16-bit weights once is quicker than in each block's registers.
-constexpr int64_t kManyRows = 48;
 // A few rows need their stretch in the nearest cache. Many gain more from adding up fewer.
-constexpr int64_t kShortStretch = 96, kLongStretch = 768;
+constexpr int64_t kManyRows = 48, kShortStretch = 96, kLongStretch = 768;
 constexpr int64_t kStretchMultiple = 16;
 
 class CodedTile final : public Tile {
@@ -126,8 +124,8 @@ const GemmKernel kWidenedKernel{
     [](const GemmProblem& problem, const Tuning&) {
       return (problem.right.coding || problem.right.narrow) && !problem.has_rounded_rows;
     },
-    [](const GemmProblem& problem, const Tuning&) {
-      return problem.right.coding || problem.rows >= kManyRows;
+    [](const GemmProblem& problem, const Tuning& tuning) {
+      return problem.right.coding || problem.rows >= tuning.least_widened_rows;
     },
     [](const GemmProblem&, const Tuning& tuning) {
       return simd::block_rows(tuning.widest_block() / tuning.lanes, tuning.lanes);

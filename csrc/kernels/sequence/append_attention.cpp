@@ -80,19 +80,13 @@ void plan_padded(Planner& planner, const Instruction& instruction) {
               plan_grouped_attention(planner, std::move(step), std::move(attention)));
 }
 
-void check_appending(const Program& program, const Instruction& instruction) {
-  for (const int value : {instruction.inputs[4], instruction.outputs[1], instruction.outputs[2]})
-    expect(program.types[value] == program.types[instruction.inputs[3]],
-           "its caches differ in type");
-}
-
 void check_padded(const Program& program, const Instruction& instruction) {
   expect(program.types[instruction.inputs[1]] == program.types[instruction.inputs[2]],
          "its caches differ in type");
 }
 
 constexpr Types kCacheTypes{DType::F32, DType::F16, DType::BF16};
-Operand cache(const char* name) { return growing({name, kCacheTypes}, -2); }
+Operand cache(const char* name) { return growing({name, kF32}, -2); }
 
 const Kind kAppendAttention(
     {.name = "append_attention",
@@ -106,8 +100,7 @@ const Kind kAppendAttention(
                 optional(growing({"bias", kF32}, -1))},
      .outputs = {{"y", kF32}, cache("present_k"), cache("present_v")},
      .attributes = {real("scale"), integer("repeats"), flag("crops"), flag("zeroes_nan")},
-     .form = Form::Fused,
-     .check = check_appending},
+     .form = Form::Fused},
     plan_appending);
 const Kind kPaddedAttention(
     {.name = "padded_attention",

@@ -8,8 +8,9 @@ from ..builder import Unsupported
 from ..graph import Node
 from ..program import Type, Value, constant
 from .attention import merge_heads, split_heads
-from .registry import MICROSOFT, NodeBuilder, op, require_default
+from .registry import MICROSOFT, NodeBuilder, choice, op, require_default
 
+CAUSAL_LIMITS = "more than one axis; channels last; windows of states; fed weights"
 # GroupQueryAttention's inputs from the twelfth on.
 UNSUPPORTED_INPUTS = ("k_scale", "v_scale", "q_norm_weight", "k_norm_weight", "query_seqlens")
 
@@ -93,3 +94,24 @@ def rotary_embedding(b: NodeBuilder, node: Node) -> Value:
         pairs=width // 2,
         interleaved=node.attribute("interleaved"),
     )
+
+
+@op("CausalConvWithState", domain=MICROSOFT, limits=CAUSAL_LIMITS)
+def causal_convolution(b: NodeBuilder, node: Node) -> list[Value]:
+    (x, filters), (bias, past) = b.inputs(node, 2), b.optional(node, 2, 2)
+    require_default(node, ndim=1, channels_last=0, state_window=0, state_channels_last=-1)
+    require_default(
+        node, state_length=0, state_update_capacity=0, input_channels=0, input_channel_offset=0
+    )
+    shape, dilation = b.graph.tensors[node.inputs[1]].shape or [], node.attribute("dilation", 1)
+    if b.graph.tensors[node.inputs[1]].data is None or len(shape) != 3 or min(*shape, dilation) < 1:
+        raise Unsupported("its weights must be a constant of three axes")
+    kept = (shape[2] - 1) * dilation
+    state = b.join(b.shape(x, 0, 2), kept)
+    past = b.reshape(past, state, allowzero=1) if past else b.expand(constant(0, Type.F32), state)
+    joined = b.concat([past, x], 2)
+    y = b.product("conv", joined, filters, rank=3, group=shape[0], dilations=(dilation,))
+    y = b.onto("add", y, bias and b.align(bias, y, 1))
+    if choice(node, "activation", "none", "silu", "swish") != "none":
+        y = b.apply("swish", y, alpha=1.0)
+    return [y, b.slice(joined, 2, b.size(x, 2), None)]

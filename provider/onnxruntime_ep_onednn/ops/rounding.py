@@ -36,9 +36,10 @@ def rounding_products(graph: Graph, configuration: Mapping[str, str]) -> dict[st
         source = weights.get(node.inputs[1]) if _is_plain_product(graph, node) else None
         if source is None or node.inputs[0] in weights:
             continue
-        if all(readings[name] == 1 for name in (source.outputs[0], *source.inputs[:2])):
-            if block := _rounded_block(graph, source, configuration.get(BLOCK, "0").strip()):
-                found[node.name] = block
+        if any(readings[name] != 1 for name in (source.outputs[0], *source.inputs[:2])):
+            continue
+        if block := _rounded_block(graph, source, configuration.get(BLOCK, "0").strip()):
+            found[node.name] = block
     return found
 
 

@@ -96,7 +96,8 @@ def _cache(uses: Uses, operand: Value, is_transposed: bool) -> Cache | None:
     if repeat := uses.made_by(operand, "repeat_heads"):
         views, operand = [repeat, *views], repeat.operands[0]
     concat = _joining(uses, operand)
-    return concat and Cache([concat, *views], repeat.attributes["times"] if repeat else 1)
+    times = repeat.attributes["times"] if repeat else 1
+    return Cache([concat, *views], times) if concat else None
 
 
 def _bias(attention: Instruction) -> list[Value] | None:

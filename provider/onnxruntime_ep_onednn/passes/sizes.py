@@ -38,7 +38,7 @@ class Sizes:
             return value.data.ravel().tolist() if is_short else None
         if value not in self._known:
             maker = self._uses.producers.get(value)
-            self._known[value] = maker and self._made_by(maker, depth + 1)
+            self._known[value] = self._made_by(maker, depth + 1) if maker else None
         return self._known[value]
 
     def _made_by(self, maker: Instruction, depth: int) -> list[Entry] | None:

@@ -4,6 +4,7 @@ from tests.fuzz.rules import (
     attention,
     bodies,
     contrib,
+    decoding,
     elementwise,
     images,
     products,
@@ -24,6 +25,7 @@ MODULES = (
     quantized,
     qlinear,
     contrib,
+    decoding,
     bodies,
 )
 RULES = {rule.__name__: rule for module in MODULES for rule in module.RULES}
