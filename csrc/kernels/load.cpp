@@ -114,6 +114,8 @@ class Loader {
         constant.plain = std::make_shared<Weight>(WeightLayout::plain(table.type, table.count()),
                                                   constant.mapping);
       }
+      if (!constant.plain && instruction.is("gather") && narrow_table(instruction, constant))
+        return;
       copy(constant);
     });
     for (auto& [value, constant] : program.constants) {
@@ -176,6 +178,20 @@ class Loader {
       }
     }
     return false;
+  }
+
+  // Long rows of floats that are exact in 16 bits are held so, each as a panel of one column.
+  bool narrow_table(Instruction& gather, const Constant& table) {
+    constexpr int64_t kLeastLength = 64;
+    const Tensor& rows = table.tensor;
+    if (rows.type != DType::F32 || rows.rank() != 2 || gather.integer("axis") != 0 ||
+        rows.shape[1] < kLeastLength || rows.bytes() < Mapping::kLeastBytes)
+      return false;
+    WeightLayout layout{DType::F32, 1, rows.shape[1], rows.shape[0], 1};
+    if (!(layout.narrow = narrow_type(rows, table.data))) return false;
+    gather.picks_columns = true;
+    gather.weight = pack({Matrices::of(transposed(rows, {1, 0}), 1, 1), layout}, table);
+    return true;
   }
 
   bool read_from_codes(const Program& program, Instruction& gather) {

@@ -223,6 +223,26 @@ def test_a_table_is_read_from_a_narrow_weight_only_if_it_is_the_same(differs, dt
     assert_close(run(session, {"i": i64(0, 99)})[:1], [table[[0, 99]]], 0)
 
 
+def held_when_only_gathered(dtype):
+    model = build_model("y = Gather(w, i)", ROWS, {"w": exact_in(dtype, SIDE, SIDE)})
+    Path("model.onnx").write_bytes(model)
+    return held_mb("model.onnx", ROWS)
+
+
+@measures_memory
+@each_half
+def test_so_does_a_table_that_is_only_gathered(dtype, alone):
+    assert alone(held_when_only_gathered, dtype) < 14
+
+
+@each_half
+@pytest.mark.parametrize("shape", [(1100, 65), (17, 5000)])
+def test_the_rows_of_such_a_table_are_exact(shape, dtype):
+    w = exact_in(dtype, *shape)
+    session = open_claimed(build_model("y = Gather(w, i)", ROWS, {"w": w}))
+    assert_close(run(session, {"i": i64(0, -1)}), [w[[0, -1]]], 0)
+
+
 def held_when_coded():
     operands, _ = n_bit_weights(SIDE, 8 * SIDE)
     operands["flat"] = operands["w"].reshape(8 * SIDE, -1)

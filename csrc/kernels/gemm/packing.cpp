@@ -42,7 +42,7 @@ void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t 
   const int64_t padded = round_up(depth, layout.depth_multiple), block = layout.block;
   const bool is_staged = layout.interleave > 1 || layout.narrow;
   const int64_t chunk =
-      is_staged ? kChunkRows : std::max(kChunkRows, kChunkRows * kWidestBlock / block);
+      layout.interleave > 1 ? kChunkRows : std::max(kChunkRows, kChunkRows * kWidestBlock / block);
   alignas(kCacheLine) std::byte staged[kChunkRows * kWidestBlock * 4];
   alignas(kCacheLine) std::byte narrowed[kChunkRows * kWidestBlock * 2];
   int32_t sums[kWidestBlock] = {};
