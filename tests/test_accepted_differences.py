@@ -113,8 +113,17 @@ def test_attention_never_reads_unused_keys_or_the_mask_outside_its_window():
     feed |= {"m": np.zeros((2, 3), np.float32), "n": i64(2)}
     body = 'y = Attention<is_causal=1>(q, k, v, m, "", "", n)'
     clean = result(body, feed, opset=25)
-    feed["k"][0, 0, 2], feed["m"][0, 1] = np.nan, np.nan
+    feed["k"][0, 0, 2] = feed["v"][0, 0, 2] = feed["m"][0, 1] = np.nan
     assert_close([result(body, feed, opset=25)], [clean], tolerance=0)
+
+
+def test_a_row_of_codes_takes_the_zero_point_of_the_block_that_it_names():
+    body = "y = com.microsoft.MatMulNBits<K=32, N=1, block_size=16>(x, w, s, z, g)"
+    weights = {"w": np.zeros((1, 2, 8), np.uint8), "s": f32(1, 1), "z": np.uint8([0x21])}
+    weights["g"] = np.int32([1, 0] * 16)
+    assert (
+        result(body, {"x": np.eye(32, dtype=np.float32)}, weights).ravel().tolist() == [-2, -1] * 16
+    )
 
 
 def test_a_reflection_longer_than_the_data_is_not_refused():

@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.codes import NARROW_TYPES, random_codes
 from tests.support import (
     assert_close,
     build_model,
@@ -37,6 +38,14 @@ def test_a_dump_and_its_inputs_give_the_partitions_results(tmp_path):
     _, last = sorted(tmp_path.glob("*.onnx"))
     assert len(list(tmp_path.glob("*.inputs.npz"))) == 2
     assert_close(replay(last), [z])
+
+
+def test_a_dump_keeps_weights_of_four_bits(tmp_path):
+    weights = {"q": random_codes(4, 33, 5).astype(NARROW_TYPES[4, False]), "s": normal(3, 5)}
+    body = "w = DequantizeLinear<axis=0, block_size=11>(q, s) y = MatMul(x, w)"
+    feed = {"x": normal(2, 33)}
+    results = run(dumping(build_model(body, feed, weights), tmp_path, "inputs"), feed)
+    assert_close(replay(*tmp_path.glob("*.onnx")), results)
 
 
 @pytest.mark.parametrize("opset", [11, 21])
