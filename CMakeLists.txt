@@ -40,14 +40,13 @@ set_source_files_properties(${SIMD_SOURCES} PROPERTIES SKIP_PRECOMPILE_HEADERS O
 # loaded, since sessions and threads may outlive its registration.
 add_library(${PACKAGE} SHARED ${SOURCES})
 target_include_directories(${PACKAGE} PUBLIC csrc)
-target_compile_definitions(${PACKAGE} PUBLIC EP_VERSION="${SKBUILD_PROJECT_VERSION}"
-                           PRIVATE EXTENSION_FILE="$<TARGET_FILE_NAME:_native>")
+target_compile_definitions(${PACKAGE} PUBLIC EP_VERSION="${SKBUILD_PROJECT_VERSION}")
 target_precompile_headers(${PACKAGE} PRIVATE <algorithm> <atomic> <filesystem> <functional> <map>
                           <memory> <mutex> <optional> <span> <unordered_map> <variant> <vector>)
 target_compile_options(${PACKAGE} PRIVATE -fno-semantic-interposition)
 target_link_options(${PACKAGE} PRIVATE LINKER:-Bsymbolic,-z,defs,-z,nodelete
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/plugin.map)
-target_link_libraries(${PACKAGE} PRIVATE onednn onnxruntime_headers highway_headers ${CMAKE_DL_LIBS})
+target_link_libraries(${PACKAGE} PRIVATE onednn onnxruntime_headers other_headers ${CMAKE_DL_LIBS})
 
 pybind11_add_module(_native NO_EXTRAS ${BINDINGS})
 target_precompile_headers(_native PRIVATE <pybind11/numpy.h> <pybind11/stl.h>)

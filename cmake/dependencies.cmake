@@ -1,8 +1,10 @@
-# Defines the targets onednn, onnxruntime_headers and highway_headers, and installs what ships.
+# Defines the targets onednn, onnxruntime_headers and other_headers, and installs what ships.
 
 set(ONEDNN_ROOT "" CACHE PATH "Prefix of your own threadpool build of oneDNN")
 set(ONNXRUNTIME_ROOT "" CACHE PATH "Prefix of your own ONNX Runtime headers")
 set(HIGHWAY_ROOT "" CACHE PATH "Prefix of your own Highway headers")
+set(JSON_ROOT "" CACHE PATH "Prefix of your own nlohmann/json headers")
+set(XXHASH_ROOT "" CACHE PATH "Prefix of your own xxHash header")
 
 # Sets <name>_prefix to the user's copy, or else to the pinned package, fetched once per build folder.
 function(locate name)
@@ -16,13 +18,15 @@ function(locate name)
   endif()
   set(${name}_prefix ${prefix} PARENT_SCOPE)
   # Their licences ask that the texts travel with the binary.
-  file(GLOB notices ${prefix}/info/licenses/LICENSE ${prefix}/info/licenses/THIRD-PARTY-PROGRAMS)
+  file(GLOB notices ${prefix}/info/licenses/LICENSE* ${prefix}/info/licenses/THIRD-PARTY-PROGRAMS)
   install(FILES ${notices} DESTINATION ${PACKAGE}/licenses/${name})
 endfunction()
 
 locate(onednn)
 locate(onnxruntime)
 locate(highway)
+locate(json)
+locate(xxhash)
 file(GLOB pybind11_notice ${pybind11_INCLUDE_DIR}/../../pybind11-*.dist-info/licenses/LICENSE)
 install(FILES ${pybind11_notice} DESTINATION ${PACKAGE}/licenses/pybind11)
 
@@ -57,5 +61,6 @@ add_library(onnxruntime_headers INTERFACE IMPORTED)
 target_include_directories(onnxruntime_headers INTERFACE ${PROJECT_BINARY_DIR}/patched ${onnxruntime_include})
 
 # Headers alone: we choose the instruction set ourselves, in step with oneDNN, and link no libhwy.
-add_library(highway_headers INTERFACE IMPORTED)
-target_include_directories(highway_headers INTERFACE ${highway_prefix}/include)
+add_library(other_headers INTERFACE IMPORTED)
+target_include_directories(other_headers INTERFACE ${highway_prefix}/include ${json_prefix}/include
+                           ${xxhash_prefix}/include)

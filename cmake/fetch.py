@@ -32,6 +32,14 @@ PINS = {
         "libhwy ==1.4.0",
         "06ab9eb5db305b29f0f671dced4a43eca4b0c1990351bad963d25341057f74d4",
     ),
+    "json": (
+        "nlohmann_json ==3.12.0",
+        "8f8b554c74b032b3e63a8828fb0ecc7ae4f5c5a6bd0afcf75423d5ff79290cb0",
+    ),
+    "xxhash": (
+        "xxhash ==0.8.3",
+        "540cf88e742b381244cbfdd2918cd5ed7523c1b0cc2945f3bb63620095c10e50",
+    ),
 }
 
 

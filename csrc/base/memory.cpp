@@ -2,22 +2,22 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
 #include <fstream>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/types.h"
 
 namespace ep {
 namespace {
 
 constexpr int64_t kPage = 4096;
-constexpr int64_t kHugePage = 2 << 20;
 #ifdef __SANITIZE_ADDRESS__
 constexpr int64_t kMapFrom = 256 << 20;  // the sanitizer checks only the heap
 #else
@@ -73,23 +73,26 @@ Block::Block(int64_t bytes) {
   bytes_ = bytes;
 }
 
-Mapping::Mapping(const std::filesystem::path& path, int64_t offset, int64_t bytes)
-    : lead_(offset % kPage), length_(checked_add(lead_, bytes)) {
-  const auto size = static_cast<int64_t>(std::filesystem::file_size(path));
-  require(offset >= 0 && bytes > 0 && bytes <= size - offset, path.string(), " ends too soon");
-  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  require(file >= 0, "cannot open ", path.string(), ": ", std::strerror(errno));
+Mapping::Mapping(const std::filesystem::path& path, int64_t offset, std::optional<int64_t> bytes)
+    : lead_(offset % kPage) {
+  // A pipe of that name must not keep us waiting.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat facts;
+  require(fstat(file, &facts) == 0 && S_ISREG(facts.st_mode), "it is not a file");
+  require(offset >= 0 && bytes.value_or(0) <= facts.st_size - offset, "it ends too soon");
+  length_ = lead_ + bytes.value_or(facts.st_size - offset);
+  if (length_ == 0) return;
   void* start = mmap(nullptr, length_, PROT_READ, MAP_PRIVATE, file, offset - lead_);
-  const int cause = errno;
-  close(file);
-  if (start == MAP_FAILED) {
-    fail(cause == ENOMEM ? Cause::OutOfMemory : Cause::InvalidInput, "cannot map ", path.string(),
-         ": ", std::strerror(cause));
-  }
+  if (start == MAP_FAILED) fail_from_errno();
   start_ = static_cast<std::byte*>(start);
+  if (!bytes) madvise(start_, length_, MADV_HUGEPAGE);
 }
 
-Mapping::~Mapping() { munmap(start_, length_); }
+Mapping::~Mapping() {
+  if (start_) munmap(start_, length_);
+}
+
+void Mapping::release_pages() const { madvise(start_, length_, MADV_DONTNEED); }
 
 Block::~Block() {
   if (is_mapped_ && bytes_ > 0) munmap(data_, round_up(bytes_, kPage));

@@ -4,9 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <utility>
 
 namespace ep {
+
+constexpr int64_t kHugePage = 2 << 20;
 
 // Throws at once if the machine could never provide so much.
 void require_memory(int64_t bytes);
@@ -54,15 +57,19 @@ class Mapping {
   // Less is better copied, since a process may have only so many mappings.
   static constexpr int64_t kLeastBytes = 256 << 10;
 
-  // Throws if the file cannot be read or ends too soon.
-  Mapping(const std::filesystem::path& path, int64_t offset, int64_t bytes);
+  // Without `bytes`, all of it. Throws if the file cannot be read or ends too soon.
+  explicit Mapping(const std::filesystem::path& path, int64_t offset = 0,
+                   std::optional<int64_t> bytes = {});
   Mapping(const Mapping&) = delete;
   ~Mapping();
 
   const std::byte* data() const { return start_ + lead_; }
+  int64_t bytes() const { return length_ - lead_; }
+  // Gives back the pages that have been read, until they are read again.
+  void release_pages() const;
 
  private:
-  std::byte* start_;
+  std::byte* start_ = nullptr;
   int64_t lead_, length_;
 };
 

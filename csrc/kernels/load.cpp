@@ -3,15 +3,11 @@
 #include <algorithm>
 
 #include "kernels/gemm/codes.h"
+#include "kernels/stored_weights.h"
 #include "program/verify.h"
 
 namespace ep {
 namespace {
-
-template <class Visitor>
-void for_each_instruction(Program& program, const Visitor& visitor) {
-  for (Instruction& instruction : program.instructions) for_each_member(instruction, visitor);
-}
 
 // Calls visitor(instruction, constant, role) for each input that is a constant.
 template <class Visitor>
@@ -49,48 +45,30 @@ WeightStore::Pack packer(const WeightView& view, const Constant& constant) {
   };
 }
 
-// An instruction's codes, scales and zeros, if all are constants.
-struct ConstantCodes {
-  Codes codes;
-  Codes::Data data;
-
-  // None either if their shapes are invalid, which planning then reports.
-  static std::optional<ConstantCodes> of(const Program& program,
-                                         const Instruction& instruction) try {
-    const Constant* found[3] = {};
-    for (size_t i = 0; i < 3 && instruction.has_input(Codes::kCodes + i); ++i) {
-      const auto entry = program.constants.find(instruction.inputs[Codes::kCodes + i]);
-      if (entry == program.constants.end()) return std::nullopt;
-      found[i] = &entry->second;
-    }
-    const auto [codes, scales, zeros] = found;
-    return ConstantCodes{
-        {instruction, codes->tensor, scales->tensor, zeros ? &zeros->tensor : nullptr},
-        {codes->data, scales->data, zeros ? zeros->data : nullptr}};
-  } catch (const Error& error) {
-    if (error.cause != Cause::InvalidInput) throw;
-    return std::nullopt;
+void give_up_borrowed_memory(Program& program) {
+  for (auto& [value, constant] : program.constants) {
+    Tensor& tensor = constant.tensor;
+    tensor.strides = dense_strides(tensor.shape, row_major(tensor.rank()));
+    constant.data = constant.plain ? constant.plain->data : nullptr;
+    constant.mapping = nullptr;
   }
-
-  WeightStore::Pack packer(const WeightLayout& layout) const {
-    return [this, layout](int64_t panel, const PanelTarget& target) {
-      codes.pack(data, layout, panel, target.data);
-    };
-  }
-};
+}
 
 class Loader {
  public:
-  explicit Loader(const LoadOptions& options) : options_(options) {}
+  explicit Loader(const LoadOptions& options) : options_(options), allowance_(options.most_bytes) {}
 
   void pack_weights(Program& program) {
     for_each_constant_read(
         program, [&](Instruction& instruction, const Constant& constant, Role role) {
+          require(constant.data ||
+                      (instruction.weight && (role == Role::Weight || role == Role::Table)),
+                  "a constant has no contents");
           if (role != Role::Weight || instruction.weight) return;
           if (instruction.is("matmul_codes")) return pack_codes(program, instruction);
           auto view = instruction.kind->prepare(instruction, constant.tensor, options_.tuning);
           if (!view) return;
-          if (instruction.is("matmul") && can_narrow(view->layout, options_.tuning))
+          if (may_narrow(instruction, view->layout, options_.tuning))
             view->layout.narrow = narrow_type(constant.tensor, constant.data);
           instruction.weight = pack(*view, constant);
         });
@@ -112,40 +90,44 @@ class Loader {
       if (!constant.plain && constant.mapping && constant.data == constant.mapping->data() &&
           table.bytes() >= Mapping::kLeastBytes && is_dense(table, row_major(table.rank()))) {
         constant.plain = std::make_shared<Weight>(WeightLayout::plain(table.type, table.count()),
-                                                  constant.mapping);
+                                                  constant.data, constant.mapping);
       }
       if (!constant.plain && instruction.is("gather") && narrow_table(instruction, constant))
         return;
       copy(constant);
     });
+    give_up_borrowed_memory(program);
+  }
+
+  void make_dense(Program& program) {
     for (auto& [value, constant] : program.constants) {
-      constant.tensor.strides =
-          dense_strides(constant.tensor.shape, row_major(constant.tensor.rank()));
-      constant.data = constant.plain ? constant.plain->data : nullptr;
-      constant.mapping = nullptr;
+      Tensor& tensor = constant.tensor;
+      if (is_dense(tensor, row_major(tensor.rank()))) continue;
+      copy(constant);
+      constant.data = constant.plain->data;
+      tensor.strides = dense_strides(tensor.shape, row_major(tensor.rank()));
     }
   }
 
+  bool has_packed() const { return allowance_.is_used(); }
+
  private:
   std::shared_ptr<const Weight> pack(const WeightView& view, const Constant& constant) {
-    Dims source{reinterpret_cast<intptr_t>(constant.data), static_cast<int64_t>(view.source.type)};
-    for (const Axes& axes : {view.source.batch, view.source.depth, view.source.columns}) {
-      source = joined(joined(joined(source, {std::ssize(axes.shape)}), axes.shape), axes.strides);
-    }
-    auto& weight = packed_[source];
-    if (!weight || weight->layout != view.layout) {
-      weight =
-          WeightStore::instance().get(view.layout, packer(view, constant), slab_, options_.threads);
-    }
+    auto& weight = packed_[joined({reinterpret_cast<intptr_t>(constant.data)}, view.source.key())];
+    if (!weight || weight->layout != view.layout) weight = get(view.layout, packer(view, constant));
     return weight;
+  }
+
+  std::shared_ptr<const Weight> get(const WeightLayout& layout, const WeightStore::Pack& pack) {
+    allowance_.take(std::max(layout.bytes(), layout.all_panels()));
+    return WeightStore::instance().get(layout, pack, slab_, options_.threads);
   }
 
   void pack_codes(const Program& program, Instruction& matmul) {
     const auto found = ConstantCodes::of(program, matmul);
     if (!found) return;
     const WeightLayout layout = found->codes.layout(&found->data);
-    matmul.weight =
-        WeightStore::instance().get(layout, found->packer(layout), slab_, options_.threads);
+    matmul.weight = get(layout, found->packer(layout));
   }
 
   void copy(Constant& constant) {
@@ -162,10 +144,9 @@ class Loader {
     if (table.tensor.rank() != 2 || axis < -2 || axis > 1) return false;
     if (!(kF32 | kBytes).contains(table.tensor.type)) return false;
     for (const bool picks_columns : {true, false}) {
-      const bool is_transposed = picks_columns == (resolve_axis(axis, 2) == 0);
-      const Tensor matrix = is_transposed ? transposed(table.tensor, {1, 0}) : table.tensor;
-      WeightView view = product_view(Matrices::of(matrix, 1, 1), Precision::F32, options_.tuning);
       gather.picks_columns = picks_columns;
+      WeightView view =
+          product_view(table_matrix(gather, table.tensor), Precision::F32, options_.tuning);
       if ((gather.weight = WeightStore::instance().find(view.layout, packer(view, table))))
         return true;
       if (!can_narrow(view.layout, options_.tuning)) continue;
@@ -190,7 +171,7 @@ class Loader {
     WeightLayout layout{DType::F32, 1, rows.shape[1], rows.shape[0], 1};
     if (!(layout.narrow = narrow_type(rows, table.data))) return false;
     gather.picks_columns = true;
-    gather.weight = pack({Matrices::of(transposed(rows, {1, 0}), 1, 1), layout}, table);
+    gather.weight = pack({table_matrix(gather, rows), layout}, table);
     return true;
   }
 
@@ -203,6 +184,7 @@ class Loader {
   }
 
   const LoadOptions& options_;
+  Allowance allowance_;
   Slab slab_;
   // By where they came from, which spares comparing the contents of one that many layers read.
   std::map<Dims, std::shared_ptr<const Weight>> packed_;
@@ -210,14 +192,19 @@ class Loader {
 
 }  // namespace
 
-std::vector<std::shared_ptr<Executable>> load(std::vector<Program> programs,
-                                              const LoadOptions& options) {
+bool pack(std::vector<Program>& programs, const LoadOptions& options) {
+  for (const Program& program : programs) verify(program);
+  const auto unpacked = unpack_unsuitable(programs, options.tuning, Allowance(options.most_bytes));
   Loader loader(options);
-  for (Program& program : programs) {
-    verify(program);
-    if (!options.tuning.bf16) widen_for_f32_products(program);
-    loader.pack_weights(program);
-  }
+  for (Program& program : programs) loader.pack_weights(program);
+  for (Program& program : programs) loader.keep_other_constants(program);
+  return loader.has_packed();
+}
+
+void make_dense(Program& program) { Loader({}).make_dense(program); }
+
+std::vector<std::shared_ptr<Executable>> make_executables(std::vector<Program> programs,
+                                                          const LoadOptions& options) {
   const PlanSettings settings{{options.threads, options.tuning.task_cost},
                               std::make_shared<Tuning>(options.tuning),
                               options.tuning.l2,
@@ -226,7 +213,11 @@ std::vector<std::shared_ptr<Executable>> load(std::vector<Program> programs,
                               options.runs_serially};
   std::vector<std::shared_ptr<Executable>> executables;
   for (Program& program : programs) {
-    loader.keep_other_constants(program);
+    for_each_instruction(program, [](Instruction& one) {  // what only a file needs
+      one.arrangement.reset();
+      if (one.kind->form != Form::Fused) one.body.clear();
+    });
+    if (!options.tuning.bf16) widen_for_f32_products(program);
     executables.push_back(std::make_shared<Executable>(std::move(program), settings));
   }
   return executables;

@@ -1,10 +1,11 @@
-// What the plugin asks of whoever makes the decisions. No ONNX Runtime or Python type crosses here.
+// What the plugin asks of whoever lowers a model. No ONNX Runtime or Python type crosses here.
 #pragma once
 
 #include <map>
 #include <optional>
 
-#include "plan/executable.h"
+#include "program/description.h"
+#include "program/program.h"
 
 namespace ep {
 
@@ -46,33 +47,38 @@ struct GraphInfo {
   std::vector<std::string> inputs, outputs;  // of a partition, in the order of its arguments
 };
 
-struct Partition {
-  std::string name;
-  std::shared_ptr<Executable> executable;
+// The answer to a graph. Its numbers are positions in `graph.nodes`.
+struct Claim {
+  std::vector<std::vector<size_t>> groups;  // each to become a partition
+  std::vector<size_t> order;                // a topological one
+  Names reasons;                            // for each node; empty for one that is taken
 };
 
-// One for each session.
+struct Lowered {
+  std::vector<Program> programs;  // whose constants are borrowed
+  std::vector<std::vector<InstructionDescription>> descriptions;
+};
+
 class Backend {
  public:
-  enum class SavesInputs { Never, OnFailure, Always };
   struct Settings {
-    bool keeps_arena = true;
-    SavesInputs saves_inputs = SavesInputs::Never;
+    Entries options = {};  // as they were given
+    Entries configuration = {};
+    bool has_extended_optimisations = true;
+    bool describes = false;  // whether descriptions are wanted
+    bool stores = false;     // whether the Programs go into a compiled model
+    std::string dump_folder = {};
   };
 
   virtual ~Backend() = default;
-  virtual Settings settings() = 0;
-  // Groups of positions in `graph.nodes`, each to become a partition.
-  virtual std::vector<std::vector<size_t>> claim(const GraphInfo& graph) = 0;
-  // Instead of that, for a graph that could not be read.
-  virtual void decline(const std::string& reason) = 0;
-  virtual std::vector<Partition> compile(const std::vector<GraphInfo>& graphs) = 0;
-  // Returns a sentence that names the files.
-  virtual std::string save_inputs(const std::string& partition,
+  virtual Claim claim(const GraphInfo& graph) = 0;
+  // The partitions of the graph that was offered last. The constants last for the call of `use`.
+  virtual void lower(const std::vector<GraphInfo>& graphs, const Names& names,
+                     const std::function<void(Lowered)>& use) = 0;
+  // As `<stem>.inputs.npz`. Returns a sentence that names the files.
+  virtual std::string save_inputs(const std::string& partition, const std::string& stem,
+                                  const Names& names,
                                   const std::vector<BorrowedTensor>& inputs) = 0;
 };
-
-// Takes the session's configuration entries.
-using OpenBackend = std::unique_ptr<Backend> (*)(const std::map<std::string, std::string>&);
 
 }  // namespace ep

@@ -1,15 +1,19 @@
-// Runs one partition for ONNX Runtime.
-#include "plugin/ort.h"
+#include "plugin/compute.h"
+
+#include <unistd.h>
+
+#include "plugin/host.h"
 
 namespace ep {
 namespace {
 
 class KernelArguments final : public Arguments {
  public:
-  explicit KernelArguments(OrtKernelContext* context) : context_(context) {}
+  KernelArguments(OrtKernelContext* context, const Partition& partition)
+      : context_(context), partition_(partition) {}
 
   Input input(int index) override {
-    const Ort::ConstValue value = context_.GetInput(index);
+    const Ort::ConstValue value = context_.GetInput(partition_.inputs[index].index);
     ONNXTensorElementDataType type;
     const int64_t* shape = nullptr;
     size_t rank = 0;
@@ -18,14 +22,18 @@ class KernelArguments final : public Arguments {
     return {value.GetTensorRawData(), {shape, rank}};
   }
 
-  void* output(int index, DType, const Dims& shape) override try {
-    return context_.GetOutput(index, shape).GetTensorMutableRawData();
+  void* output(int index, DType type, const Dims& shape) override try {
+    const int place = partition_.outputs[index].index;
+    if (place == kAbsent) return unread_.emplace_back(Tensor{type, shape, {}}.bytes()).data();
+    return context_.GetOutput(place, shape).GetTensorMutableRawData();
   } catch (const Ort::Exception& error) {  // a bound output of another shape, or no memory
     fail(Cause::InvalidInput, "output ", index, " of shape ", shape, ": ", error.what());
   }
 
  private:
   Ort::KernelContext context_;
+  const Partition& partition_;
+  std::vector<Block> unread_;
 };
 
 void dispatch(const void* context, void (*body)(void*, size_t), size_t count, void* data) {
@@ -40,18 +48,24 @@ struct ComputeInfo : OrtNodeComputeInfo {
   std::string save_inputs(KernelArguments& arguments) const {
     const Program& program = partition.executable->program();
     std::vector<BorrowedTensor> inputs;
+    Names names;
     for (int index = 0; index < std::ssize(program.inputs); ++index) {
       const auto [data, shape] = arguments.input(index);
       inputs.push_back(
           {program.types[program.inputs[index]], Dims(shape.begin(), shape.end()), data});
+      names.push_back(partition.inputs[index].name);
     }
-    return session->backend->save_inputs(partition.name, inputs);
+    // A forked worker shares its parent's partitions, but has inputs of its own.
+    const std::string worker = getpid() == session->creator ? "" : "." + text(getpid());
+    return Host::current()
+        .open_backend({.dump_folder = session->dump_folder})
+        ->save_inputs(partition.name, partition.name + worker, names, inputs);
   }
 
   OrtStatus* explain_failure(KernelArguments& arguments) const noexcept {
     const Error error = current_error();
     std::string message = partition.name + ": " + error.what();
-    if (session->settings.saves_inputs != Backend::SavesInputs::Never) {
+    if (session->saves_inputs != Session::SavesInputs::Never) {
       try {
         message += ". " + save_inputs(arguments);
       } catch (...) {
@@ -66,9 +80,9 @@ struct ComputeInfo : OrtNodeComputeInfo {
 
   OrtStatus* compute(OrtKernelContext* context) const noexcept {
     const ApiScope scope(session->api);
-    KernelArguments arguments(context);
+    KernelArguments arguments(context, partition);
     try {
-      if (session->settings.saves_inputs == Backend::SavesInputs::Always) save_inputs(arguments);
+      if (session->saves_inputs == Session::SavesInputs::Always) save_inputs(arguments);
       WorkspacePool::Lease workspace(session->workspaces);
       partition.executable->run(arguments, *workspace,
                                 {dispatch, context, 1, session->flush_denormals});

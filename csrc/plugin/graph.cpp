@@ -1,5 +1,7 @@
-// Reads an OrtGraph into plain data.
-#include "plugin/ort.h"
+#include "plugin/graph.h"
+
+#include "base/files.h"
+#include "base/text.h"
 
 namespace ep {
 namespace {
@@ -75,27 +77,19 @@ GraphInfo::Attribute read_attribute(Ort::ConstOpAttr attribute, std::vector<Ort:
   return {};
 }
 
-// Our own mapping of a constant's external data, which outlives ONNX Runtime's. None unless the
-// file is inside the model's folder, or inside that of the file that the model is a link to.
+// Our own mapping of a constant's external data, which outlives ONNX Runtime's.
 std::optional<BorrowedTensor> map_external(Ort::ConstValueInfo info, const GraphInfo::Value& value,
                                            const fs::path& model) {
   Ort::ExternalInitializerInfo external(nullptr);
   if (!info.GetExternalInitializerInfo(external).IsOK() || !external || !value.shape ||
       model.empty())
     return std::nullopt;
-  const fs::path name = external.GetFilePath();
-  const fs::path folder = fs::weakly_canonical(fs::absolute(model).parent_path()),
-                 file = fs::canonical(folder / name);
-  const auto is_inside = [&](const fs::path& root) {
-    return std::ranges::mismatch(root, file).in1 == root.end();
-  };
-  if (name.is_absolute() ||
-      !(is_inside(folder) || is_inside(fs::weakly_canonical(model).parent_path())))
-    return std::nullopt;
+  const auto file = beside_model(model, external.GetFilePath());
+  if (!file) return std::nullopt;
   BorrowedTensor tensor = *describe(value.type, *value.shape);
   const int64_t bytes = checked_multiply(element_count(tensor.shape), size_of(tensor.type));
-  if (bytes != static_cast<int64_t>(external.GetByteSize())) return std::nullopt;
-  tensor.mapping = std::make_shared<const Mapping>(file, external.GetFileOffset(), bytes);
+  if (bytes == 0 || bytes != static_cast<int64_t>(external.GetByteSize())) return std::nullopt;
+  tensor.mapping = std::make_shared<const Mapping>(*file, external.GetFileOffset(), bytes);
   tensor.data = tensor.mapping->data();
   return tensor;
 }
@@ -134,7 +128,8 @@ GraphInfo::Value read_value(Ort::ConstValueInfo info, const fs::path& model) {
   return value;
 }
 
-// Names the body of an If, Loop or Scan node.
+}  // namespace
+
 std::string path_of(Ort::ConstGraph graph) {
   const Ort::ConstNode parent = graph.GetParentNode();
   if (!parent) return "";
@@ -143,12 +138,53 @@ std::string path_of(Ort::ConstGraph graph) {
          graph.GetName();
 }
 
-}  // namespace
-
 std::vector<std::string> names_of(const std::vector<Ort::ConstValueInfo>& values) {
   std::vector<std::string> names;
   for (const Ort::ConstValueInfo& value : values) names.push_back(value ? value.GetName() : "");
   return names;
+}
+
+GraphInfo::Node read_node(Ort::ConstNode node) {
+  const char* provider = nullptr;
+  Ort::ThrowOnError(Ort::GetApi().Node_GetEpName(node, &provider));
+  return {static_cast<int64_t>(node.GetId()),
+          node.GetName(),
+          node.GetOperatorType(),
+          node.GetDomain(),
+          provider ? provider : "",
+          node.GetSinceVersion(),
+          names_of(node.GetInputs()),
+          names_of(node.GetOutputs()),
+          names_of(node.GetImplicitInputs()),
+          {}};
+}
+
+Names valid_texts(Names names) {
+  for (std::string& name : names) name = valid_text(name);
+  return names;
+}
+
+NodeDescription description_of(const GraphInfo::Node& node) {
+  NodeDescription description{node.index,
+                              valid_text(node.name),
+                              valid_text(node.op_type),
+                              valid_text(node.domain),
+                              valid_texts(node.inputs),
+                              valid_texts(node.outputs)};
+  if (node.name.empty()) description.name = description.key();
+  return description;
+}
+
+// No call lists those, but adding one to a copy of the options fails if its name is taken.
+void mark_shared_constants(GraphInfo& graph, const Ort::SessionOptions& options) {
+  const Ort::SessionOptions copy = options.Clone();
+  float number = 0;
+  const Ort::Value probe = Ort::Value::CreateTensor(
+      Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault), &number, 1, nullptr, 0);
+  for (auto& [name, value] : graph.values) {
+    if (!value.constant) continue;
+    value.is_shared = !Ort::Status(Ort::GetApi().AddInitializer(copy, name.c_str(), probe)).IsOK();
+  }
 }
 
 GraphInfo read_graph(Ort::ConstGraph graph, std::vector<Ort::Value>& keep) {
@@ -161,18 +197,7 @@ GraphInfo read_graph(Ort::ConstGraph graph, std::vector<Ort::Value>& keep) {
   for (const auto& [domain, version] : graph.GetOperatorSets()) info.opsets[domain] = version;
   for (const Ort::ConstNode& node : graph.GetNodes()) {
     const auto inputs = node.GetInputs(), outputs = node.GetOutputs();
-    const char* provider = nullptr;
-    Ort::ThrowOnError(Ort::GetApi().Node_GetEpName(node, &provider));
-    info.nodes.push_back({static_cast<int64_t>(node.GetId()),
-                          node.GetName(),
-                          node.GetOperatorType(),
-                          node.GetDomain(),
-                          provider ? provider : "",
-                          node.GetSinceVersion(),
-                          names_of(inputs),
-                          names_of(outputs),
-                          names_of(node.GetImplicitInputs()),
-                          {}});
+    info.nodes.push_back(read_node(node));
     for (const Ort::ConstOpAttr& attribute : node.GetAttributes()) {
       info.nodes.back().attributes[attribute.GetName()] = read_attribute(attribute, keep);
     }

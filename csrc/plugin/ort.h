@@ -1,10 +1,10 @@
-// ONNX Runtime's C interface, and what the plugin's files share.
+// ONNX Runtime's C interface.
 #pragma once
 
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
-#include "plugin/backend.h"
+#include "base/error.h"
 
 namespace ep {
 
@@ -30,27 +30,5 @@ OrtStatus* guarded(const OrtApi* api, Body body) noexcept {
     return api->CreateStatus(ORT_FAIL, current_error().what());
   }
 }
-
-// The borrowed tensors in a GraphInfo need `keep` to live as long as it does.
-GraphInfo read_graph(Ort::ConstGraph graph, std::vector<Ort::Value>& keep);
-std::vector<std::string> names_of(const std::vector<Ort::ConstValueInfo>& values);
-
-// What all the partitions of a session share.
-struct Session {
-  const OrtApi* api = &Ort::GetApi();
-  std::unique_ptr<Backend> backend;
-  Backend::Settings settings;
-  bool flush_denormals = false;
-  WorkspacePool workspaces;
-};
-
-OrtNodeComputeInfo* create_compute_info(std::shared_ptr<Session> session, Partition partition);
-void release_compute_info(OrtNodeComputeInfo* info);
-
-// There is one for each copy of ONNX Runtime in the process.
-OrtEpFactory* plugin_factory(const OrtApi* api, OpenBackend open);
-
-OrtEp* create_provider(const OrtSessionOptions* options, OpenBackend open);
-void release_provider(OrtEp* provider);
 
 }  // namespace ep

@@ -23,6 +23,7 @@ const T* find(const Instruction& instruction, std::string_view name) {
 
 Kind::Kind(Signature signature, Plan plan, Prepare prepare)
     : Signature(std::move(signature)), plan(plan), prepare(prepare) {
+  lasting &= form != Form::Fused;
   kinds().emplace(name, *this);
 }
 

@@ -41,16 +41,19 @@ struct Instruction {
   std::vector<int> outputs;
   std::map<std::string, AttributeValue, std::less<>> attributes;
   std::string node;  // how an error names the ONNX node
+  int line = 0;      // of the Program's description
 
   // Elementwise instructions on the first output, of which only the last result is kept. They may
   // always run apart.
   std::vector<Instruction> epilogue;
   // What a fused instruction means. It runs in the instruction's place where the fusion does not
-  // fit the shapes.
+  // fit the shapes. On its way into a file, any other kind that does not last has one too.
   std::vector<Instruction> body;
 
   // The constant of Role::Weight or Role::Table, packed. The kernel then reads only its shape.
   std::shared_ptr<const Weight> weight;
+  std::optional<Matrices>
+      arrangement;             // where its elements lie in the constant, unless it is coded
   bool picks_columns = false;  // the rows of the table are the columns of `weight`
 
   bool is(std::string_view name) const { return kind->name == name; }
@@ -63,12 +66,13 @@ struct Instruction {
   Dims integers(std::string_view name, const Dims& otherwise = {}) const;
 };
 
-// Calls `visitor` with the instruction, and then with each of its body and of its epilogue.
+// Calls `visitor` with the instruction, and then with each of its body and of its epilogue, at any
+// depth.
 template <class Self, class Visitor>
 void for_each_member(Self& instruction, const Visitor& visitor) {
   visitor(instruction);
-  for (auto& member : instruction.body) visitor(member);
-  for (auto& member : instruction.epilogue) visitor(member);
+  for (auto& member : instruction.body) for_each_member(member, visitor);
+  for (auto& member : instruction.epilogue) for_each_member(member, visitor);
 }
 
 struct Constant {
@@ -87,5 +91,10 @@ struct Program {
   std::unordered_map<int, Constant> constants;
   int output_count = 0;
 };
+
+template <class Visitor>
+void for_each_instruction(Program& program, const Visitor& visitor) {
+  for (Instruction& instruction : program.instructions) for_each_member(instruction, visitor);
+}
 
 }  // namespace ep

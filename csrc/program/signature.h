@@ -129,6 +129,9 @@ struct Signature {
   bool takes_epilogue = false;
   // Throws if the instruction breaks a rule that the fields above cannot state.
   void (*check)(const Program&, const Instruction&) = nullptr;
+  // Whether every later release must know it, with this meaning: see docs/file-format.md. Any other
+  // kind is stored with a body. No fused kind lasts.
+  bool lasting = true;
 
   // The operand that input `index` is, or null if there is none.
   const Operand* input(size_t index) const { return operand_at(inputs, index); }

@@ -22,6 +22,9 @@ void verify_attributes(const Instruction& instruction) {
   }
 }
 
+// A body that is only for a file is verified by whoever runs it.
+bool may_have_its_body(const Instruction& one) { return one.body.empty() || !one.kind->lasting; }
+
 class Verifier {
  public:
   explicit Verifier(const Program& program)
@@ -101,8 +104,9 @@ class Verifier {
     for (const Instruction& member : members) {
       naming(member, [&] {
         verify_signature(member);
-        expect(member.kind->form != Form::Fused && member.body.empty() && member.epilogue.empty() &&
-                   !member.outputs.empty() && std::ranges::none_of(member.kind->inputs, is_awaited),
+        expect(member.kind->form != Form::Fused && may_have_its_body(member) &&
+                   member.epilogue.empty() && !member.outputs.empty() &&
+                   std::ranges::none_of(member.kind->inputs, is_awaited),
                "it cannot be part of another");
         if (member.kind->check) member.kind->check(program_, member);
         for (const int value : member.outputs) define(value);
@@ -112,8 +116,9 @@ class Verifier {
 
   void verify_body(const Instruction& instruction) {
     const bool is_fused = instruction.kind->form == Form::Fused;
-    expect(instruction.body.empty() != is_fused, is_fused ? "it needs a body" : "it takes no body");
+    expect(may_have_its_body(instruction), "it takes no body");
     if (!is_fused) return;
+    expect(!instruction.body.empty(), "it needs a body");
     const auto is_defined = [&](int value) -> bool { return defined_[value]; };
     expect(std::ranges::none_of(instruction.outputs, is_defined),
            "a value is defined a second time");

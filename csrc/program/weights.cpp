@@ -57,11 +57,18 @@ Matrices Matrices::of(const Tensor& tensor, int64_t depth_axes, int64_t column_a
           Axes::of(tensor, columns, tensor.rank())};
 }
 
+CacheKey Matrices::key() const {
+  CacheKey key{static_cast<int64_t>(type)};
+  for (const Axes& axes : {batch, depth, columns})
+    key = joined(joined(joined(key, {std::ssize(axes.shape)}), axes.shape), axes.strides);
+  return key;
+}
+
 Weight::Weight(const WeightLayout& layout, Block storage)
     : layout(layout), data(storage.data()), serial(++serials), storage_(std::move(storage)) {}
 
-Weight::Weight(const WeightLayout& layout, std::shared_ptr<const Mapping> mapping)
-    : layout(layout), data(mapping->data()), serial(++serials), mapping_(std::move(mapping)) {}
+Weight::Weight(const WeightLayout& layout, const std::byte* data, std::shared_ptr<const void> owner)
+    : layout(layout), data(data), serial(++serials), owner_(std::move(owner)) {}
 
 bool Weight::may_saturate() const {
   return std::any_of(data + layout.risks_offset(0), data + layout.bytes(),

@@ -72,6 +72,8 @@ struct Matrices {
   Axes batch, depth, columns;
 
   static Matrices of(const Tensor& tensor, int64_t depth_axes, int64_t column_axes);
+  // Equal for those that name the same elements in the same order.
+  CacheKey key() const;
 };
 
 // How a kernel wants a tensor.
@@ -80,10 +82,10 @@ struct WeightView {
   WeightLayout layout;
 };
 
-// It owns its bytes, or maps them from a file.
+// It owns its bytes, or shares in a file's.
 struct Weight {
   Weight(const WeightLayout& layout, Block storage);
-  Weight(const WeightLayout& layout, std::shared_ptr<const Mapping> mapping);
+  Weight(const WeightLayout& layout, const std::byte* data, std::shared_ptr<const void> owner);
 
   WeightLayout layout;
   const std::byte* data;
@@ -92,7 +94,7 @@ struct Weight {
 
  private:
   Block storage_;
-  std::shared_ptr<const Mapping> mapping_;
+  std::shared_ptr<const void> owner_;
 };
 
 // Weights are matched by their packed contents, byte for byte, since neither a name nor an address

@@ -1,4 +1,6 @@
-// Hands the plugin's questions to onnxruntime_ep_onednn.backend.
+// The host that is Python, which hands the plugin's questions to onnxruntime_ep_onednn.backend.
+#include "plugin/host.h"
+#include "plugin/options.h"
 #include "python/convert.h"
 #include "python/interruption.h"
 
@@ -34,13 +36,21 @@ auto in_python(Body body) {
   fail(Cause::InvalidInput, "interrupted");  // no Fault, so nothing is retried
 }
 
+py::module_ own_module(const std::string& name) {
+  return py::module_::import(("onnxruntime_ep_onednn." + name).c_str());
+}
+
 class PythonBackend final : public Backend {
  public:
-  explicit PythonBackend(const std::map<std::string, std::string>& configuration) {
+  explicit PythonBackend(const Settings& settings) : settings_(settings) {
     in_python([&] {
-      py::dict entries;
-      for (const auto& [key, value] : configuration) entries[decoded(key)] = decoded(value);
-      backend_ = py::module_::import("onnxruntime_ep_onednn.backend").attr("Backend")(entries);
+      py::dict entries, options;
+      for (const auto& [key, value] : settings.configuration)
+        entries[decoded(key)] = decoded(value);
+      const Options parsed(settings.options);
+      for (const auto& [name, value] : parsed.values()) options[name.c_str()] = value;
+      backend_ = own_module("backend").attr("Backend")(
+          options, entries, settings.has_extended_optimisations, py::bytes(settings.dump_folder));
     });
   }
 
@@ -53,60 +63,94 @@ class PythonBackend final : public Backend {
     backend.dec_ref();
   }
 
-  Settings settings() override {
+  Claim claim(const GraphInfo& graph) override {
     return in_python([&] {
-      const auto dumps = backend_.attr("options").attr("dump_subgraphs").cast<std::string>();
-      return Settings{backend_.attr("options").attr("use_arena").cast<bool>(),
-                      dumps == "inputs" ? SavesInputs::Always
-                      : dumps == "1"    ? SavesInputs::OnFailure
-                                        : SavesInputs::Never};
+      Claim claim;
+      std::tie(claim.groups, claim.order, claim.reasons) =
+          backend_.attr("claim")(graph_to_python(graph))
+              .cast<std::tuple<decltype(claim.groups), decltype(claim.order), Names>>();
+      return claim;
     });
   }
 
-  std::vector<std::vector<size_t>> claim(const GraphInfo& graph) override {
-    return in_python([&] {
-      return backend_.attr("claim")(graph_to_python(graph))
-          .cast<std::vector<std::vector<size_t>>>();
-    });
-  }
-
-  void decline(const std::string& reason) override {
-    in_python([&] { backend_.attr("decline")(decoded(reason)); });
-  }
-
-  std::vector<Partition> compile(const std::vector<GraphInfo>& graphs) override {
-    return in_python([&] {
-      py::list given;
-      for (const GraphInfo& graph : graphs) given.append(graph_to_python(graph));
-      std::vector<Partition> partitions;
-      for (const py::handle made : backend_.attr("compile")(given)) {
-        auto [name, executable] = made.cast<std::pair<std::string, std::shared_ptr<Executable>>>();
-        partitions.push_back({std::move(name), std::move(executable)});
+  void lower(const std::vector<GraphInfo>& graphs, const Names& names,
+             const std::function<void(Lowered)>& use) override {
+    in_python([&] {
+      py::list programs;  // whose arrays are borrowed
+      Lowered lowered;
+      for (size_t i = 0; i < graphs.size(); ++i) {
+        const py::object program = backend_.attr("lower")(names[i], graph_to_python(graphs[i]));
+        programs.append(program);
+        lowered.descriptions.push_back(settings_.describes ? describe(program)
+                                                           : std::vector<InstructionDescription>());
+        if (settings_.stores) own_module("bodies").attr("add_bodies")(program);
+        lowered.programs.push_back(program_from_python(program));
       }
-      return partitions;
+      {
+        const py::gil_scoped_release other_threads_may_run;
+        use(std::move(lowered));
+      }
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     });
   }
 
-  std::string save_inputs(const std::string& partition,
+  std::string save_inputs(const std::string& partition, const std::string& stem, const Names& names,
                           const std::vector<BorrowedTensor>& inputs) override {
-    ensure(python_is_alive(), "Python has ended");
     return in_python([&] {
-      py::list arrays;
-      for (const BorrowedTensor& input : inputs) arrays.append(view_of(input));
-      return backend_.attr("save_inputs")(partition, arrays).cast<std::string>();
+      py::dict arrays;
+      for (size_t i = 0; i < inputs.size(); ++i) arrays[decoded(names[i])] = view_of(inputs[i]);
+      return backend_.attr("save_inputs")(partition, stem, arrays).cast<std::string>();
     });
   }
 
  private:
+  static std::vector<InstructionDescription> describe(const py::object& program) {
+    std::vector<InstructionDescription> lines;
+    for (const py::handle line : program.attr("describe")()) {
+      auto& [kind, text, nodes, outputs] = lines.emplace_back();
+      std::tie(kind, text, nodes, outputs) =
+          line.cast<std::tuple<std::string, std::string, Names, Names>>();
+    }
+    return lines;
+  }
+
+  const Settings settings_;
   py::object backend_;
 };
 
-}  // namespace
-}  // namespace ep
+class PythonHost final : public Host {
+ public:
+  SessionFacts session_facts() override {
+    if (!python_is_alive()) return {};
+    return in_python([] {
+      const auto [threads, has_arena, is_extended] =
+          own_module("host").attr("session_facts")().cast<std::tuple<int, bool, bool>>();
+      return SessionFacts{threads, has_arena, is_extended};
+    });
+  }
 
-// Called by plugin/loader.cpp.
-extern "C" [[gnu::visibility("default")]] ep::OpenBackend GetOneDnnBackend() {
-  return [](const auto& configuration) -> std::unique_ptr<ep::Backend> {
-    return std::make_unique<ep::PythonBackend>(configuration);
-  };
-}
+  std::unique_ptr<Backend> open_backend(const Backend::Settings& settings) override {
+    ensure(python_is_alive(), "Python has ended");
+    return std::make_unique<PythonBackend>(settings);
+  }
+
+  void adjust(LoadOptions& options) override { apply_overrides(options); }
+
+  // Through sys.stderr, which a notebook shows.
+  void print(const std::string& text) override {
+    if (!python_is_alive()) return Host::print(text);
+    in_python([&] { own_module("debug.stderr").attr("write")(text); });
+  }
+
+ protected:
+  void show_warning(const std::string& text) override {
+    if (!python_is_alive()) return Host::show_warning(text);
+    in_python([&] { own_module("debug.stderr").attr("show_warning")(text); });
+  }
+};
+
+}  // namespace
+
+void become_the_host() { Host::replace_with(*new PythonHost); }
+
+}  // namespace ep

@@ -41,7 +41,8 @@ class ProgramReader {
   Program read(const py::handle& program) {
     program_.inputs = values(program.attr("inputs"));
     program_.instructions = instructions(program.attr("instructions"));
-    for (const Instruction& instruction : program_.instructions) {
+    for (int line = 0; Instruction& instruction : program_.instructions) {
+      instruction.line = line++;
       program_.output_count += instruction.is("output");
     }
     return std::move(program_);

@@ -25,6 +25,9 @@ py::object graph_to_python(const GraphInfo& graph);
 // From an `onnxruntime_ep_onednn.program.Program`, whose arrays it borrows until it is loaded.
 Program program_from_python(const py::handle& program);
 
+// From now on models are lowered in this process.
+void become_the_host();
+
 void bind_signatures(py::module_& module);
 void bind_testing(py::module_& module);
 // Applies what a test or the benchmark has asked for.

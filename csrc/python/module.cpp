@@ -1,6 +1,7 @@
 // The extension module. _native.pyi describes it.
 #include "base/processor.h"
 #include "kernels/load.h"
+#include "plugin/child.h"
 #include "program/verify.h"
 #include "python/convert.h"
 
@@ -25,7 +26,9 @@ class NewArrays final : public Arguments {
 
 std::optional<std::vector<py::array>> evaluate(const py::handle& program,
                                                int64_t most_elements) try {
-  const auto executable = load({program_from_python(program)}, {}).front();
+  std::vector<Program> programs{program_from_python(program)};
+  pack(programs, {});
+  const auto executable = make_executables(std::move(programs), {}).front();
   NewArrays results(most_elements);
   Workspace workspace;
   executable->run(results, workspace, {});
@@ -35,32 +38,12 @@ std::optional<std::vector<py::array>> evaluate(const py::handle& program,
   return std::nullopt;
 }
 
-std::vector<std::shared_ptr<Executable>> load_all(const py::list& sources, int threads,
-                                                  bool winograd, bool measure) {
-  std::vector<Program> programs;
-  for (const py::handle source : sources) programs.push_back(program_from_python(source));
-  LoadOptions options{
-      .threads = std::clamp(threads, 1, kMaxThreads), .winograd = winograd, .measure = measure};
-  apply_overrides(options);
-  const py::gil_scoped_release other_threads_may_run;
-  return load(std::move(programs), options);
-}
-
 // Any other Error becomes a RuntimeError, which a caller may take for a fault and work round.
 void translate_lack_of_memory(std::exception_ptr thrown) try {
   std::rethrow_exception(thrown);
 } catch (const Error& error) {
   if (error.cause != Cause::OutOfMemory) throw;
   py::set_error(PyExc_MemoryError, error.what());
-}
-
-py::list measurements(const Executable& executable) {
-  py::list result;
-  for (const Executable::Measurement& one : executable.measurements()) {
-    result.append(py::make_tuple(one.kernel.load(), one.nanoseconds.load(), one.flops.load(),
-                                 one.spread_nanoseconds.load()));
-  }
-  return result;
 }
 
 }  // namespace
@@ -79,15 +62,11 @@ PYBIND11_MODULE(_native, module) {
       .def_readonly("amx", &Processor::amx)
       .def_readonly("l2_bytes", &Processor::l2_bytes)
       .def_readonly("instruction_set", &Processor::instruction_set);
-  py::class_<Executable, std::shared_ptr<Executable>>(module, "Executable", py::module_local())
-      .def_property_readonly("runs", &Executable::runs)
-      .def("measurements", &measurements);
   bind_signatures(module);
   module.def("verify", [](const py::handle& program) { verify(program_from_python(program)); });
   module.def("processor", &processor);
-  module.def("physical_cores", &physical_cores);
   module.def("evaluate", &evaluate, py::arg("program"), py::arg("most_elements"));
-  module.def("load", &load_all, py::arg("programs"), py::kw_only(), py::arg("threads"),
-             py::arg("winograd"), py::arg("measure"));
+  module.def("serve_host", &serve_host, py::arg("socket"));
   bind_testing(module);
+  become_the_host();
 }

@@ -29,6 +29,7 @@ void bind_signatures(py::module_& module) {
       .def_property_readonly("elementwise",
                              [](const Kind& self) { return self.form == Form::Elementwise; })
       .def_property_readonly("fused", [](const Kind& self) { return self.form == Form::Fused; })
+      .def_readonly("lasting", &Kind::lasting)
       .def_readonly("takes_epilogue", &Kind::takes_epilogue);
   module.def("signatures", &Kind::all, py::return_value_policy::reference);
 }

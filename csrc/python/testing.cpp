@@ -2,6 +2,7 @@
 #include "kernels/gemm/operands.h"
 #include "kernels/gemm/tiling.h"
 #include "plan/placement.h"
+#include "program/file.h"
 #include "python/convert.h"
 
 namespace ep {
@@ -49,6 +50,8 @@ void bind_testing(py::module_& module) {
   module.def("enable_self_checks", &enable_self_checks);
   module.def("planned_instructions", [] { return planned_instructions.load(); });
   module.def("force_kernel", [](const std::string& name) { forced = name; }, py::arg("name"));
+  module.def(
+      "know_only_lasting_kinds", [](bool on) { knows_only_lasting_kinds = on; }, py::arg("on"));
   module.def("imagine_threads", [](int count) { imagined_threads = count; }, py::arg("count"));
   module.def("imagine_cache", [](int64_t bytes) { imagined_cache = bytes; }, py::arg("bytes"));
   module.def(

@@ -36,28 +36,19 @@ class Signature:
     attributes: list[Attribute]
     elementwise: bool
     fused: bool
+    lasting: bool
     takes_epilogue: bool
-
-class Executable:
-    """A Program with its constants packed or copied."""
-
-    @property
-    def runs(self) -> int: ...
-    def measurements(self) -> list[tuple[str, int, int, int]]:
-        """Each instruction's kernel, and over all runs its nanoseconds, its flops, and the
-        nanoseconds that are left if each step's are divided by the threads that it could use."""
 
 def signatures() -> list[Signature]: ...
 def verify(program: object) -> None:
     """Raises RuntimeError, naming the node and the fault, if a signature is broken."""
 
 def processor() -> Processor: ...
-def physical_cores() -> int: ...
 def evaluate(program: object, most_elements: int) -> list[npt.NDArray[Any]] | None:
     """The outputs of a Program with no inputs; None if it is invalid or an output is too large."""
 
-def load(programs: list[Any], *, threads: int, winograd: bool, measure: bool) -> list[Executable]:
-    """Verifies the Programs of one graph, and packs their weights."""
+def serve_host(socket: int) -> None:
+    """Lowers models for a host that is not Python, until that closes the socket."""
 
 # For the tests and the benchmark.
 
@@ -67,6 +58,9 @@ def enable_self_checks() -> None:
 def planned_instructions() -> int: ...
 def force_kernel(name: str) -> None:
     """In Programs loaded from now on, that kernel runs every product that it accepts."""
+
+def know_only_lasting_kinds(on: bool) -> None:
+    """Files that are opened from now on run the body of every other kind in its place."""
 
 def imagine_threads(count: int) -> None:
     """Programs loaded from now on are planned for so many threads, and run on one. 0 undoes it."""

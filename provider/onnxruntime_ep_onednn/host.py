@@ -65,7 +65,10 @@ def _forbids_fallback() -> bool:
     return False
 
 
-def has_extended_optimisations(options: Any) -> bool:
-    """Whether the CPU provider would fuse nodes under these SessionOptions, as by default."""
+def session_facts() -> tuple[int, bool, bool]:
+    """The pool's size or 0, whether there is an arena, and whether the CPU provider would fuse."""
     basic = 1  # ORT_ENABLE_BASIC
-    return options is None or int(options.graph_optimization_level) > basic
+    if (options := session_options()) is None:
+        return 0, True, True
+    is_extended = int(options.graph_optimization_level) > basic
+    return options.intra_op_num_threads, options.enable_cpu_mem_arena, is_extended

@@ -156,6 +156,18 @@ class Program:
         printer = _Printer(self.inputs)
         return [printer.instruction(instruction) for instruction in self.instructions]
 
+    def describe(self) -> list[tuple[str, str, list[str], list[str]]]:
+        """Each instruction's kind and line, the nodes that it came from, and their tensors."""
+        return [
+            (
+                one.kind,
+                line,
+                [origin.name for origin in one.all_origins()],
+                [value.name for value in one.results if value.name],
+            )
+            for one, line in zip(self.instructions, self.lines(), strict=True)
+        ]
+
     def __str__(self) -> str:
         inputs = ", ".join(f"%{i}: {value.type!s}" for i, value in enumerate(self.inputs))
         return "\n  ".join([f"program({inputs})", *self.lines()])

@@ -40,6 +40,8 @@ Signature comparison(const char* name, const char* meaning, Types types = kNumbe
   return {name, meaning, {{"a", types}, {"b", kLikeFirst}}, {{"y", kBool}}};
 }
 
+Signature shorthand(Signature signature) { return signature.lasting = false, signature; }
+
 std::vector<Signature> signatures() {
   const Attributes alpha{real("alpha")}, alpha_beta{real("alpha"), real("beta")};
   const Operand scale{"scale", kF32}, zero{"zero", kI32};
@@ -64,15 +66,15 @@ std::vector<Signature> signatures() {
       unary("tanh", "The hyperbolic tangent."),
       unary("sigmoid", "1 / (1 + exp(-x))"),
       unary("softplus", "log(1 + exp(x))"),
-      unary("swish", "x * sigmoid(alpha * x)", kF32, alpha),
-      unary("gelu", "GELU, by erf."),
-      unary("gelu_tanh", "GELU, by tanh."),
+      shorthand(unary("swish", "x * sigmoid(alpha * x)", kF32, alpha)),
+      shorthand(unary("gelu", "GELU, by erf.")),
+      shorthand(unary("gelu_tanh", "GELU, by tanh.")),
       unary("elu", "alpha * (exp(x) - 1) below 0, else x.", kF32, alpha),
       unary("leaky_relu", "alpha * x below 0, else x.", kF32, alpha),
       unary("hard_sigmoid", "alpha * x + beta, held between 0 and 1.", kF32, alpha_beta),
-      unary("hard_swish", "x * hard_sigmoid(x)", kF32, alpha_beta),
+      shorthand(unary("hard_swish", "x * hard_sigmoid(x)", kF32, alpha_beta)),
       binary("add", "a + b. Integers wrap."),
-      binary("add_clip", "a + b, held between alpha and beta.", kF32, alpha_beta),
+      shorthand(binary("add_clip", "a + b, held between alpha and beta.", kF32, alpha_beta)),
       binary("sub", "a - b"),
       binary("mul", "a * b"),
       binary("div", "a / b. Integers round towards 0, and raise for a divisor of 0."),
@@ -106,14 +108,15 @@ std::vector<Signature> signatures() {
        {{"x", kF32}, scale, zero},
        {{"y", kBytes}}},
       {"dequantize", "(x - zero) * scale", {{"x", kBytes | kI32}, scale, zero}, {{"y", kF32}}},
-      binary("add_quantized", "round(a * alpha + b * beta + shift), saturated.", kU8,
-             alpha_beta + Attributes{real("shift")}),
-      binary("mul_quantized", "round((a - a_zero) * (b - b_zero) * scale + shift), saturated.", kU8,
-             {real("a_zero"), real("b_zero"), real("scale"), real("shift")}),
-      {"flip_sign",
-       "Adds 128 to a byte, which takes i8 to u8 and back in order.",
-       {{"x", kBytes}},
-       {{"y", kBytes}}},
+      shorthand(binary("add_quantized", "round(a * alpha + b * beta + shift), saturated.", kU8,
+                       alpha_beta + Attributes{real("shift")})),
+      shorthand(binary("mul_quantized",
+                       "round((a - a_zero) * (b - b_zero) * scale + shift), saturated.", kU8,
+                       {real("a_zero"), real("b_zero"), real("scale"), real("shift")})),
+      shorthand({"flip_sign",
+                 "Adds 128 to a byte, which takes i8 to u8 and back in order.",
+                 {{"x", kBytes}},
+                 {{"y", kBytes}}}),
       {.name = "look_up",
        .meaning = "The entry of a table of 256 at x, whose bits are read as u8.",
        .inputs = {{"x", kBytes}},

@@ -166,6 +166,29 @@ void Codes::widen_column(const Data& data, int64_t column, float* out) const {
   }
 }
 
+std::optional<ConstantCodes> ConstantCodes::of(const Program& program,
+                                               const Instruction& instruction) try {
+  const Constant* found[3] = {};
+  for (size_t i = 0; i < 3 && instruction.has_input(Codes::kCodes + i); ++i) {
+    const auto entry = program.constants.find(instruction.inputs[Codes::kCodes + i]);
+    if (entry == program.constants.end()) return std::nullopt;
+    found[i] = &entry->second;
+  }
+  const auto [codes, scales, zeros] = found;
+  return ConstantCodes{
+      {instruction, codes->tensor, scales->tensor, zeros ? &zeros->tensor : nullptr},
+      {codes->data, scales->data, zeros ? zeros->data : nullptr}};
+} catch (const Error& error) {
+  if (error.cause != Cause::InvalidInput) throw;
+  return std::nullopt;
+}
+
+WeightStore::Pack ConstantCodes::packer(const WeightLayout& layout) const {
+  return [this, layout](int64_t panel, const PanelTarget& target) {
+    codes.pack(data, layout, panel, target.data);
+  };
+}
+
 void widen_column(const Weight& weight, int64_t column, float* out) {
   constexpr int64_t kRows = 64;
   const WeightLayout& layout = weight.layout;

@@ -45,7 +45,17 @@ class Codes {
   Tensor codes_, scales_, zeros_;  // each as a row for each column
 };
 
-// The same for a column of a packed weight.
+// An instruction's codes, scales and zeros, if all are constants.
+struct ConstantCodes {
+  Codes codes;
+  Codes::Data data;
+
+  // None either if their shapes are invalid, which planning then reports.
+  static std::optional<ConstantCodes> of(const Program& program, const Instruction& instruction);
+  WeightStore::Pack packer(const WeightLayout& layout) const;
+};
+
+// As Codes::widen_column, from a packed weight.
 void widen_column(const Weight& weight, int64_t column, float* out);
 
 }  // namespace ep

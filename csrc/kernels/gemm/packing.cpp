@@ -82,6 +82,18 @@ void for_stretches(const Axes& axes, int64_t begin, int64_t end, Body body) {
   }
 }
 
+// Calls body(offset, row, column, rows, columns) for each evenly spaced block of a part of a
+// matrix. Its row and column count from the part's corner.
+template <class Body>
+void for_blocks(const Matrices& matrices, int64_t top, int64_t height, int64_t left, int64_t width,
+                Body body) {
+  for_stretches(matrices.depth, top, top + height, [&](int64_t k, int64_t rows) {
+    for_stretches(matrices.columns, left, left + width, [&](int64_t n, int64_t columns) {
+      body(matrices.depth.offset(k) + matrices.columns.offset(n), k - top, n - left, rows, columns);
+    });
+  });
+}
+
 }  // namespace
 
 Precision precision_of(const Instruction& instruction, const Tuning& tuning) {
@@ -138,15 +150,13 @@ void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
   const std::byte* matrix = data + source.batch.offset(panel / layout.panels()) * size;
   pack_chunks(layout, source.type, layout.depth, width, target,
               [&](int64_t top, int64_t filled, std::byte* to) {
-                for_stretches(source.depth, top, top + filled, [&](int64_t k, int64_t rows) {
-                  for_stretches(source.columns, left, left + width, [&](int64_t n, int64_t count) {
-                    const int64_t from = source.depth.offset(k) + source.columns.offset(n);
-                    simd::copy_block({to + ((k - top) * block + n - left) * size, block, 1},
-                                     {matrix + from * size, source.depth.strides.back(),
-                                      source.columns.strides.back()},
-                                     rows, count, size);
-                  });
-                });
+                for_blocks(source, top, filled, left, width,
+                           [&](int64_t offset, int64_t k, int64_t n, int64_t rows, int64_t count) {
+                             simd::copy_block({to + (k * block + n) * size, block, 1},
+                                              {matrix + offset * size, source.depth.strides.back(),
+                                               source.columns.strides.back()},
+                                              rows, count, size);
+                           });
               });
 }
 
@@ -162,6 +172,38 @@ void pack_block(const WeightLayout& layout, simd::Strided<const std::byte> sourc
                            {source.data + from * kSize, source.row_stride, source.column_stride},
                            rows, width, kSize);
         });
+  }
+}
+
+void unpack(const Weight& weight, const Matrices& target, std::byte* data) {
+  const WeightLayout& layout = weight.layout;
+  const DType held = layout.narrow.value_or(layout.type);
+  const auto convert = simd::find_op(
+      held == DType::I8 && held != target.type ? "flip_sign" : "cast", held, target.type);
+  const int64_t held_size = size_of(held), size = size_of(target.type);
+  const int64_t most = std::min(kChunkRows, layout.depth) * layout.block;
+  const Block lines(most * held_size), converted(most * size);
+  for (int64_t panel = 0; panel < layout.all_panels(); ++panel) {
+    const int64_t left = panel % layout.panels() * layout.block;
+    const int64_t width = std::min(layout.block, layout.columns - left);
+    const std::byte* from = weight.data + panel * layout.panel_bytes();
+    std::byte* matrix = data + target.batch.offset(panel / layout.panels()) * size;
+    for (int64_t top = 0; top < layout.depth; top += kChunkRows) {
+      const int64_t rows = std::min(kChunkRows, layout.depth - top);
+      for (int64_t row = 0; row < rows; ++row) {
+        simd::copy_block({lines.data() + row * width * held_size, width, 1},
+                         {from + layout.index_of_row(top + row) * held_size, 0, layout.interleave},
+                         1, width, held_size);
+      }
+      convert({1, rows * width, converted.data(), 0, {lines.data()}});
+      for_blocks(target, top, rows, left, width,
+                 [&](int64_t offset, int64_t k, int64_t n, int64_t height, int64_t count) {
+                   simd::copy_block({matrix + offset * size, target.depth.strides.back(),
+                                     target.columns.strides.back()},
+                                    {converted.data() + (k * width + n) * size, width, 1}, height,
+                                    count, size);
+                 });
+    }
   }
 }
 

@@ -32,6 +32,9 @@ void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
 void pack_block(const WeightLayout& layout, simd::Strided<const std::byte> source, int64_t depth,
                 int64_t columns, std::byte* out);
 
+// Undoes pack_panel for a whole stack, as far as its layout has kept the values.
+void unpack(const Weight& weight, const Matrices& target, std::byte* data);
+
 // Copies a column or a row of a packed matrix of f32 or int8 to `out`, as it was in `type`.
 // `spare` has room for the line as it is held.
 void unpack_line(const Weight& weight, bool is_column, int64_t index, DType type, std::byte* out,

@@ -55,7 +55,8 @@ const Kind kMeanBytes({.name = "mean_bytes",
                                   "which stay with a size of 1.",
                        .inputs = {{"x", kBytes}},
                        .outputs = {{"y", kF32}},
-                       .attributes = {real("scale"), integer("zero")}},
+                       .attributes = {real("scale"), integer("zero")},
+                       .lasting = false},
                       plan);
 
 }  // namespace

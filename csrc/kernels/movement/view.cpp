@@ -207,7 +207,8 @@ const Kind kReshapeRows(
          "Gives a matrix the leading axes that a reshape would give one with `columns` columns.",
      .inputs = {kViewed, sizes("shape")},
      .outputs = {kView},
-     .attributes = {integer("columns"), flag("allowzero")}},
+     .attributes = {integer("columns"), flag("allowzero")},
+     .lasting = false},
     plan_reshape_rows);
 const Kind kFlatten({.name = "flatten",
                      .meaning = "As ONNX's Flatten.",

@@ -78,13 +78,15 @@ const Kind kRepeatHeads(
      .meaning = "Each head of [batch, heads, length, size], so many `times` in a row.",
      .inputs = {{"x", kF32}},
      .outputs = {{"y", kF32}},
-     .attributes = {integer("times")}},
+     .attributes = {integer("times")},
+     .lasting = false},
     plan_repeat);
 const Kind kCropMask(
     {.name = "crop_mask",
      .meaning = "Cuts a mask's fourth and last axis to the length of the keys' third.",
      .inputs = {{"mask", kAnyType}, {"keys", kF32}},
-     .outputs = {{"y", kLikeFirst}}},
+     .outputs = {{"y", kLikeFirst}},
+     .lasting = false},
     plan_crop);
 const Kind kSplitHeads({.name = "split_heads",
                         .meaning = "[batch, length, heads * size] plus the bias, as [batch, heads, "

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from ..graph import Array, Graph, Node
 from ..text import printable
-from .files import folder_from, save
+from .files import save
 
 # Protobuf cannot hold 2 GB. The margin is for the graph itself.
 MOST_INLINE_BYTES = 2**31 - 2**26
@@ -22,13 +21,10 @@ LEAST_EXTERNAL_BYTES = 1024
 
 
 class Dumps:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder_from(folder)
-        self._owner = os.getpid()
-        self._input_names: dict[str, tuple[str, ...]] = {}
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
     def save_model(self, name: str, graph: Graph) -> None:
-        self._input_names[name] = graph.inputs
         constants = {
             key: (tensor, tensor.data)
             for key, tensor in graph.tensors.items()
@@ -52,11 +48,8 @@ class Dumps:
         if not external or save(self._folder / f"{name}.data", lambda p: _write_raw(p, external)):
             save(self._folder / f"{name}.onnx", lambda p: p.write_bytes(model.SerializeToString()))
 
-    def save_inputs(self, name: str, inputs: Sequence[Array]) -> str:
-        # A forked worker shares its parent's partitions, but has inputs of its own.
-        worker = "" if os.getpid() == self._owner else f".{os.getpid()}"
-        path = self._folder / f"{name}{worker}.inputs.npz"
-        arrays = dict(zip(self._input_names[name], inputs, strict=True))
+    def save_inputs(self, name: str, stem: str, arrays: Mapping[str, Array]) -> str:
+        path = self._folder / f"{stem}.inputs.npz"
         if not save(path, lambda partial: _write_npz(partial, arrays)):
             return printable(f"Its inputs could not be saved in {self._folder}")
         return printable(
@@ -103,7 +96,7 @@ def _write_raw(path: Path, arrays: Sequence[Array]) -> None:
             file.write(array.data)
 
 
-def _write_npz(path: Path, arrays: dict[str, Array]) -> None:
+def _write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     """`numpy.savez` would take an input called "file" for its own argument."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():

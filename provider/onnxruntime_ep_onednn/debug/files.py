@@ -8,16 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from .log import warn
-
-
-def folder_from(option: str) -> Path:
-    """Absolute, so that it stays the same if the program changes its working folder."""
-    folder = Path(os.path.expanduser(option))  # noqa: PTH111 - Path's raises for ~nobody
-    try:
-        return folder.absolute()
-    except OSError:  # the working folder is deleted, and `save` will warn of what it cannot write
-        return folder
+from .stderr import warn
 
 
 def save(path: Path, write: Callable[[Path], object]) -> bool:

@@ -52,7 +52,7 @@ def exit_status(command: Callable[[], int]) -> int:
 
 
 def build_parser() -> ArgumentParser:
-    parser = _Parser(prog="onednn-ep", description="Inspect, check and time a model on oneDNN.")
+    parser = _Parser(prog="onednn-ep", description="Inspect, check, time and compile a model on oneDNN.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
     for name, summary, add_arguments in (
@@ -61,6 +61,7 @@ def build_parser() -> ArgumentParser:
         ("reduce", "shrink a fault to a small model that gives nothing away", _reduce),
         ("profile", "time each instruction, and each node left to the CPU provider", _profile),
         ("bench", "time both providers in turns", _bench),
+        ("compile", "write a model that opens at once, in a program of any language", _compile),
         ("info", "show the versions and what the processor can do", _json),
         ("run", "run an unmodified Python program on the provider", run.add_arguments),
     ):
@@ -77,8 +78,21 @@ def _json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def _shared(parser: ArgumentParser) -> None:
+def _model_and_options(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=arguments.path, metavar="MODEL", help="an .onnx file")
+    parser.add_argument(
+        "--option",
+        type=arguments.option,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="a provider option; may be repeated",
+    )
+    _json(parser)
+
+
+def _shared(parser: ArgumentParser) -> None:
+    _model_and_options(parser)
     source = parser.add_mutually_exclusive_group()
     source.add_argument(
         "--inputs",
@@ -95,14 +109,6 @@ def _shared(parser: ArgumentParser) -> None:
         help="the shape of a made-up input; may be repeated",
     )
     parser.add_argument(
-        "--option",
-        type=arguments.option,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="a provider option; may be repeated",
-    )
-    parser.add_argument(
         "--tolerance",
         type=arguments.tolerance,
         help="the error allowed, relative to an output's largest magnitude"
@@ -115,14 +121,13 @@ def _shared(parser: ArgumentParser) -> None:
         metavar="N",
         help="threads for each provider (default: 0, one for each core)",
     )
-    _json(parser)
     parser.set_defaults(timeout=None)
 
 
 def _file_to_write(parser: ArgumentParser, flag: str, metavar: str, summary: str) -> None:
-    parser.add_argument(
-        flag, type=arguments.path, metavar=metavar, required=flag == "--output", help=summary
-    )
+    is_main = flag == "--output"
+    flags = ["-o", flag] if is_main else [flag]
+    parser.add_argument(*flags, type=arguments.path, metavar=metavar, required=is_main, help=summary)
     parser.add_argument("--force", action="store_true", help="overwrite existing files")
 
 
@@ -159,6 +164,11 @@ def _profile(parser: ArgumentParser) -> None:
     _count(parser, "--runs", 20, "runs to average over")
     _count(parser, "--top", 20, "how many of the slowest steps to list")
     _file_to_write(parser, "--trace", "FILE", "write a trace for ui.perfetto.dev")
+
+
+def _compile(parser: ArgumentParser) -> None:
+    _model_and_options(parser)
+    _file_to_write(parser, "--output", "OUT.onnx", "the compiled model; its weights go beside it")
 
 
 def _bench(parser: ArgumentParser) -> None:

@@ -16,11 +16,16 @@ def check_writable(path: Path, force: bool) -> None:
             raise ToolError(f"cannot write {path}: it is a folder")
         if os.path.lexists(path) and not force:
             raise ToolError(f"{path} exists: pass --force to overwrite it")
-        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        folder = nearest_folder(path)
         if not folder.is_dir():
             raise ToolError(f"cannot write {path}: {folder} is not a folder")
         if not os.access(path if path.exists() else folder, os.W_OK):
             raise ToolError(f"cannot write {path}: permission denied")
+
+
+def nearest_folder(path: Path) -> Path:
+    """The innermost part of the path's folder that exists."""
+    return next(parent for parent in path.absolute().parents if parent.exists())
 
 
 def write(path: Path, content: bytes, force: bool) -> None:
@@ -31,7 +36,7 @@ def write(path: Path, content: bytes, force: bool) -> None:
 
 
 @contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder(inside: Path | None = None) -> Iterator[Path]:
     """A private folder that is removed afterwards, since it holds the user's weights."""
-    with tempfile.TemporaryDirectory(prefix="onednn-ep-") as folder:
+    with tempfile.TemporaryDirectory(prefix="onednn-ep-", dir=inside) as folder:
         yield Path(folder)

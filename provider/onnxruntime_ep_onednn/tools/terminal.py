@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -60,6 +60,16 @@ def progress() -> Iterator[Callable[[str], None]]:
     with Progress(*columns, console=console, transient=True) as display:
         task = display.add_task("")
         yield lambda state: display.update(task, description=state)
+
+
+@contextmanager
+def progress_bar(stages: int) -> Iterator[Callable[[str], None]]:
+    """Yield a function that begins the next stage of a job. A pipe or a file is shown nothing."""
+    console = _console(stderr=True)
+    columns = TimeElapsedColumn(), BarColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=stages, completed=-1)
+        yield lambda stage: bar.update(task, description=stage, advance=1, refresh=True)
 
 
 def counted(number: int, noun: str) -> str:

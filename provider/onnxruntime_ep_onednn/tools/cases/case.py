@@ -10,6 +10,7 @@ from onnxruntime_ep_onednn.tools.cases import sessions
 from onnxruntime_ep_onednn.tools.cases.inputs import Feed, describe, read_inputs, type_name
 from onnxruntime_ep_onednn.tools.cases.made_up_inputs import make_inputs
 from onnxruntime_ep_onednn.tools.cases.model_file import read_model
+from onnxruntime_ep_onednn.tools.errors import ToolError
 
 F32_TOLERANCE = 5e-4  # sums taken in another order stay well inside this
 ROUNDED_TOLERANCE = 0.1  # in bf16 or int8, one different rounding spreads through the later layers
@@ -40,9 +41,13 @@ class Case:
         }
 
 
-def read_case(arguments: Namespace) -> Case:
+def read_case(arguments: Namespace, *, may_be_compiled: bool = False) -> Case:
     """Read the shared flags, and say which inputs were made up."""
     model = read_model(arguments.model)
+    if model.is_compiled and not may_be_compiled:
+        raise ToolError(
+            f"{model.path} is a compiled model, which the CPU provider cannot open: give the original"
+        )
     made_up = arguments.inputs is None
     if made_up:
         feed = make_inputs(model, dict(arguments.shape))

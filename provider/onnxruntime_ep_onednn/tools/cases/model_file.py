@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx.external_data_helper import uses_external_data
 
 from onnxruntime_ep_onednn.tools.cases import graphs
 from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
@@ -38,6 +39,9 @@ class ModelFile:
     path: Path
     inputs: dict[str, Input]
     quantised: bool
+    is_compiled: bool
+    ir_version: int
+    has_external_data: bool
 
     @property
     def required_inputs(self) -> list[Input]:
@@ -45,11 +49,12 @@ class ModelFile:
 
 
 def read_model(path: Path) -> ModelFile:
-    graph = _parse(path).graph
+    model = _parse(path)
+    graph = model.graph
     with explained_as(f"{path} is not a valid ONNX model"):
-        for tensor in graphs.all_tensors(graph):
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                _check_external_data(path, tensor)
+        external = list(filter(uses_external_data, graphs.all_tensors(graph)))
+        for tensor in external:
+            _check_external_data(path, tensor)
         defaults = {tensor.name for tensor in graph.initializer}
         rows = _table_rows(graph)
         inputs = {
@@ -58,7 +63,7 @@ def read_model(path: Path) -> ModelFile:
         }
         ops = {node.op_type for node in graphs.all_nodes(graph)}
         quantised = any(op in QUANTISED_OPS or op.startswith("QLinear") for op in ops)
-    return ModelFile(path, inputs, quantised)
+    return ModelFile(path, inputs, quantised, "EPContext" in ops, model.ir_version, bool(external))
 
 
 def check_readable(path: Path) -> None:

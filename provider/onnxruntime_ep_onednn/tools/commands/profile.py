@@ -14,7 +14,7 @@ CPU_LABEL = "CPU provider"
 
 
 def run(arguments: Namespace) -> int:
-    case = read_case(arguments)
+    case = read_case(arguments, may_be_compiled=True)
     if arguments.trace:
         files.check_writable(arguments.trace, arguments.force)
     steps = measure_steps(case, arguments.runs)

@@ -1,0 +1,34 @@
+// Writes a compiled model by ONNX Runtime's convention: an EPContext node for each partition, and
+// one file for them all, beside the model or inside its first node. ONNX Runtime writes the model.
+#pragma once
+
+#include <list>
+
+#include "plugin/graph.h"
+#include "program/sections.h"
+
+namespace ep {
+
+class ContextWriter {
+ public:
+  explicit ContextWriter(Entries configuration);
+
+  // The main graph, each time that it is offered.
+  void note(Ort::ConstGraph graph);
+  // The image holds a Program for each of the fused nodes.
+  void write(const FileImage& image, std::span<const OrtNode*> fused, OrtNode** nodes);
+  // Gives the files their names, at the last moment before the model is saved.
+  void publish();
+
+ private:
+  std::filesystem::path output_path() const;
+  std::string write_beside(const FileImage& image);
+
+  const bool embeds_;
+  const std::string asked_path_;
+  std::string source_path_;
+  Names read_by_bodies_;
+  std::list<PendingFile> files_;
+};
+
+}  // namespace ep
