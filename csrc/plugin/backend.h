@@ -50,8 +50,10 @@ struct GraphInfo {
 // The answer to a graph. Its numbers are positions in `graph.nodes`.
 struct Claim {
   std::vector<std::vector<size_t>> groups;  // each to become a partition
-  std::vector<size_t> order;                // a topological one
-  Names reasons;                            // for each node; empty for one that is taken
+  // For each, other nodes that must run before it. Only a compiled model can see to that.
+  std::vector<std::vector<size_t>> awaited;
+  std::vector<size_t> order;  // a topological one
+  Names reasons;              // for each node; empty for one that is taken
 };
 
 struct Lowered {

@@ -86,7 +86,7 @@ ContextReader::Context context_of(Ort::ConstNode node, std::shared_ptr<Executabl
   const auto outputs = node.GetOutputs();
   require(inputs.size() >= program.inputs.size() && std::ssize(outputs) == program.output_count,
           "the model and it disagree on the inputs and outputs of a partition");
-  inputs.resize(program.inputs.size());  // the others are there for the bodies' sake
+  inputs.resize(program.inputs.size());  // the others only keep an initializer, or an order
   for (size_t i = 0; i < inputs.size(); ++i)
     check_type(inputs[i], program.types[program.inputs[i]]);
   for (const Instruction& one : program.instructions) {

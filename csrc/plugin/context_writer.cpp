@@ -32,21 +32,42 @@ std::string as_one_string(const FileImage& image) {
   return whole;
 }
 
+// ONNX Runtime saves only the initializers that a node of the main graph reads itself.
+Names read_by_bodies(Ort::ConstGraph graph) {
+  std::set<std::string> implicit;
+  for (const Ort::ConstNode& node : graph.GetNodes()) {
+    for (const std::string& name : names_of(node.GetImplicitInputs())) implicit.insert(name);
+  }
+  Names names;
+  for (const Ort::ConstValueInfo& value : graph.GetInitializers()) {
+    const auto type =
+        static_cast<DType>(value.TypeInfo().GetTensorTypeAndShapeInfo().GetElementType());
+    // An EPContext node takes no other types.
+    if (implicit.contains(value.GetName()) && kAnyType.contains(type))
+      names.push_back(value.GetName());
+  }
+  return names;
+}
+
+std::string first_output(Ort::ConstNode node) {
+  return NodeDescription{.outputs = names_of(node.GetOutputs())}.key();
+}
+
 }  // namespace
 
 ContextWriter::ContextWriter(Entries configuration)
     : embeds_(configuration["ep.context_embed_mode"] == "1"),
       asked_path_(configuration["ep.context_file_path"]) {}
 
-// ONNX Runtime saves only the initializers that a node of the main graph reads itself.
-void ContextWriter::note(Ort::ConstGraph graph) {
+void ContextWriter::note(Ort::ConstGraph graph, const Claim& claim) {
   source_path_ = graph.GetModelPath();
-  std::set<std::string> implicit;
-  for (const Ort::ConstNode& node : graph.GetNodes()) {
-    for (const std::string& name : names_of(node.GetImplicitInputs())) implicit.insert(name);
+  const std::vector<Ort::ConstNode> nodes = graph.GetNodes();
+  extra_inputs_.clear();
+  for (const std::vector<size_t>& awaited : claim.awaited) {
+    Names& names =
+        extra_inputs_.emplace_back(extra_inputs_.empty() ? read_by_bodies(graph) : Names());
+    for (const size_t at : awaited) names.push_back(first_output(nodes.at(at)));
   }
-  read_by_bodies_ = names_of(graph.GetInitializers());
-  std::erase_if(read_by_bodies_, [&](const std::string& name) { return !implicit.contains(name); });
 }
 
 fs::path ContextWriter::output_path() const {
@@ -90,7 +111,7 @@ void ContextWriter::write(const FileImage& image, std::span<const OrtNode*> fuse
     attributes.push_back(attribute("embed_mode", embeds_));
     attributes.push_back(attribute("main_context", i == 0 || !embeds_));
     if (i == 0 || !embeds_) attributes.push_back(attribute("ep_cache_context", context));
-    const Names inputs = node.inputs + std::exchange(read_by_bodies_, {});
+    const Names inputs = node.inputs + extra_inputs_.at(i);
     nodes[i] = Ort::Node("EPContext", "com.microsoft", node.name, inputs, node.outputs, attributes)
                    .release();
   }

@@ -14,7 +14,7 @@ class ContextWriter {
   explicit ContextWriter(Entries configuration);
 
   // The main graph, each time that it is offered.
-  void note(Ort::ConstGraph graph);
+  void note(Ort::ConstGraph graph, const Claim& claim);
   // The image holds a Program for each of the fused nodes.
   void write(const FileImage& image, std::span<const OrtNode*> fused, OrtNode** nodes);
   // Gives the files their names, at the last moment before the model is saved.
@@ -27,7 +27,7 @@ class ContextWriter {
   const bool embeds_;
   const std::string asked_path_;
   std::string source_path_;
-  Names read_by_bodies_;
+  std::vector<Names> extra_inputs_;  // of each partition, which its Program does not read
   std::list<PendingFile> files_;
 };
 

@@ -39,7 +39,7 @@ std::vector<GraphInfo::Node> read_nodes(Ort::ConstGraph graph) {
 }
 
 Claim declining(size_t count, const std::string& reason) {
-  Claim claim{{}, std::vector<size_t>(count), Names(count, reason)};
+  Claim claim{{}, {}, std::vector<size_t>(count), Names(count, reason)};
   std::iota(claim.order.begin(), claim.order.end(), 0);
   return claim;
 }
@@ -164,9 +164,9 @@ std::vector<Creation::Group> Creation::claim_compiled(Ort::ConstGraph graph) {
 }
 
 std::vector<Creation::Group> Creation::claim_plain(Ort::ConstGraph graph) {
-  if (writer_ && offered_.empty()) writer_->note(graph);
   std::vector<GraphInfo::Node> nodes;
   const Claim claim = ask_backend(graph, nodes);
+  if (writer_ && offered_.empty()) writer_->note(graph, claim);
   reasons_.clear();
   if (session_.report || writer_ || !options_.shaping().empty()) {
     std::vector<Report::Node> listed;

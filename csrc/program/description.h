@@ -13,8 +13,8 @@ using Entries = std::map<std::string, std::string>;
 
 struct NodeDescription {
   int64_t index = 0;
-  std::string name, op_type, domain;
-  Names inputs, outputs;
+  std::string name = {}, op_type = {}, domain = {};
+  Names inputs = {}, outputs = {};
 
   // Unlike its name, it is the same in every view of a graph, and no other node has it.
   std::string key() const {

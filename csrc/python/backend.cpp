@@ -50,7 +50,8 @@ class PythonBackend final : public Backend {
       const Options parsed(settings.options);
       for (const auto& [name, value] : parsed.values()) options[name.c_str()] = value;
       backend_ = own_module("backend").attr("Backend")(
-          options, entries, settings.has_extended_optimisations, py::bytes(settings.dump_folder));
+          options, entries, settings.has_extended_optimisations, settings.stores,
+          py::bytes(settings.dump_folder));
     });
   }
 
@@ -66,9 +67,10 @@ class PythonBackend final : public Backend {
   Claim claim(const GraphInfo& graph) override {
     return in_python([&] {
       Claim claim;
-      std::tie(claim.groups, claim.order, claim.reasons) =
+      std::tie(claim.groups, claim.awaited, claim.order, claim.reasons) =
           backend_.attr("claim")(graph_to_python(graph))
-              .cast<std::tuple<decltype(claim.groups), decltype(claim.order), Names>>();
+              .cast<std::tuple<decltype(claim.groups), decltype(claim.awaited),
+                               decltype(claim.order), Names>>();
       return claim;
     });
   }

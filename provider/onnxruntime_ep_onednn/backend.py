@@ -22,6 +22,7 @@ class Claim(NamedTuple):
     """Its numbers are positions in `graph.nodes`."""
 
     groups: list[list[int]]
+    awaited: list[list[int]]  # for each group, other nodes that must run before it
     order: Sequence[int]  # a topological one
     reasons: list[str]  # for each node; empty for one that is taken
 
@@ -34,9 +35,10 @@ class Backend:
         options: Mapping[str, Any],
         configuration: Mapping[str, str],
         has_extended_optimisations: bool,
+        stores: bool,
         dump_folder: bytes,
     ) -> None:
-        self._options, self._configuration = options, configuration
+        self._options, self._configuration, self._stores = options, configuration, stores
         self._rounding: dict[str, int] = {}  # of the graph that was offered last
         self._is_exact = configuration.get("session.x64quantprecision") == "1"
         self._cpu_fuses_groups = (
@@ -59,7 +61,7 @@ class Backend:
         except Exception as error:
             reason = f"its graph could not be partitioned: {error!r}"
             warn(f"every node is left to the CPU provider, since {reason}")
-            return Claim([], range(len(graph.nodes)), [reason] * len(graph.nodes))
+            return Claim([], [], range(len(graph.nodes)), [reason] * len(graph.nodes))
 
     def lower(self, name: str, graph: Graph) -> Program:
         """A partition of the graph that was offered last."""
@@ -103,10 +105,10 @@ class Backend:
             for at in set(range(len(nodes))).difference(*groups):
                 reasons[at] = reasons[at] or NO_HEAVY_OP
         order = _in_order(nodes)
-        groups, too_early = protect_states(graph, order, groups, heavy)
+        groups, too_early, awaited = protect_states(graph, order, groups, heavy, self._stores)
         for at in too_early:
             reasons[at] = OVERWRITES_STATE
-        return Claim(groups, order, reasons)
+        return Claim(groups, awaited, order, reasons)
 
     def _try_node(self, graph: Graph, node: Node) -> bool:
         """Whether the node is a heavy op. Raises Unsupported if we do not take it."""

@@ -7,10 +7,13 @@ may overwrite any input of its type and last size.
 
 from __future__ import annotations
 
+import bisect
 import math
 from collections.abc import Iterator, Sequence, Set
+from typing import NamedTuple
 
 from .graph import Graph, Node, Tensor
+from .program import Type
 
 OVERWRITES_STATE = (
     "it makes or reads an output that may overwrite an input before the CPU provider has read it"
@@ -25,29 +28,49 @@ MOST_ROUNDS = 8
 Form = tuple[int | None, int | None]  # a type and a last size; None where it is not known
 
 
-def protect_states(
-    graph: Graph, order: Sequence[int], groups: Sequence[Sequence[int]], heavy: Set[int]
-) -> tuple[list[list[int]], list[int]]:
-    """The groups, with late enough writers of outputs, and the nodes that no group can hold.
+class Protected(NamedTuple):
+    """It goes by positions in `graph.nodes`."""
 
-    `order` is the one in which the CPU provider would run the nodes. The result goes by positions
-    in `graph.nodes`, like the arguments. A group stays ours even if its heavy op moves on.
+    groups: list[list[int]]  # with late enough writers of outputs
+    declined: list[int]  # the nodes that no group can hold
+    awaited: list[list[int]]  # for each group, the readers that it must be made to wait for
+
+
+def protect_states(
+    graph: Graph,
+    order: Sequence[int],
+    groups: Sequence[Sequence[int]],
+    heavy: Set[int],
+    can_wait: bool = False,
+) -> Protected:
+    """`order` is the one in which the CPU provider would run the nodes.
+
+    Only in a compiled model `can_wait` a group for a node that it reads nothing of. A group stays
+    ours even if its heavy op moves on.
     """
     if graph.owner in ("Loop", "Scan"):  # each turn of the body gets buffers of its own
-        return [list(group) for group in groups], []
+        return Protected([list(group) for group in groups], [], [[] for _ in groups])
     group_of = {at: number for number, group in enumerate(groups) for at in group}
     flow = _Flow(graph, order, set(group_of))
     group_of = _chained(flow, _delay_writers(flow, group_of))
+    can_wait = can_wait and bool(_unordered_writers(flow, group_of, heavy, {}))
     declined: set[int] = set()
     for _ in range(MOST_ROUNDS):
-        if not (unordered := _unordered_writers(flow, group_of, heavy)):
+        waiting = flow.first_to_wait(group_of) if can_wait else {}
+        if not (unordered := _unordered_writers(flow, group_of, heavy, waiting)):
             break
         declined |= unordered
         group_of = _chained(flow, {at: group_of[at] for at in group_of.keys() - unordered})
-    regrouped: dict[int, list[int]] = {}
+    numbers = sorted(set(group_of.values()))
+    waiting = flow.first_to_wait(group_of) if can_wait else {}
+    return Protected(_members(group_of, numbers), sorted(declined), _members(waiting, numbers))
+
+
+def _members(group_of: dict[int, int], numbers: Sequence[int]) -> list[list[int]]:
+    members: dict[int, list[int]] = {number: [] for number in numbers}
     for at in sorted(group_of):
-        regrouped.setdefault(group_of[at], []).append(at)
-    return [regrouped[number] for number in sorted(regrouped)], sorted(declined)
+        members[group_of[at]].append(at)
+    return list(members.values())
 
 
 class _Flow:
@@ -59,6 +82,9 @@ class _Flow:
         self.readers: dict[int, list[int]] = {at: [] for at in order}
         self.reads: dict[int, list[Form]] = {}
         self.writes: dict[int, list[Form]] = {}
+        self.awaitable = {
+            at for at in order if at not in ours and _can_be_awaited(graph, graph.nodes[at])
+        }
         outputs, producers = set(graph.outputs), dict[str, int]()
         states = {name: _form(graph.tensors.get(name)) for name in _fed_names(graph)}
         for at in order:
@@ -89,6 +115,22 @@ class _Flow:
             waiting = min((done[reader] for reader in self.readers[at]), default=NEVER)
             done[at] = group_of.get(at, waiting)
         return done
+
+    def latest(self, group_of: dict[int, int]) -> dict[int, int]:
+        """For each node, the last group that holds it or that it waits for, or -1."""
+        latest: dict[int, int] = {}
+        for at in self.order:
+            latest[at] = group_of.get(
+                at, max(map(latest.__getitem__, self.sources[at]), default=-1)
+            )
+        return latest
+
+    def first_to_wait(self, group_of: dict[int, int]) -> dict[int, int]:
+        """For each reader of an input on the CPU provider, the first group that could follow it."""
+        numbers, latest = sorted(set(group_of.values())), self.latest(group_of)
+        readers = (at for at in self.order if self.reads[at] and at in self.awaitable)
+        following = {at: bisect.bisect(numbers, latest[at]) for at in readers}
+        return {at: numbers[place] for at, place in following.items() if place < len(numbers)}
 
 
 class _LastReads:
@@ -140,13 +182,10 @@ def _delay_writers(flow: _Flow, group_of: dict[int, int]) -> dict[int, int]:
 
 def _chained(flow: _Flow, group_of: dict[int, int]) -> dict[int, int]:
     """Merges each group that does not wait for the one before into it, to fix their order."""
-    latest: dict[int, int] = {}  # for each node, the last group that holds it or that it waits for
-    waits_for = dict.fromkeys(group_of.values(), -1)
-    for at in flow.order:
-        before = [latest[source] for source in flow.sources[at]]
-        own = latest[at] = group_of.get(at, max(before, default=-1))
-        if at in group_of:
-            waits_for[own] = max([waits_for[own], *(group for group in before if group < own)])
+    latest, waits_for = flow.latest(group_of), dict.fromkeys(group_of.values(), -1)
+    for at, own in group_of.items():
+        before = (latest[source] for source in flow.sources[at] if latest[source] < own)
+        waits_for[own] = max([waits_for[own], *before])
     merged, first = {}, -1
     for group in sorted(waits_for):
         if waits_for[group] >= first:
@@ -155,7 +194,9 @@ def _chained(flow: _Flow, group_of: dict[int, int]) -> dict[int, int]:
     return {at: merged[group] for at, group in group_of.items()}
 
 
-def _unordered_writers(flow: _Flow, group_of: dict[int, int], heavy: Set[int]) -> set[int]:
+def _unordered_writers(
+    flow: _Flow, group_of: dict[int, int], heavy: Set[int], waiting: dict[int, int]
+) -> set[int]:
     """Writers whose group does not wait for an earlier reader, with our nodes that depend on them.
 
     ONNX Runtime runs a partition as soon as it likes, but keeps its own nodes in their order.
@@ -164,13 +205,19 @@ def _unordered_writers(flow: _Flow, group_of: dict[int, int], heavy: Set[int]) -
     for at in reversed(flow.order):
         if any(reader in heavy or reader in feeds_heavy for reader in flow.readers[at]):
             feeds_heavy.add(at)
-    done_by, earlier_reads, left = flow.done_by(group_of), _LastReads(), set[int]()
+    done_by, earlier_reads, left = flow.done_by(group_of | waiting), _LastReads(), set[int]()
     for at in flow.order:
         is_early = earlier_reads.overwritten_by(flow.writes[at]) > group_of.get(at, NEVER)
         if (is_early and at not in feeds_heavy) or not left.isdisjoint(flow.sources[at]):
             left.add(at)
         earlier_reads.note(flow.reads[at], NEVER if at in left else done_by[at])
     return left & group_of.keys()
+
+
+def _can_be_awaited(graph: Graph, node: Node) -> bool:
+    """Whether an EPContext node could take its first output."""
+    first = next(filter(None, node.outputs), None)
+    return first is not None and graph.tensors[first].type in list(Type)
 
 
 def _read_by(node: Node) -> tuple[str, ...]:

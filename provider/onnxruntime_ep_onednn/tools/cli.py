@@ -52,7 +52,9 @@ def exit_status(command: Callable[[], int]) -> int:
 
 
 def build_parser() -> ArgumentParser:
-    parser = _Parser(prog="onednn-ep", description="Inspect, check, time and compile a model on oneDNN.")
+    parser = _Parser(
+        prog="onednn-ep", description="Inspect, check, time and compile a model on oneDNN."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
     for name, summary, add_arguments in (
@@ -127,7 +129,9 @@ def _shared(parser: ArgumentParser) -> None:
 def _file_to_write(parser: ArgumentParser, flag: str, metavar: str, summary: str) -> None:
     is_main = flag == "--output"
     flags = ["-o", flag] if is_main else [flag]
-    parser.add_argument(*flags, type=arguments.path, metavar=metavar, required=is_main, help=summary)
+    parser.add_argument(
+        *flags, type=arguments.path, metavar=metavar, required=is_main, help=summary
+    )
     parser.add_argument("--force", action="store_true", help="overwrite existing files")
 
 

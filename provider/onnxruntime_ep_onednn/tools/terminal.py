@@ -67,7 +67,9 @@ def progress_bar(stages: int) -> Iterator[Callable[[str], None]]:
     """Yield a function that begins the next stage of a job. A pipe or a file is shown nothing."""
     console = _console(stderr=True)
     columns = TimeElapsedColumn(), BarColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
         task = bar.add_task("", total=stages, completed=-1)
         yield lambda stage: bar.update(task, description=stage, advance=1, refresh=True)
 

@@ -45,8 +45,11 @@ def run(arguments: Namespace) -> int:
         terminal.print_json({"files": names, "partitions": len(report["partitions"])})
         return 0
     terminal.say(headline(report), "bold")
-    if any(partition["graph"] for partition in report["partitions"]):
-        terminal.say("The bodies of If, Loop and Scan are not compiled: Python lowers them on opening.")
+    in_bodies = [bool(partition["graph"]) for partition in report["partitions"]]
+    if any(in_bodies):
+        terminal.say("The bodies of If, Loop and Scan stay ONNX, which Python lowers on opening.")
+    if all(in_bodies):
+        terminal.say("No partition could be stored, and so no option is fixed either.", "yellow")
     for path in written:
         terminal.wrote(path)
     return 0
