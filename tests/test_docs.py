@@ -1,13 +1,12 @@
 """The manual stays true: its snippets run, its links lead somewhere and its tables are current."""
 
-import dataclasses
 import re
 
 import pytest
 
 from docs import make_instructions, make_operators
-from onnxruntime_ep_onednn.options import Options
-from tests.support import ROOT, build_model, normal, run_script
+from tests.support import ROOT, build_model, normal, report, run_script
+from tests.two_partitions import MODEL
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SNIPPETS = [
@@ -39,4 +38,4 @@ def test_a_generated_page_is_current(generator):
 
 def test_every_option_is_documented():
     page = (ROOT / "docs/options.md").read_text("utf-8")
-    assert [f.name for f in dataclasses.fields(Options) if f"`{f.name}`" not in page] == []
+    assert [name for name in report(MODEL)["options"] if f"`{name}`" not in page] == []

@@ -1,7 +1,7 @@
 """Compare the provider with the CPU provider on random graphs.
 
-A third of them run with fusion off, and some in emulated bf16, from external data or on a forced
-kernel. To test an older instruction set, cap it with ONEDNN_MAX_CPU_ISA.
+A third of them run with fusion off, and some in emulated bf16, from external data, compiled or on a
+forced kernel. To test an older instruction set, cap it with ONEDNN_MAX_CPU_ISA.
 """
 
 import argparse

@@ -32,6 +32,7 @@ class Case:
     external_data: bool
     full_range: bool
     stale_ranks: dict[str, int]
+    compiled: bool = False
 
     @property
     def settings(self):
@@ -103,6 +104,7 @@ def build_case(recipe):
         external_data=settings.random() < 0.3,
         full_range=graph.full_range,
         stale_ranks=graph.stale_ranks,
+        compiled=settings.random() < 0.3,
     )
 
 

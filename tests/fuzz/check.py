@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from onnxruntime_ep_onednn import _native
 from onnxruntime_ep_onednn.states import OVERWRITES_STATE
+from onnxruntime_ep_onednn.tools.compiling.compiler import compile_model
 from tests import support
+from tests.compiled.support import compiling, only_lasting_kinds
 from tests.fuzz.judge import judge
 from tests.fuzz.reference import open_reference
 
@@ -27,10 +30,51 @@ def check(case):
             for node in support.report(model, (), case.options, **case.settings)["nodes"]:
                 assert node["partition"] or _may_be_declined(node), f"declined: {node}"
         # The first feed comes twice, to meet a cached plan and an arena that has been used.
-        for index in (0, 1, 0):
-            results = support.run(session, case.feeds[index])
-            names = [f"{output.name} of feed {index}" for output in session.get_outputs()]
-            judge(case, case.feeds[index], names, results, expected[index])
+        _judged(case, session, expected, (0, 1, 0))
+        if case.compiled:
+            _check_compiled(case, model, expected)
+
+
+def _judged(case, session, expected, indices):
+    """Returns the last results."""
+    for index in indices:
+        results = support.run(session, case.feeds[index])
+        names = [f"{output.name} of feed {index}" for output in session.get_outputs()]
+        judge(case, case.feeds[index], names, results, expected[index])
+    return results
+
+
+def _check_compiled(case, model, expected):
+    """As it was written, for other kernels than it was packed for, and with only lasting kinds."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*packed for another")
+        path = Path(folder, "compiled.onnx")
+        has_bodies = any(node.op_type in ("If", "Loop") for node in _nodes(case))
+        if has_bodies:
+            _compile_with_bodies(case, model, path)
+        else:
+            written = support.run(
+                compiling(model, path, case.options, **case.settings), case.feeds[0]
+            )
+        if not path.exists():  # no node was left to take
+            return
+        results = _judged(case, support.open_session(path, **case.settings), expected, (1, 0))
+        if not has_bodies:
+            support.assert_close(results, written, tolerance=0)
+        _native.force_kernel("dots" if case.kernel != "dots" else "")
+        with only_lasting_kinds():
+            _judged(case, support.open_session(path, **case.settings), expected, (0, 1))
+
+
+def _nodes(case):
+    return onnx.load_from_string(case.model).graph.node
+
+
+def _compile_with_bodies(case, model, path):
+    with tempfile.NamedTemporaryFile() as source:
+        if isinstance(model, bytes):
+            Path(source.name).write_bytes(model)
+        compile_model(Path(source.name if isinstance(model, bytes) else model), path, case.options)
 
 
 def settle(case):

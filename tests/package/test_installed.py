@@ -51,10 +51,13 @@ def test_the_command_works(tmp_path):
     assert "2 of 2 nodes" in start(COMMAND, "run", "program.py", folder=tmp_path).stderr
 
 
+BUNDLED = ["onednn", "onnxruntime", "highway", "json", "xxhash", "pybind11"]
+
+
 @pytest.mark.parametrize(
     "pattern",
     ["py.typed", "_native.pyi", "licenses/onednn/THIRD-PARTY-PROGRAMS"]
-    + [f"licenses/{name}/LICENSE*" for name in ("onednn", "onnxruntime", "highway", "pybind11")],
+    + [f"licenses/{name}/LICENSE*" for name in BUNDLED],
 )
 def test_it_carries_its_types_and_licences(pattern):
     assert any(PACKAGE.glob(pattern))
@@ -63,7 +66,7 @@ def test_it_carries_its_types_and_licences(pattern):
 @pytest.mark.parametrize(
     ("pattern", "entry_points"),
     [
-        ("_native*.so", {"PyInit__native", "GetOneDnnBackend"}),
+        ("_native*.so", {"PyInit__native"}),
         ("libonnxruntime_ep_onednn.so", {"CreateEpFactories", "ReleaseEpFactory"}),
     ],
 )
@@ -71,7 +74,9 @@ def test_it_exports_only_its_entry_points_and_its_own_namespace(pattern, entry_p
     (library,) = PACKAGE.glob(pattern)
     listed = start("nm", "--dynamic", "--defined-only", "--demangle", library, folder=PACKAGE)
     names = {line.split(maxsplit=2)[2] for line in listed.stdout.splitlines()}
-    assert {name for name in names if not name.startswith("ep::")} == entry_points
+    assert {
+        name for name in names if not name.startswith(("ep::", "typeinfo for ep::"))
+    } == entry_points
 
 
 def test_it_loads_its_own_onednn_and_keeps_it_from_other_libraries(tmp_path):

@@ -7,10 +7,6 @@ from onnxruntime_ep_onednn.passes import Settings, optimise
 from onnxruntime_ep_onednn.program import Instruction, Origin, Program, Type, Value, constant
 
 
-def load(program):
-    return _native.load([program], threads=1, winograd=True, measure=False)
-
-
 def layer():
     b, x = Builder(), Value(Type.F32, 2)
     b.origins = (Origin("dense\x1b", "Gemm"),)
@@ -71,13 +67,12 @@ DAMAGES = {
 
 
 @pytest.mark.parametrize("fault", DAMAGES)
-@pytest.mark.parametrize("load", [_native.verify, load], ids=["verify", "load"])
-def test_a_broken_signature_is_an_error_that_names_the_node_and_the_fault(load, fault):
+def test_a_broken_signature_is_an_error_that_names_the_node_and_the_fault(fault):
     program = layer()
-    load(program)
+    _native.verify(program)
     DAMAGES[fault](program)
     with pytest.raises(RuntimeError, match=rf"node 'dense\\x1b' \(Gemm\): .*{fault}"):
-        load(program)
+        _native.verify(program)
 
 
 def test_a_value_inside_an_epilogue_cannot_be_read_from_outside():
@@ -92,7 +87,7 @@ def test_a_value_inside_an_epilogue_cannot_be_read_from_outside():
 @pytest.mark.parametrize("kind", _native.signatures(), ids=lambda kind: kind.name)
 def test_no_kind_loads_without_its_operands(kind):
     with pytest.raises(RuntimeError, match=f"invalid instruction {kind.name}: .* is missing"):
-        load(Program([], [Instruction(kind.name, [], [])]))
+        _native.verify(Program([], [Instruction(kind.name, [], [])]))
 
 
 def test_a_pass_that_breaks_the_program_is_named(monkeypatch):

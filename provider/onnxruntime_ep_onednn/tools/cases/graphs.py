@@ -30,6 +30,10 @@ def all_tensors(graph: GraphProto) -> Iterator[TensorProto]:
             yield from body.initializer
 
 
+def external_tensors(graph: GraphProto) -> list[TensorProto]:
+    return [one for one in all_tensors(graph) if one.data_location == TensorProto.EXTERNAL]
+
+
 def reads(node: NodeProto) -> list[str]:
     """A node's inputs, and what its bodies take from the scope around them."""
     names = list(node.input)

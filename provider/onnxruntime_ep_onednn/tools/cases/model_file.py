@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx.external_data_helper import uses_external_data
 
 from onnxruntime_ep_onednn.tools.cases import graphs
 from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
@@ -40,8 +39,6 @@ class ModelFile:
     inputs: dict[str, Input]
     quantised: bool
     is_compiled: bool
-    ir_version: int
-    has_external_data: bool
 
     @property
     def required_inputs(self) -> list[Input]:
@@ -49,11 +46,9 @@ class ModelFile:
 
 
 def read_model(path: Path) -> ModelFile:
-    model = _parse(path)
-    graph = model.graph
+    graph = _parse(path).graph
     with explained_as(f"{path} is not a valid ONNX model"):
-        external = list(filter(uses_external_data, graphs.all_tensors(graph)))
-        for tensor in external:
+        for tensor in graphs.external_tensors(graph):
             _check_external_data(path, tensor)
         defaults = {tensor.name for tensor in graph.initializer}
         rows = _table_rows(graph)
@@ -63,7 +58,7 @@ def read_model(path: Path) -> ModelFile:
         }
         ops = {node.op_type for node in graphs.all_nodes(graph)}
         quantised = any(op in QUANTISED_OPS or op.startswith("QLinear") for op in ops)
-    return ModelFile(path, inputs, quantised, "EPContext" in ops, model.ir_version, bool(external))
+    return ModelFile(path, inputs, quantised, is_compiled="EPContext" in ops)
 
 
 def check_readable(path: Path) -> None:
