@@ -4,7 +4,8 @@ SECONDS ?= 60
 VENV := .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find csrc cmake -type f -not -name '*.pyc') CMakeLists.txt
-CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE)) benchmarks/peaks.cpp tests/emulate/emulate.c
+CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE)) benchmarks/peaks.cpp examples/transcribe.cpp \
+	tests/compiled/host.c tests/emulate/emulate.c
 # The wheel is built with these too, so that it reuses what `make build` compiled.
 BUILD_SETTINGS := -Cbuild-dir=build/dev -Ccmake.define.WARNINGS_AS_ERRORS=ON
 OLDEST_RUNTIME := onnxruntime==1.25.*
@@ -14,8 +15,8 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: build test test-avx2 test-emulated lint format demo fuzz build-sanitized sanitize \
-	fuzz-sanitized corpus bench bench-cliffs soak wheel test-wheel test-source test-libraries \
-	clean
+	fuzz-sanitized fuzz-files corpus bench bench-cliffs soak wheel test-wheel test-source \
+	test-libraries clean
 
 build: $(VENV)/built
 
@@ -80,6 +81,9 @@ build-sanitized:
 fuzz-sanitized: build-sanitized
 	$(SANITIZED) -m tests.fuzz --seconds $(SECONDS) $(ARGS)
 
+fuzz-files: build-sanitized
+	$(SANITIZED) -m tests.compiled.fuzz --seconds $(SECONDS) $(ARGS)
+
 # pytest must not capture the descriptors, or a report would die with the process.
 sanitize: build-sanitized
 	$(SANITIZED) -m pytest --numprocesses=auto --quiet --capture=sys \
@@ -109,16 +113,19 @@ wheel: build
 	$(BIN)/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/unchecked . \
 		$(BUILD_SETTINGS)
 	$(BIN)/auditwheel repair --wheel-dir dist build/unchecked/*.whl
+	$(BIN)/python cmake/archive_libraries.py dist/*.whl
 
 # $(call try,NAME,REQUIREMENTS,TESTS) runs tests in a new environment that holds nothing else.
 define try
 $(PYTHON) -m venv --clear build/try-$(1)
-build/try-$(1)/bin/pip install --quiet pytest $(2)
+build/try-$(1)/bin/pip install --quiet pytest xxhash $(2)
 build/try-$(1)/bin/pytest --quiet -m "" $(3)
 endef
 
-# The adapter leans on ONNX Runtime's private Python layer, so it is tried on both releases too.
-INSTALLED_TESTS := tests/package/test_installed.py tests/test_adapter.py
+# The adapter leans on ONNX Runtime's private Python layer, and compiling on how that saves a model,
+# so they are tried on both releases too.
+INSTALLED_TESTS := tests/package/test_installed.py tests/test_adapter.py tests/compiled/test_hosts.py \
+	tests/compiled/test_kept.py tests/tools/commands/test_compile.py
 
 test-wheel: wheel
 	$(call try,oldest,dist/*.whl "$(OLDEST_RUNTIME)",$(INSTALLED_TESTS))

@@ -13,6 +13,7 @@ import openvino
 
 from benchmarks import chart, corpus, tables
 from benchmarks.bound import measure_bounds
+from benchmarks.compiled import measure_compiled
 from benchmarks.corpus import Workload
 from benchmarks.costs import measure_costs
 from benchmarks.decoding import measure_decoding
@@ -47,6 +48,7 @@ SECTIONS = {
     "tiny": Section(Load(batch=1, threads=CORES), corpus.TINY, turns=9),
     "decoding": Section(None, corpus.LANGUAGE, turns=5),
     "costs": Section(None, corpus.REFERENCE, turns=1),
+    "compiled": Section(None, (*corpus.REFERENCE, corpus.LANGUAGE[0]), turns=9),
     "bound": Section(None, corpus.QUICK, turns=3),
     "kernels": Section(None, corpus.QUICK, turns=5),
 }
@@ -82,36 +84,31 @@ def parse_arguments() -> Namespace:
 
 def run(chosen: Namespace) -> int:
     facts = {**system.facts(), "cores": CORES, "openvino": openvino.__version__.partition("-")[0]}
-    names = corpus.ALL + corpus.LANGUAGE if chosen.models == ["all"] else tuple(chosen.models or ())
-    decoders = tuple(
-        name for name in names if name in corpus.LANGUAGE or (chosen.corpus / name).is_dir()
-    )
-    others = tuple(name for name in names if name not in decoders)
-    work = {
-        name: corpus.workloads(
-            chosen.corpus, others if names else SECTIONS[name].models, bool(facts["bf16"])
-        )
-        for name in chosen.sections
-        if name != "decoding"
-    }
-    folders = []
-    if "decoding" in chosen.sections:
-        folders = corpus.language_models(chosen.corpus, decoders if names else corpus.LANGUAGE)
+    work = {name: subjects(name, chosen, bool(facts["bf16"])) for name in chosen.sections}
     with explained_as(f"cannot create {chosen.output}"):
         chosen.output.mkdir(parents=True, exist_ok=True)
     results = Results(facts)
     for name in chosen.sections:
-        turns = chosen.turns or SECTIONS[name].turns
-        if name == "decoding":
-            labelled = {f"{name}, {folder.name}": folder for folder in folders}
-            results.decoding.extend(
-                each(labelled, partial(measure_decoding, threads=CORES, turns=turns), results)
-            )
-        else:
-            measure_section(name, work[name], turns, results)
+        measure_section(name, *work[name], chosen.turns or SECTIONS[name].turns, results)
         save(results, chosen.output)  # now, so that an interrupted run keeps what it has
     print(tables.markdown(results), end="")
     return int(bool(results.failures))
+
+
+def subjects(section: str, chosen: Namespace, bf16: bool) -> tuple[list[Workload], list[Path]]:
+    """A section's models, and the folders of its language models."""
+    names = chosen.models or SECTIONS[section].models
+    names = corpus.ALL + corpus.LANGUAGE if names == ["all"] else names
+    decoders = [
+        name for name in names if name in corpus.LANGUAGE or (chosen.corpus / name).is_dir()
+    ]
+    others = [name for name in names if name not in decoders and section != "decoding"]
+    return (
+        corpus.workloads(chosen.corpus, others, bf16 and section != "compiled"),
+        corpus.language_models(
+            chosen.corpus, decoders if section in ("decoding", "compiled") else []
+        ),
+    )
 
 
 def each(
@@ -128,12 +125,25 @@ def each(
                 results.failures.append(f"{label}: {error}")
 
 
-def measure_section(name: str, workloads: list[Workload], turns: int, results: Results) -> None:
+def measure_section(
+    name: str, workloads: list[Workload], folders: list[Path], turns: int, results: Results
+) -> None:
     def rows(measure: Callable[[Workload], Row]) -> Iterator[Row]:
-        return each(
-            {f"{name}, {one.name} in {one.precision}": one for one in workloads}, measure, results
-        )
+        labelled = {f"{name}, {one.name} in {one.precision}": one for one in workloads}
+        return each(labelled, measure, results)
 
+    def language_rows(measure: Callable[[Path], Row]) -> Iterator[Row]:
+        return each({f"{name}, {folder.name}": folder for folder in folders}, measure, results)
+
+    if name == "decoding":
+        results.decoding.extend(
+            language_rows(partial(measure_decoding, threads=CORES, turns=turns))
+        )
+        return
+    if name == "compiled":
+        measure = partial(measure_compiled, threads=CORES, turns=turns)
+        results.compiled.extend([*rows(measure), *language_rows(measure)])
+        return
     if name == "bound":
         results.bounds.extend(rows(partial(measure_bounds, turns=turns)))
         return

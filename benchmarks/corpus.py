@@ -1,5 +1,6 @@
 """The models to measure, as `models.make_corpus` leaves them in a folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,7 +60,7 @@ class Workload:
             return {name: x.repeat(batch, axis=0) if x.ndim else x for name, x in saved.items()}
 
 
-def workloads(folder: Path, names: tuple[str, ...], bf16: bool) -> list[Workload]:
+def workloads(folder: Path, names: Sequence[str], bf16: bool) -> list[Workload]:
     """Each model at each precision that suits it, which the end of its name tells."""
     found = [
         Workload(folder, name, precision)
@@ -72,7 +73,7 @@ def workloads(folder: Path, names: tuple[str, ...], bf16: bool) -> list[Workload
     return found
 
 
-def language_models(folder: Path, names: tuple[str, ...]) -> list[Path]:
+def language_models(folder: Path, names: Sequence[str]) -> list[Path]:
     """Each has a folder of its own."""
     for name in names:
         _require(folder / name / "model.onnx", folder / name / "inputs.npz")

@@ -1,7 +1,7 @@
 """Tokens a second from a language model, beside the CPU provider and the memory's limit."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,14 +60,8 @@ class Sequence:
         """Returns the logits."""
         if self._length + len(tokens) > self._start + SPAN:
             self._length, self.cache = self._start, self._first
-        places = np.arange(self._length, self._length + len(tokens))
         self._length += len(tokens)
-        known = {
-            "input_ids": tokens,
-            "position_ids": places,
-            "attention_mask": np.ones(self._length, np.int64),
-        }
-        feed = {name: array[None] for name, array in known.items() if name in self._inputs}
+        feed = _token_feed(tokens, self._length, self._inputs)
         if self._binding is None:
             presents = [name.replace(PAST, PRESENT) for name in self.cache]
             logits, *cache = self._session.run(["logits", *presents], feed | self.cache)
@@ -81,11 +75,29 @@ class Sequence:
         return logits
 
 
-def measure_decoding(folder: Path, threads: int, turns: int) -> Decoding:
-    model = folder / "model.onnx"
+def _tokens_and_empty_cache(folder: Path) -> tuple[Array, Feed]:
     with np.load(folder / "inputs.npz") as saved:
-        tokens = saved["tokens"]
-        empty = {name: saved[name] for name in saved if name.startswith(PAST)}
+        return saved["tokens"], {name: saved[name] for name in saved if name.startswith(PAST)}
+
+
+def _token_feed(tokens: Array, length: int, inputs: Container[str]) -> Feed:
+    """`length` counts the new tokens too."""
+    known = {
+        "input_ids": tokens,
+        "position_ids": np.arange(length - len(tokens), length),
+        "attention_mask": np.ones(length, np.int64),
+    }
+    return {name: array[None] for name, array in known.items() if name in inputs}
+
+
+def first_token(folder: Path) -> Feed:
+    tokens, empty = _tokens_and_empty_cache(folder)
+    graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
+    return _token_feed(tokens[:1], 1, {value.name for value in graph.input}) | empty
+
+
+def measure_decoding(folder: Path, threads: int, turns: int) -> Decoding:
+    model, (tokens, empty) = folder / "model.onnx", _tokens_and_empty_cache(folder)
     graph = onnx.load(model).graph
     in_place = any(node.op_type == "GroupQueryAttention" for node in graph.node)
     weight_bytes = _weight_bytes(graph)

@@ -11,15 +11,19 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 
-def in_fresh_process(measure: Callable[[], Result]) -> Result:
+def fresh_process() -> ProcessPoolExecutor:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.engines"])
-    with ProcessPoolExecutor(1, context) as process:
+    return ProcessPoolExecutor(1, context)
+
+
+def in_fresh_process(measure: Callable[[], Result]) -> Result:
+    with fresh_process() as process:
         return process.submit(measure).result()
 
 
 def megabytes(field: str) -> float:
-    """A field of /proc/self/status: VmRSS for now, or VmHWM for the peak."""
+    """VmRSS for now, VmHWM for the peak, or Pss for a fair share of what processes share."""
     ctypes.CDLL(None).malloc_trim(0)  # what the allocator merely keeps is not in use
-    status = Path("/proc/self/status").read_text(encoding="utf-8")
-    return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) / 1024
+    text = Path("/proc/self", "smaps_rollup" if field == "Pss" else "status").read_text("utf-8")
+    return int(re.findall(rf"{field}:\s*(\d+) kB", text)[0]) / 1024

@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass, field
 
 from benchmarks.bound import Bounds
+from benchmarks.compiled import Compiled
 from benchmarks.costs import Costs
 from benchmarks.decoding import Decoding
 from benchmarks.kernels import KernelGains
@@ -39,6 +40,7 @@ class Results:
     speed: list[SpeedSection] = field(default_factory=list)
     decoding: list[Decoding] = field(default_factory=list)
     costs: list[Costs] = field(default_factory=list)
+    compiled: list[Compiled] = field(default_factory=list)
     bounds: list[Bounds] = field(default_factory=list)
     kernels: list[KernelGains] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)

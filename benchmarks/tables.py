@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from benchmarks.bound import THREADS, Bounds
+from benchmarks.compiled import WORKERS, Compiled
 from benchmarks.costs import Costs
 from benchmarks.decoding import CONTEXTS, PROMPT, Decoding, Rate
 from benchmarks.engines import CPU, ENGINES, OURS, PEERS
@@ -21,6 +22,8 @@ def markdown(results: Results) -> str:
         blocks += _decoding_blocks(results.decoding)
     if results.costs:
         blocks += _cost_blocks(results.costs)
+    if results.compiled:
+        blocks += _compiled_blocks(results.compiled)
     if results.bounds:
         blocks += _bound_blocks(results.bounds)
     if results.kernels:
@@ -111,6 +114,27 @@ def _cost_cells(row: Costs) -> list[str]:
     seconds = [f"{cost.first_result_seconds:.2f}" for cost in costs]
     memory = [f"{cost.held_megabytes:.0f} ({cost.peak_megabytes:.0f})" for cost in costs]
     return [row.model, row.precision, *seconds, *memory]
+
+
+def _compiled_blocks(rows: list[Compiled]) -> Iterator[str]:
+    yield "### Compiled models"
+    yield (
+        "Each gives the same bits as its original. Its speed is over the original's on oneDNN."
+        " Opening is in a fresh process, from a file that the system has cached. The workers'"
+        f" memory is what {WORKERS} processes gain in all once each has run."
+    )
+    headings = ["speed", "opens in ms", "CPU provider", "workers, MB", "CPU provider"]
+    cells = (
+        [
+            row.model,
+            f"{row.file_megabytes:.0f}",
+            f"{row.speedup.median:.2f}",
+            *(f"{1e3 * seconds:.0f}" for seconds in (row.opening_seconds, row.cpu_opening_seconds)),
+            *(f"{size:.0f}" for size in (row.workers_megabytes, row.cpu_workers_megabytes)),
+        ]
+        for row in rows
+    )
+    yield table(headings, cells, second="file, MB")
 
 
 def _bound_blocks(bounds: list[Bounds]) -> Iterator[str]:

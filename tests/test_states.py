@@ -84,6 +84,17 @@ CASES = {
 }
 
 
+def test_a_weight_that_only_a_body_reads_is_no_state():
+    body = """y = MatMul(x, narrow)
+        z = If(c) <then_branch = yes () => (float[?,8] p) { p = Add(x, v) },
+                   else_branch = no () => (float[?,8] q) { q = Neg(x) }>"""
+    feed, weights = (
+        {"x": normal(3, 8), "c": np.array(True)},
+        {"narrow": normal(8, 5), "v": normal(8)},
+    )
+    assert partitions(open_session(build_model(body, feed, weights))) == [["MatMul"]]
+
+
 @pytest.mark.parametrize("claim", ["auto", "all"])
 @pytest.mark.parametrize(("body", "groups"), CASES.values(), ids=CASES)
 def test_readers_see_the_old_state(body, groups, claim):

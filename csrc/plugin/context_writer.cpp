@@ -78,11 +78,8 @@ fs::path ContextWriter::output_path() const {
   return source_path_.substr(0, source_path_.rfind('.')) + "_ctx.onnx";
 }
 
-// Inlining a function brings more partitions after the first have been written, and so more files.
 std::string ContextWriter::write_beside(const FileImage& image) {
-  const fs::path model = output_path();
-  const fs::path path =
-      model.native() + (files_.empty() ? "" : "." + text(files_.size())) + ".onednn";
+  const fs::path model = output_path(), path = model.native() + ".onednn";
   for (const fs::path& target : {model, path}) {  // whose failure we would hear of too late
     std::error_code error;
     const fs::file_status status = fs::status(target, error);
@@ -91,7 +88,7 @@ std::string ContextWriter::write_beside(const FileImage& image) {
             printable(target.native()), ": ", error ? error.message() : "it cannot be replaced");
   }
   try {
-    files_.emplace_back(path, image.pieces());
+    file_.emplace(path, image.pieces());
   } catch (const std::runtime_error& error) {
     fail(Cause::InvalidInput, "cannot write ", printable(path.native()), ": ", reason_of(error));
   }
@@ -118,7 +115,8 @@ void ContextWriter::write(const FileImage& image, std::span<const OrtNode*> fuse
 }
 
 void ContextWriter::publish() {
-  for (; !files_.empty(); files_.pop_front()) files_.front().publish();
+  if (file_) file_->publish();
+  file_.reset();
 }
 
 }  // namespace ep

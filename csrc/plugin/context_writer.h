@@ -2,8 +2,6 @@
 // one file for them all, beside the model or inside its first node. ONNX Runtime writes the model.
 #pragma once
 
-#include <list>
-
 #include "plugin/graph.h"
 #include "program/sections.h"
 
@@ -17,7 +15,7 @@ class ContextWriter {
   void note(Ort::ConstGraph graph, const Claim& claim);
   // The image holds a Program for each of the fused nodes.
   void write(const FileImage& image, std::span<const OrtNode*> fused, OrtNode** nodes);
-  // Gives the files their names, at the last moment before the model is saved.
+  // Gives the side file its name, at the last moment before the model is saved.
   void publish();
 
  private:
@@ -28,7 +26,7 @@ class ContextWriter {
   const std::string asked_path_;
   std::string source_path_;
   std::vector<Names> extra_inputs_;  // of each partition, which its Program does not read
-  std::list<PendingFile> files_;
+  std::optional<PendingFile> file_;
 };
 
 }  // namespace ep

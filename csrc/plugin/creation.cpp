@@ -189,6 +189,8 @@ Claim Creation::ask_backend(Ort::ConstGraph graph, std::vector<GraphInfo::Node>&
   };
   if (writer_ && !offered_.empty())  // ONNX Runtime would not save its partitions
     return decline("a body is lowered when the compiled model is opened");
+  if (writer_ && partitions_ > 0)  // and would forget the earlier ones for these
+    return decline("ONNX Runtime offered it again after the compiled file was written");
   try {
     backend();
   } catch (const NoPython& error) {

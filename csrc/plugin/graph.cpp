@@ -113,7 +113,7 @@ void read_constant(Ort::ConstValueInfo info, GraphInfo::Value& value, const fs::
   value.is_unreadable = !value.constant;
 }
 
-GraphInfo::Value read_value(Ort::ConstValueInfo info, const fs::path& model) {
+GraphInfo::Value read_type(Ort::ConstValueInfo info) {
   GraphInfo::Value value;
   const OrtTypeInfo* type_info = nullptr;
   const Ort::Status untyped(Ort::GetApi().GetValueInfoTypeInfo(info, &type_info));
@@ -122,10 +122,23 @@ GraphInfo::Value read_value(Ort::ConstValueInfo info, const fs::path& model) {
   const auto tensor = type.GetTensorTypeAndShapeInfo();
   value.type = onnx_number(tensor.GetElementType());
   if (tensor.HasShape()) value.shape = tensor.GetShape();
-  if (info.IsConstantInitializer() && describe(value.type, {})) {
-    read_constant(info, value, model);
-  }
   return value;
+}
+
+GraphInfo::Value read_value(Ort::ConstValueInfo info, const fs::path& model) {
+  GraphInfo::Value value = read_type(info);
+  if (info.IsConstantInitializer() && describe(value.type, {})) read_constant(info, value, model);
+  return value;
+}
+
+// Of what only bodies read, a constant's contents are not needed.
+void add_implicit_values(GraphInfo& info, Ort::ConstGraph graph) {
+  for (const Ort::ConstNode& node : graph.GetNodes()) {
+    for (const Ort::ConstValueInfo& value : node.GetImplicitInputs()) {
+      const auto [entry, is_new] = info.values.try_emplace(value.GetName(), read_type(value));
+      if (is_new) entry->second.is_unreadable = value.IsConstantInitializer();
+    }
+  }
 }
 
 }  // namespace
@@ -209,6 +222,7 @@ GraphInfo read_graph(Ort::ConstGraph graph, std::vector<Ort::Value>& keep) {
       }
     }
   }
+  add_implicit_values(info, graph);
   return info;
 }
 

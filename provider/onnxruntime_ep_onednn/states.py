@@ -25,7 +25,7 @@ NEVER = math.inf
 # A declined node may be all that made a group wait for a reader. The limit keeps the time linear.
 MOST_ROUNDS = 8
 
-Form = tuple[int | None, int | None]  # a type and a last size; None where it is not known
+Form = tuple[int, int | None]  # a type, and a last size where that is known
 
 
 class Protected(NamedTuple):
@@ -86,7 +86,7 @@ class _Flow:
             at for at in order if at not in ours and _can_be_awaited(graph, graph.nodes[at])
         }
         outputs, producers = set(graph.outputs), dict[str, int]()
-        states = {name: _form(graph.tensors.get(name)) for name in _fed_names(graph)}
+        states = {name: _form(graph.tensors[name]) for name in _fed_names(graph)}
         for at in order:
             node = graph.nodes[at]
             self.sources[at] = [producers[name] for name in _read_by(node) if name in producers]
@@ -138,7 +138,7 @@ class _LastReads:
 
     def __init__(self) -> None:
         self._by_form: dict[Form, float] = {}
-        self._by_type: dict[int | None, float] = {}
+        self._by_type: dict[int, float] = {}
 
     def note(self, forms: Sequence[Form], group: float) -> None:
         for form in forms:
@@ -148,8 +148,7 @@ class _LastReads:
     def overwritten_by(self, forms: Sequence[Form]) -> float:
         return max((group for form in forms for group in self._matches(*form)), default=0)
 
-    def _matches(self, type: int | None, size: int | None) -> Iterator[float]:
-        yield self._by_type.get(None, 0)
+    def _matches(self, type: int, size: int | None) -> Iterator[float]:
         if size is None:
             yield self._by_type.get(type, 0)
         else:
@@ -227,10 +226,11 @@ def _read_by(node: Node) -> tuple[str, ...]:
 def _fed_names(graph: Graph) -> set[str]:
     read = {name for node in graph.nodes for name in _read_by(node) if name}
     made = {name for node in graph.nodes for name in node.outputs}
-    return read - made - {name for name, value in graph.tensors.items() if value.data is not None}
+    tensors = graph.tensors.items()
+    return (
+        read - made - {name for name, one in tensors if one.data is not None or one.is_unreadable}
+    )
 
 
-def _form(tensor: Tensor | None) -> Form:
-    if tensor is None:  # only a body reads it
-        return None, None
+def _form(tensor: Tensor) -> Form:
     return tensor.type, tensor.shape[-1] if tensor.shape and tensor.shape[-1] >= 0 else None

@@ -67,6 +67,13 @@ def test_it_prints_tokens_a_second(style, cache, folder):
     assert f"| chat | {cache} |" in done.stdout
 
 
+def test_it_sets_a_compiled_model_beside_its_original(folder):
+    done = benchmark(folder, "--models tiny --sections compiled")
+    (row,) = json.loads((folder / "out/results.json").read_bytes())["compiled"]
+    assert row["opening_seconds"] > 0 and row["speedup"]["median"] > 0
+    assert "### Compiled models" in done.stdout
+
+
 def test_a_model_that_the_provider_declines_is_a_failure(folder):
     done = benchmark(
         folder, "--models tiny --sections batch1", status=1, ORT_DNNL_EXCLUDE_OPS="MatMul"

@@ -164,13 +164,14 @@ def survives(seed, kept_in=None):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.compiled.fuzz", description=__doc__)
     parser.add_argument("--seconds", type=float, default=0, help="go on to later seeds for so long")
+    parser.add_argument("--count", type=int, default=1, help="the fewest seeds, a model for each")
     parser.add_argument("--seed", type=int, default=random.randrange(10**9))
     parser.add_argument("--keep", type=Path, help="a folder for the files that fail")
     arguments = parser.parse_args()
     faulthandler.enable()
     support.enable_self_checks()
     deadline, seed, failed = time.monotonic() + arguments.seconds, arguments.seed, []
-    while seed == arguments.seed or time.monotonic() < deadline:
+    while seed < arguments.seed + arguments.count or time.monotonic() < deadline:
         if not survives(seed, arguments.keep):
             print(f"To repeat it: python -m tests.compiled.fuzz --seed {seed}", flush=True)
             failed.append(seed)

@@ -23,6 +23,15 @@ def test_the_wheel_is_manylinux_and_holds_the_package_alone():
     assert {str(path.relative_to(ROOT / "provider")) for path in sources("provider")} <= names
 
 
+def test_the_archive_holds_the_two_libraries_and_the_licences():
+    (path,) = ROOT.glob("dist/libonnxruntime_ep_onednn-*-manylinux*_x86_64.zip")
+    with zipfile.ZipFile(path) as archive:
+        names = {name.removeprefix(f"{path.stem}/") for name in archive.namelist()}
+    libraries = {"libonnxruntime_ep_onednn.so", "libdnnl_ep_onednn.so"}
+    assert {name for name in names if not name.startswith("licenses/")} == libraries
+    assert {"licenses/LICENSE", "licenses/NOTICE", "licenses/onednn/LICENSE"} <= names
+
+
 def test_the_sdist_holds_every_source_and_no_binary():
     (sdist,) = ROOT.glob("dist/*.tar.gz")
     with tarfile.open(sdist) as archive:

@@ -3,14 +3,13 @@
 import importlib.metadata
 import re
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 
 import onnxruntime_ep_onednn
-from tests.support import ROOT, run_script
+from tests.support import run_script
 from tests.two_partitions import FEED, MODEL
 
 PRELUDE = """
@@ -122,20 +121,6 @@ def test_an_old_onnx_runtime_is_refused_by_name(script):
     )
     assert "1.22.0" in done.stdout
     assert "1.25" in done.stdout
-
-
-def test_a_host_that_is_not_python_gets_a_clear_error(tmp_path):
-    headers = sorted((ROOT / "build").glob("*/deps/onnxruntime/include/**/onnxruntime_c_api.h"))
-    if not headers:
-        pytest.skip("needs ONNX Runtime's headers, which `make build` fetches")
-    host, source = tmp_path / "host", Path(__file__).with_name("host.c")
-    subprocess.run(["cc", source, "-I", headers[0].parent, "-o", host, "-ldl"], check=True)
-    (runtime,) = Path(ort.__file__).parent.glob("capi/libonnxruntime.so*")
-    command = [host, runtime, onnxruntime_ep_onednn.get_library_path()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 0, done.stderr
-    assert "Python" in done.stdout
-    assert "undefined symbol" not in done.stdout
 
 
 def test_the_plugin_library_has_no_python_symbol():

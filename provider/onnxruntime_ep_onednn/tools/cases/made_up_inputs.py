@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ SEQUENCE = 64  # fits the shortest common table of positions, CLIP's 77
 IMAGE = 224
 SAMPLES = 16_000  # a second of speech
 SMALLEST_VOCABULARY = 100
+TOKENS = "ids|token"
 # Exporters give these names to sizes that have nothing to do with each other.
 PLACEHOLDERS = {"?", "None", "-1"}
 
@@ -44,6 +46,8 @@ def make_inputs(model: ModelFile, shapes: Mapping[str, Shape]) -> Feed:
         if item.dtype is None:
             raise ToolError(f"input '{item.name}' is not a tensor, and only tensors can be fed")
         shape = shapes[item.name] if item.name in shapes else _choose_shape(item, sizes)
+        if model.is_compiled and re.search(TOKENS, item.name.lower()):
+            item = replace(item, table_rows=2)  # the size of its table cannot be seen
         with explained_as(f"cannot make input '{item.name}' in the shape {bracketed(shape)}"):
             feed[item.name] = _values(item, item.dtype, shape, random)
     return feed
@@ -105,7 +109,7 @@ def _integers(
         return np.zeros(shape)
     if item.table_rows:
         return random.integers(0, min(item.table_rows, np.iinfo(dtype).max), shape)
-    if re.search("ids|token", name):
+    if re.search(TOKENS, name):
         return random.integers(0, SMALLEST_VOCABULARY, shape)
     if dtype.itemsize == 1:  # pixels, or quantised values
         return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, endpoint=True)

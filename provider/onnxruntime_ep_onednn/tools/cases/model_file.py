@@ -39,6 +39,7 @@ class ModelFile:
     inputs: dict[str, Input]
     quantised: bool
     is_compiled: bool
+    files: set[Path]  # its own, and those of its external data
 
     @property
     def required_inputs(self) -> list[Input]:
@@ -48,8 +49,7 @@ class ModelFile:
 def read_model(path: Path) -> ModelFile:
     graph = _parse(path).graph
     with explained_as(f"{path} is not a valid ONNX model"):
-        for tensor in graphs.external_tensors(graph):
-            _check_external_data(path, tensor)
+        files = {path, *(_external_file(path, one) for one in graphs.external_tensors(graph))}
         defaults = {tensor.name for tensor in graph.initializer}
         rows = _table_rows(graph)
         inputs = {
@@ -58,7 +58,7 @@ def read_model(path: Path) -> ModelFile:
         }
         ops = {node.op_type for node in graphs.all_nodes(graph)}
         quantised = any(op in QUANTISED_OPS or op.startswith("QLinear") for op in ops)
-    return ModelFile(path, inputs, quantised, is_compiled="EPContext" in ops)
+    return ModelFile(path, inputs, quantised, is_compiled="EPContext" in ops, files=files)
 
 
 def check_readable(path: Path) -> None:
@@ -81,7 +81,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     return model
 
 
-def _check_external_data(model: Path, tensor: onnx.TensorProto) -> None:
+def _external_file(model: Path, tensor: onnx.TensorProto) -> Path:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     data = model.parent / entries.get("location", "")
     if not data.is_file():
@@ -90,6 +90,7 @@ def _check_external_data(model: Path, tensor: onnx.TensorProto) -> None:
     if data.stat().st_size < end:
         check_readable(data)
         raise ToolError(f"{data}, the external data of {model}, is truncated")
+    return data
 
 
 def _input(value: onnx.ValueInfoProto, has_default: bool, table_rows: int | None) -> Input:

@@ -8,27 +8,28 @@ from pathlib import Path
 from onnxruntime_ep_onednn.tools import files, terminal
 from onnxruntime_ep_onednn.tools.cases import sessions
 from onnxruntime_ep_onednn.tools.cases.case import read_options
-from onnxruntime_ep_onednn.tools.cases.model_file import read_model
+from onnxruntime_ep_onednn.tools.cases.model_file import ModelFile, read_model
 from onnxruntime_ep_onednn.tools.compiling.compiler import compile_model
 from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
 from onnxruntime_ep_onednn.tools.report import Report, headline
 
-STAGES = 4
+STAGES = 3
 
 
 def run(arguments: Namespace) -> int:
     output: Path = arguments.output
-    _check_target(output, arguments)
+    if output.suffix.lower() in ("", ".ort"):
+        raise ToolError(f"cannot write {output}: ONNX Runtime needs a name that ends in .onnx")
+    model = read_model(arguments.model)
+    if model.is_compiled:
+        raise ToolError(f"{model.path} is compiled already: give the original")
+    _check_target(output, model, arguments.force)
     options = read_options(arguments)
     with (
         terminal.progress_bar(STAGES) as begin,
         explained_as(f"cannot write {output}"),
         files.scratch_folder(files.nearest_folder(output)) as folder,
     ):
-        begin("reading the model")
-        model = read_model(arguments.model)
-        if model.is_compiled:
-            raise ToolError(f"{model.path} is compiled already: give the original")
         begin("lowering it, and packing its weights")
         draft = folder / output.name
         with explained_as(f"cannot compile {model.path}"):
@@ -36,7 +37,7 @@ def run(arguments: Namespace) -> int:
         begin("opening the result")
         report = _placement(draft)
         begin("moving it into place")
-        written = _move(draft, output, arguments)
+        written = _move(draft, output, model, arguments.force)
     if arguments.json:
         names = list(map(str, written))
         terminal.print_json({"files": names, "partitions": len(report["partitions"])})
@@ -52,10 +53,10 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _check_target(path: Path, arguments: Namespace) -> None:
-    if path.exists() and arguments.model.exists() and path.samefile(arguments.model):
-        raise ToolError(f"{path} is the original, which a compiled model cannot stand in for")
-    files.check_writable(path, arguments.force)
+def _check_target(path: Path, model: ModelFile, force: bool) -> None:
+    if path.exists() and any(map(path.samefile, model.files)):
+        raise ToolError(f"{path} belongs to the original, which must be kept")
+    files.check_writable(path, force)
 
 
 def _placement(draft: Path) -> Report:
@@ -64,12 +65,12 @@ def _placement(draft: Path) -> Report:
         return sessions.placement(draft, {"debug_log": "0"})
 
 
-def _move(draft: Path, output: Path, arguments: Namespace) -> list[Path]:
+def _move(draft: Path, output: Path, model: ModelFile, force: bool) -> list[Path]:
     """By renaming, so that a running session keeps its files. The model itself goes last."""
     sources = sorted(draft.parent.iterdir(), key=lambda path: path == draft)
     targets = [output.with_name(path.name) for path in sources]
     for target in targets:
-        _check_target(target, arguments)
+        _check_target(target, model, force)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # half a model would be worse than a moment's wait
     output.parent.mkdir(parents=True, exist_ok=True)

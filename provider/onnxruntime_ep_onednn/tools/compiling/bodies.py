@@ -1,4 +1,4 @@
-"""Puts a graph with If, Loop or Scan nodes into a form that ONNX Runtime can save when compiling."""
+"""Puts a graph with If, Loop or Scan nodes into a form that ONNX Runtime can compile."""
 
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 

@@ -15,7 +15,7 @@ DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 def compile_model(source: Path, target: Path, options: sessions.Options) -> None:
-    """The target's folder must be its own. Other files appear there, with names that start alike."""
+    """The target's folder must be its own. Other files appear there, with names like it."""
     compiler = _Compiler(source, target, options)
     compiled = compiler.with_bodies() if compiler.has_bodies else compiler.optimised()
     if compiler.ir_version >= 4:  # before that, every initializer was an input, and yet constant
