@@ -46,6 +46,7 @@ target_precompile_headers(${PACKAGE} PRIVATE <algorithm> <atomic> <filesystem> <
 target_compile_options(${PACKAGE} PRIVATE -fno-semantic-interposition)
 target_link_options(${PACKAGE} PRIVATE LINKER:-Bsymbolic,-z,defs,-z,nodelete
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/plugin.map)
+set_target_properties(${PACKAGE} PROPERTIES LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/plugin.map)
 target_link_libraries(${PACKAGE} PRIVATE onednn onnxruntime_headers other_headers ${CMAKE_DL_LIBS})
 
 pybind11_add_module(_native NO_EXTRAS ${BINDINGS})

@@ -139,7 +139,7 @@ def test_a_writers_partition_holds_or_waits_for_each_earlier_reader(drawn):
     sources, supported, outputs = drawn
     graph = graph_from(sources, outputs)
     before = partition(graph.nodes, supported)
-    groups, declined = protect_states(graph, range(len(sources)), before, set())
+    groups, declined, _ = protect_states(graph, range(len(sources)), before, set())
     members = sorted([*declined, *(at for group in groups for at in group)])
     assert members == [at for at, taken in enumerate(supported) if taken]
 
@@ -160,4 +160,4 @@ def test_a_deep_chain_of_writers_and_readers_needs_no_recursion():
     count = 50_000
     graph = graph_from([[-1, at - 1] for at in range(count)], range(count))
     groups = partition(graph.nodes, [at % 2 == 0 for at in range(count)])
-    assert protect_states(graph, range(count), groups, set()) == (groups, [])
+    assert protect_states(graph, range(count), groups, set())[:2] == (groups, [])

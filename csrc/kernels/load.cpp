@@ -37,6 +37,7 @@ void widen_for_f32_products(Program& program) {
       program.types[instruction.outputs[i]] = DType::F32;
     }
   });
+  if (std::ranges::count(widened, true)) verify(program);  // a file may have marked any cast
 }
 
 WeightStore::Pack packer(const WeightView& view, const Constant& constant) {

@@ -20,10 +20,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 from onnxruntime_ep_onednn import _native
 from tests import support
-from tests.compiled.support import compiled, forge, read_sections, side_file
+from tests.compiled.support import all_instructions, compiled, forge, read_sections, side_file
 from tests.fuzz.case import build_case
 from tests.fuzz.rules import RULES
 
@@ -76,16 +77,52 @@ def another_value(draw, old, relatives):
     return copy.deepcopy(draw.choice([one for one in relatives if type(one) is type(old)]))
 
 
+def set_an_attribute(draw, one, program):
+    attribute = draw.choice(KINDS[one["kind"]].attributes)
+    one.setdefault("attributes", {})[attribute.name] = any_attribute(draw, attribute)
+
+
+def read_another_value(draw, one, program):
+    """Often of the same type, so that the kernel is reached."""
+    types, at = program["types"], draw.randrange(len(KINDS[one["kind"]].inputs))
+    one["inputs"] += [-1] * (at + 1 - len(one["inputs"]))
+    wanted = types[one["inputs"][at]] if draw.random() < 0.7 else draw.choice(types)
+    one["inputs"][at] = draw.choice([value for value, type in enumerate(types) if type == wanted])
+
+
+def become_a_like_kind(draw, one, program):
+    form = KINDS[one["kind"]].elementwise, KINDS[one["kind"]].fused
+    kind = draw.choice([k for k in KINDS.values() if (k.elementwise, k.fused) == form])
+    one["kind"], one["inputs"] = kind.name, one["inputs"][: len(kind.inputs)]
+    one["attributes"] = {a.name: any_attribute(draw, a) for a in kind.attributes if a.required}
+
+
+def reshape_a_constant(draw, one, program):
+    constant = draw.choice(program["constants"])
+    shape = draw.sample(constant["shape"], len(constant["shape"]))
+    constant["shape"] = draw.choice([shape, shape[1:], [1, *shape], [*shape[1:], 0], [*shape, 1]])
+
+
+def retype_a_result(draw, one, program):
+    program["types"][draw.choice(one["outputs"])] = draw.choice(TYPES)
+
+
+PLAUSIBLE_CHANGES = [
+    *[set_an_attribute, read_another_value] * 3,
+    become_a_like_kind,
+    reshape_a_constant,
+    retype_a_result,
+]
+
+
 def change(draw, document):
+    if "programs" in document and draw.random() < 0.7:
+        program = draw.choice(document["programs"])
+        members = list(all_instructions(program["instructions"]))
+        one = draw.choice([one for one in members if one["outputs"]])
+        draw.choice(PLAUSIBLE_CHANGES)(draw, one, program)
+        return
     found = list(places(document))
-    instructions = [node for node, key in found if key == "kind" and str(node[key]) in KINDS]
-    if instructions and draw.random() < 0.4:
-        one = draw.choice([one for one in instructions if one["kind"] != "output"] or instructions)
-        if declared := KINDS[one["kind"]].attributes:
-            attribute = draw.choice(declared)
-            one["attributes"] = dict(one.get("attributes") or {})
-            one["attributes"][attribute.name] = any_attribute(draw, attribute)
-            return
     node, key = draw.choice(found)
     if (chance := draw.random()) < 0.1:
         del node[key]
@@ -104,7 +141,7 @@ def forgery(draw, sections):
             data[draw.randrange(len(data))] = draw.choice([0, 1, 2, 127, 255])
         return forged | {name: bytes(data[: draw.choice([None, None, len(data) // 2])])}
     for _ in range(draw.choice([1, 1, 2, 4])):
-        with contextlib.suppress(TypeError, ValueError):  # an earlier change is in the way
+        with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):  # none fits
             change(draw, forged[name])
     return forged
 
@@ -124,7 +161,7 @@ def open_and_run(path, feeds, folder):
     signal.alarm(0)
     signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS_TO_RUN)
     for feed in feeds if session else ():
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Fail, InvalidArgument):  # but not EPFail, which is a fault of ours
             session.run(None, feed)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
@@ -155,6 +192,8 @@ def survives(seed, kept_in=None):
         child = context.Process(target=try_forgeries, args=[seed, Path(folder)])
         child.start()
         child.join()
+        if child.exitcode == -signal.SIGVTALRM:
+            print(f"seed {seed}: a run was cut short", flush=True)
         is_sound = child.exitcode in (0, -signal.SIGVTALRM)
         if kept_in and not is_sound:
             shutil.copytree(folder, kept_in / str(seed), dirs_exist_ok=True)

@@ -51,6 +51,7 @@ def test_the_command_works(tmp_path):
     assert "2 of 2 nodes" in start(COMMAND, "run", "program.py", folder=tmp_path).stderr
 
 
+OWN = ("ep::", "typeinfo for ep::", "vtable for ep::")
 BUNDLED = ["onednn", "onnxruntime", "highway", "json", "xxhash", "pybind11"]
 
 
@@ -74,9 +75,7 @@ def test_it_exports_only_its_entry_points_and_its_own_namespace(pattern, entry_p
     (library,) = PACKAGE.glob(pattern)
     listed = start("nm", "--dynamic", "--defined-only", "--demangle", library, folder=PACKAGE)
     names = {line.split(maxsplit=2)[2] for line in listed.stdout.splitlines()}
-    assert {
-        name for name in names if not name.startswith(("ep::", "typeinfo for ep::"))
-    } == entry_points
+    assert {name for name in names if not name.startswith(OWN)} == entry_points
 
 
 def test_it_loads_its_own_onednn_and_keeps_it_from_other_libraries(tmp_path):

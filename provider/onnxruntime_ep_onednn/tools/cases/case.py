@@ -46,7 +46,7 @@ def read_case(arguments: Namespace, *, may_be_compiled: bool = False) -> Case:
     model = read_model(arguments.model)
     if model.is_compiled and not may_be_compiled:
         raise ToolError(
-            f"{model.path} is a compiled model, which the CPU provider cannot open: give the original"
+            f"{model.path} is compiled, so the CPU provider cannot open it: give the original"
         )
     made_up = arguments.inputs is None
     if made_up:

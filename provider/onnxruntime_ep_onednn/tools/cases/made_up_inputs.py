@@ -46,10 +46,10 @@ def make_inputs(model: ModelFile, shapes: Mapping[str, Shape]) -> Feed:
         if item.dtype is None:
             raise ToolError(f"input '{item.name}' is not a tensor, and only tensors can be fed")
         shape = shapes[item.name] if item.name in shapes else _choose_shape(item, sizes)
-        if model.is_compiled and re.search(TOKENS, item.name.lower()):
-            item = replace(item, table_rows=2)  # the size of its table cannot be seen
+        hides_table = model.is_compiled and re.search(TOKENS, item.name.lower())
+        known = replace(item, table_rows=2) if hides_table else item
         with explained_as(f"cannot make input '{item.name}' in the shape {bracketed(shape)}"):
-            feed[item.name] = _values(item, item.dtype, shape, random)
+            feed[item.name] = _values(known, item.dtype, shape, random)
     return feed
 
 
