@@ -11,10 +11,11 @@ PAGE = Path(__file__).with_name("instructions.md")
 INTRODUCTION = """\
 # Instructions
 
-`python -m docs.make_instructions` generates this page from the signatures in `csrc/kernels/`. Kinds
-of instruction are [not public](stability.md): this page is for reading a [log](debugging.md) and
-for [adding an op](adding-an-op.md).
+`python -m docs.make_instructions` generates this page from the signatures in `csrc/kernels/`. It is
+for reading a [log](debugging.md) or a [compiled model](file-format.md), and for
+[adding an op](adding-an-op.md).
 
+- A kind in **bold** lasts: every later release knows it, with this meaning.
 - `x?` may be left out, and `x...` is one or more.
 - Planning reads the contents of a *shape* input. A constant *weight* is packed when the Program is
   loaded. Of a *table*, only the rows that are picked are read.
@@ -43,7 +44,7 @@ def _attribute(attribute: _native.Attribute) -> str:
 
 def _row(kind: _native.Signature) -> str:
     cells = (
-        f"`{kind.name}`",
+        f"**`{kind.name}`**" if kind.lasting else f"`{kind.name}`",
         kind.meaning.replace("*", "\\*") + " It takes an epilogue." * kind.takes_epilogue,
         "<br>".join(map(_operand, kind.inputs)),
         "<br>".join(map(_operand, kind.outputs)),
