@@ -157,7 +157,11 @@ class Executable::Run {
     std::vector<Workspace::RecentPlan>& recent = workspace_.recent_plans[&stage];
     if (cuts < std::ssize(recent) && recent[cuts].key == key) return *recent[cuts].plan;
     std::shared_ptr<const Plan> plan = cache.find(key);
-    if (!plan) cache.insert(key, plan = make(), cuts + 1);
+    if (!plan) {
+      const std::shared_ptr<Plan> made = make();
+      owner_.take_shapes(*made);
+      cache.insert(key, plan = made, cuts + 1);
+    }
     recent.resize(cuts);
     return *recent.emplace_back(key, std::move(plan)).plan;
   }
@@ -257,6 +261,18 @@ void Executable::run(Arguments& arguments, Workspace& workspace, ThreadPool pool
   const DenormalScope denormals(pool.flush_denormals);
   Run(*this, arguments, workspace, pool).run();
   if (!measurements_.empty()) ++runs_;
+}
+
+std::map<int, InstructionShapes> Executable::shapes() const {
+  const std::lock_guard lock(cache_mutex());
+  return shapes_;
+}
+
+void Executable::take_shapes(Plan& plan) {
+  if (plan.shapes.empty()) return;
+  const std::lock_guard lock(cache_mutex());
+  plan.shapes.merge(shapes_);
+  shapes_ = std::exchange(plan.shapes, {});
 }
 
 void Executable::record(const Step& step, int64_t nanoseconds) {

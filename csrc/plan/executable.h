@@ -43,12 +43,15 @@ class Executable {
   int64_t runs() const { return runs_; }
   // One for each instruction, summed over all runs; empty unless measuring.
   const std::vector<Measurement>& measurements() const { return measurements_; }
+  // By position, from the newest plan of each instruction; empty unless measuring.
+  std::map<int, InstructionShapes> shapes() const;
 
  private:
   class Run;
   class Steps;
 
   void record(const Step& step, int64_t nanoseconds);
+  void take_shapes(Plan& plan);
 
   const Program program_;
   const PlanSettings settings_;
@@ -56,6 +59,7 @@ class Executable {
   PlanCache whole_plans_, prologue_plans_, main_plans_;
   std::vector<Measurement> measurements_;
   std::atomic<int64_t> runs_ = 0;
+  std::map<int, InstructionShapes> shapes_;
 };
 
 }  // namespace ep

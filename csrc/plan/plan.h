@@ -155,6 +155,11 @@ struct Cut {
   std::vector<std::pair<int, Tensor>> values;  // all that later instructions read
 };
 
+// For the report. An axis that grows has the size -1.
+struct InstructionShapes {
+  std::vector<Dims> inputs, outputs;
+};
+
 struct Plan {
   int64_t serial = 0;
   bool needs_sizes = false;  // there is no plan that leaves the growing axes open
@@ -164,7 +169,8 @@ struct Plan {
   int64_t arena_bytes = 0;
   int64_t inherited_bytes = 0;  // the start of the arena that holds earlier plans' results
   std::optional<Cut> cut;
-  std::vector<Tensor> outputs;  // those that it gives, where there is no cut
+  std::vector<Tensor> outputs;              // those that it gives, where there is no cut
+  std::map<int, InstructionShapes> shapes;  // by position, while steps are measured
 
   // The stretch of steps over which each arena buffer is in use; empty if it never is.
   struct Lifetime {

@@ -31,6 +31,12 @@ T load(const std::byte* data, int64_t offset) {
   return value;
 }
 
+std::vector<int> results_of(const Instruction& instruction) {
+  std::vector<int> results = instruction.outputs;
+  if (!instruction.epilogue.empty()) results[0] = instruction.epilogue.back().outputs[0];
+  return results;
+}
+
 }  // namespace
 
 std::atomic<int64_t> planned_instructions = 0;
@@ -118,16 +124,32 @@ void Planner::walk(int position) {
     if (cut_before(position_)) return;
     planned_instructions.fetch_add(1, std::memory_order_relaxed);
     const size_t steps = plan_->steps.size(), buffers = plan_->buffers.size();
+    const Instruction& instruction = program_.instructions[position_];
     try {
-      plan_one(program_.instructions[position_]);
+      plan_one(instruction);
     } catch (const Error& error) {  // which is better worded with the true sizes
       if (error.cause != Cause::InvalidInput || !ask_for_sizes()) throw;
     }
     if (plan_->needs_sizes) return;
     if (plan_->steps.size() > steps) run_now_if_known(steps, buffers);
+    if (settings_.measure)
+      plan_->shapes[position_] = {shapes_of(instruction.inputs),
+                                  shapes_of(results_of(instruction))};
   }
   --position_;
   plan_all(stage_.handovers);
+}
+
+std::vector<Dims> Planner::shapes_of(const std::vector<int>& values) {
+  std::vector<Dims> shapes;
+  for (const int value : values) {
+    if (!has(value) && !program_.constants.contains(value)) continue;
+    const Tensor& tensor = get(value);
+    Dims& shape = shapes.emplace_back(tensor.shape);
+    const int axis = plan_->buffers[tensor.buffer].growing_axis;
+    if (axis && -axis <= tensor.rank()) shape.end()[axis] = -1;
+  }
+  return shapes;
 }
 
 bool Planner::cut_before(int position) {

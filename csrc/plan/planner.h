@@ -152,6 +152,7 @@ class Planner {
                                     const std::function<void(Planner&)>& seed);
   void reserve_homes(const Homes& homes);
   void walk(int position);
+  std::vector<Dims> shapes_of(const std::vector<int>& values);
   bool cut_before(int position);
   void plan_one(const Instruction& instruction);
   void run_now_if_known(size_t first_step, size_t first_buffer);

@@ -1,5 +1,6 @@
 #include "plugin/creation.h"
 
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include <numeric>
@@ -24,12 +25,29 @@ std::string entry(const Entries& entries, const std::string& key, const char* ot
   return entries.contains(key) ? entries.at(key) : otherwise;
 }
 
+fs::path absolute_if_possible(const fs::path& path) {
+  std::error_code error;  // the working folder may be deleted
+  const fs::path absolute = fs::absolute(path, error);
+  return error ? path : absolute;
+}
+
 // Absolute, so that it stays the same if the program changes its working folder.
 fs::path folder_from(const std::string& option) {
-  std::error_code error;  // the working folder is deleted, and saving will warn
-  const fs::path folder = with_home(option.empty() ? "." : option),
-                 absolute = fs::absolute(folder, error);
-  return error ? folder : absolute;
+  return absolute_if_possible(with_home(option.empty() ? "." : option));
+}
+
+// A pattern may match the whole path, or its end from any folder on.
+bool matches_path(const std::string& pattern, const fs::path& model) {
+  const std::string path = valid_text(absolute_if_possible(model).lexically_normal().native());
+  const fs::path wanted = with_home(pattern).lexically_normal(),
+                 whole = absolute_if_possible(wanted).lexically_normal();
+  const auto matches = [](const fs::path& glob, const char* text) {
+    return glob == text || fnmatch(glob.c_str(), text, FNM_NOESCAPE) == 0;
+  };
+  for (size_t at = 0; at < path.size(); ++at) {
+    if (path[at] == '/' && matches(wanted, path.c_str() + at + 1)) return true;
+  }
+  return matches(whole, path.c_str());
 }
 
 std::vector<GraphInfo::Node> read_nodes(Ort::ConstGraph graph) {
@@ -187,6 +205,11 @@ Claim Creation::ask_backend(Ort::ConstGraph graph, std::vector<GraphInfo::Node>&
   const auto decline = [&](const std::string& reason) {
     return declining((nodes = read_nodes(graph)).size(), reason);
   };
+  const auto is_this_model = [&](const std::string& pattern) {
+    return matches_path(pattern, graph.GetModelPath());
+  };
+  if (std::ranges::any_of(options_.names("exclude_models"), is_this_model))
+    return decline("exclude_models matches its model");
   if (writer_ && !offered_.empty())  // ONNX Runtime would not save its partitions
     return decline("a body is lowered when the compiled model is opened");
   if (writer_ && partitions_ > 0)  // and would forget the earlier ones for these

@@ -81,6 +81,7 @@ constexpr Option kOptions[] = {
     {"claim", kClaim, "auto", Acts::OnPrograms},
     {"exclude_ops", kNames, "", Acts::OnPrograms},
     {"exclude_nodes", kNames, "", Acts::OnPrograms},
+    {"exclude_models", kNames, "", Acts::OnPlainModels},
     {"enable_fusion", kSwitch, "1", Acts::OnPrograms},
     {"winograd", kSwitch, "1", Acts::Always},
     {"num_of_threads", kCount, "0", Acts::Always},

@@ -27,6 +27,7 @@ Json instructions_json(const std::vector<InstructionDescription>& lines,
   struct Sum {
     const char* kernel = "";
     int64_t nanoseconds = 0, spread_nanoseconds = 0, flops = 0;
+    std::optional<InstructionShapes> shapes = {};
   };
   std::map<size_t, Sum> sums;  // one line has several instructions if its body runs in its place
   for (size_t at = 0; const Executable::Measurement& one : executable.measurements()) {
@@ -35,10 +36,17 @@ Json instructions_json(const std::vector<InstructionDescription>& lines,
     sum.nanoseconds += one.nanoseconds, sum.spread_nanoseconds += one.spread_nanoseconds;
     sum.flops += one.flops;
   }
+  for (auto& [position, shapes] : executable.shapes()) {
+    auto& of_line = sums[executable.program().instructions[position].line].shapes;
+    of_line = {of_line ? of_line->inputs : shapes.inputs, shapes.outputs};
+  }
   Json list = lines;
   for (size_t line = 0; line < lines.size(); ++line) {
     const Sum& sum = sums[line];
+    const InstructionShapes shapes = sum.shapes.value_or(InstructionShapes());
     list[line].update({{"kernel", sum.kernel},
+                       {"input_shapes", shapes.inputs},
+                       {"output_shapes", shapes.outputs},
                        {"milliseconds", sum.nanoseconds / 1e6},
                        {"spread_milliseconds", sum.spread_nanoseconds / 1e6},
                        {"flops", sum.flops}});

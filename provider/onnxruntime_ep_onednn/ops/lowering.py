@@ -52,8 +52,13 @@ def lower(graph: Graph, saturating: Container[Node] = ()) -> Program:
 
 def _lower(b: NodeBuilder, node: Node) -> None:
     entry = REGISTRY.get((node.domain, node.op_type))
+    if node.domain == "com.microsoft.nchwc":
+        raise Unsupported(
+            "it is an NCHWc op, which ONNX Runtime wrote when it saved an optimised model:"
+            " use the original model"
+        )
     if entry is None:
-        raise Unsupported(f"{node.op_type} is not supported")
+        raise Unsupported(f"{node.domain}.{node.op_type} is not supported".lstrip("."))
     if not node.domain and (node.version > NEWEST_OPSET or b.graph.opsets[""] < OLDEST_OPSET):
         raise Unsupported(f"opset {b.graph.opsets['']} is not supported")
     if unreadable := [name for name, value in node.attributes.items() if value is None]:
