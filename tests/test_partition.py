@@ -1,5 +1,7 @@
 import graphlib
 
+import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -30,6 +32,8 @@ def graphs(draw):
 def test_groups_hold_each_supported_node_once_and_form_no_cycle(graph, implicit, random):
     sources, supported = graph
     nodes = nodes_from(sources, implicit)
+    for node in nodes:
+        node.op_type = random.choice(["Op", "DequantizeLinear"])
     random.shuffle(nodes)
     groups = partition(nodes, [supported[node.index] for node in nodes])
 
@@ -51,6 +55,25 @@ def test_a_declined_node_on_a_side_path_splits_the_group():
 def test_declined_nodes_that_only_feed_or_follow_do_not():
     nodes = nodes_from([[], [], [0, 1], [2], [2]])
     assert partition(nodes, [True, False, True, False, True]) == [[0, 2, 4]]
+
+
+@pytest.mark.parametrize("claim", ["auto", "all"])
+def test_products_after_a_declined_node_still_run_on_integers(claim):
+    body = """
+        w = DequantizeLinear(codes, s)  v = DequantizeLinear(others, s)  t = Transpose(v)
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  m = MatMul(d, w)
+        mq = QuantizeLinear(m, s, z)  md = DequantizeLinear(mq, s, z)  skip = DequantizeLinear(mq, s, z)
+        r = Softmax(md)  rq = QuantizeLinear(r, s, z)  rd = DequantizeLinear(rq, s, z)
+        p = MatMul(rd, t)  y = Add(p, skip)"""
+    codes, others = (support.integers(np.int8, 8, 8, low=-9, high=9) for _ in range(2))
+    weights = {"codes": codes, "others": others, "s": np.float32(2**-5), "z": np.uint8(128)}
+    model = support.build_model(body, {"x": support.normal(3, 8)}, weights)
+    report = support.report(model, options={"claim": claim, "exclude_ops": "Softmax"})
+    steps = [one for partition in report["partitions"] for one in partition["instructions"]]
+    assert ["i8[8, 8]" in one["text"] for one in steps if one["kind"] == "matmul"] == [True, True]
+    declined = {node["name"] for node in report["nodes"] if node["reason"]}
+    assert declined == ({"md", "r", "rq"} if claim == "auto" else {"r"})
+    assert "skip" not in report["partitions"][0]["outputs"]
 
 
 def test_a_deep_chain_needs_no_recursion():

@@ -11,11 +11,12 @@ from . import _native, ops, passes
 from .builder import Unsupported
 from .debug.stderr import warn
 from .graph import Array, Graph, Node
-from .partition import early_sources, partition, schedule
+from .partition import around_declined, early_sources, partition, schedule
 from .program import Program
 from .states import OVERWRITES_STATE, protect_states
 
 NO_HEAVY_OP = "its group has no convolution, matrix product, attention or recurrent op (claim=auto)"
+IN_DECLINED_GROUP = "the CPU provider may fuse it with a declined node (claim=auto)"
 
 
 class Claim(NamedTuple):
@@ -98,10 +99,16 @@ class Backend:
         if self._cpu_fuses_groups:
             self._rounding = ops.rounding_products(graph, self._configuration)
 
+        takes_all = self._options["claim"] == "all"
+        if self._cpu_fuses_groups and not takes_all:
+            for at in around_declined(nodes, [not reason for reason in reasons]):
+                reasons[at] = IN_DECLINED_GROUP
+
         supported = [not reason for reason in reasons]
-        groups = partition(nodes, supported)
-        if self._options["claim"] != "all":
-            groups = _heavy_groups(nodes, supported, groups, heavy)
+        constants = {name for name, tensor in graph.tensors.items() if tensor.data is not None}
+        groups = partition(nodes, supported, constants)
+        if not takes_all:
+            groups = _heavy_groups(nodes, supported, constants, groups, heavy)
             for at in set(range(len(nodes))).difference(*groups):
                 reasons[at] = reasons[at] or NO_HEAVY_OP
         order = _in_order(nodes)
@@ -139,14 +146,18 @@ class Backend:
 
 
 def _heavy_groups(
-    nodes: Sequence[Node], supported: Sequence[bool], groups: list[list[int]], heavy: set[int]
+    nodes: Sequence[Node],
+    supported: Sequence[bool],
+    constants: set[str],
+    groups: list[list[int]],
+    heavy: set[int],
 ) -> list[list[int]]:
     """What leads up to an early declined node, such as an If, is left too if that joins two."""
     kept = [group for group in groups if not heavy.isdisjoint(group)]
     if len(kept) < 2 or not (left := early_sources(nodes, supported, heavy)):
         return kept
     regrouped = partition(
-        nodes, [is_ours and at not in left for at, is_ours in enumerate(supported)]
+        nodes, [is_ours and at not in left for at, is_ours in enumerate(supported)], constants
     )
     return min(kept, [group for group in regrouped if not heavy.isdisjoint(group)], key=len)
 
