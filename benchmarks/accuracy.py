@@ -10,7 +10,7 @@ from benchmarks.agreement import cosine
 from benchmarks.corpus import Workload
 from benchmarks.engines import open_cpu
 from onnxruntime_ep_onednn.tools.cases import sessions
-from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed
+from onnxruntime_ep_onednn.tools.cases.arrays import Array, Feed
 
 # The others give embeddings, which have no top class.
 WITH_LOGITS = ("resnet50", "mobilenetv2", "vit_base", "distilgpt2", "wav2vec2")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxruntime_ep_onednn.tools.cases.inputs import Array
+from onnxruntime_ep_onednn.tools.cases.arrays import Array
 from onnxruntime_ep_onednn.tools.faults.difference import measure
 
 TOLERANCE = 5e-4  # for f32, relative to an output's largest magnitude

@@ -14,7 +14,7 @@ from benchmarks.corpus import Workload
 from benchmarks.decoding import first_token
 from benchmarks.memory import fresh_process, in_fresh_process, megabytes
 from onnxruntime_ep_onednn.tools.cases import sessions
-from onnxruntime_ep_onednn.tools.cases.inputs import Feed
+from onnxruntime_ep_onednn.tools.cases.arrays import Feed
 from onnxruntime_ep_onednn.tools.compiling.compiler import compile_model
 from onnxruntime_ep_onednn.tools.errors import ToolError
 from onnxruntime_ep_onednn.tools.files import scratch_folder

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onnxruntime_ep_onednn.tools.cases.inputs import Feed
+from onnxruntime_ep_onednn.tools.cases.arrays import Feed
 from onnxruntime_ep_onednn.tools.errors import ToolError
 
 FLOAT = ("resnet50", "mobilenetv2", "minilm", "bert_base", "vit_base", "distilgpt2", "wav2vec2")

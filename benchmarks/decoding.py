@@ -12,7 +12,7 @@ import onnxruntime as ort
 from benchmarks.engines import CPU, OURS
 from benchmarks.processor import memory_bandwidth
 from onnxruntime_ep_onednn.tools.cases import sessions
-from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed
+from onnxruntime_ep_onednn.tools.cases.arrays import Array, Feed
 from onnxruntime_ep_onednn.tools.errors import ToolError
 from onnxruntime_ep_onednn.tools.speed.timing import Spread, speedup, time_in_turns
 

@@ -7,7 +7,7 @@ import openvino
 
 from benchmarks.corpus import Workload
 from onnxruntime_ep_onednn.tools.cases import sessions
-from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed
+from onnxruntime_ep_onednn.tools.cases.arrays import Array, Feed
 
 Runner = Callable[[Feed], list[Array]]
 

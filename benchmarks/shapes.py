@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from benchmarks.corpus import Workload
-from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed
+from onnxruntime_ep_onednn.tools.cases.arrays import Array, Feed
 
 BATCHES = range(1, 5)
 IMAGE_STEP = 32  # networks that halve an image five times, and double it back, need a multiple

@@ -10,7 +10,7 @@ from benchmarks.agreement import disagreement
 from benchmarks.corpus import Workload
 from benchmarks.engines import CPU, ENGINES, OURS, PEERS, Refused, Runner, open_ours
 from benchmarks.processor import peak_gflops
-from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed
+from onnxruntime_ep_onednn.tools.cases.arrays import Array, Feed
 from onnxruntime_ep_onednn.tools.errors import ToolError
 from onnxruntime_ep_onednn.tools.files import scratch_folder
 from onnxruntime_ep_onednn.tools.report import read_report

@@ -13,6 +13,7 @@ from tests.support import (
     open_session,
     partitions,
     read_report,
+    report,
     run,
     run_script,
 )
@@ -163,6 +164,43 @@ def test_a_bad_option_raises_even_if_the_graph_was_folded_away():
     model = build_model("y = Neg(w)", {}, {"w": normal(2)})
     with pytest.raises(Exception, match="precison"):
         open_session(model, {"precison": "f32"}).run(None, {})
+
+
+@pytest.mark.parametrize(
+    ("patterns", "is_spared"),
+    [
+        ("tiny [é].onnx", True),
+        (" other.onnx , tiny*,", True),
+        ("models/*.onnx", True),
+        ("./models/tiny*", True),
+        ("../work/models/*", True),
+        ("~/work/*/t?ny*", True),
+        ("*", True),
+        ("tiny", False),
+        ("TINY*", False),
+        ("iny*", False),
+        ("other/tiny*", False),
+    ],
+)
+def test_exclude_models_matches_a_name_or_a_path(patterns, is_spared, given, tmp_path, monkeypatch):
+    path = tmp_path / "work/models/tiny [é].onnx"
+    path.parent.mkdir(parents=True)
+    path.write_bytes(MODEL)
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for spelling in str(path), f"models/{path.name}":
+        reasons = {
+            node["reason"] for node in report(spelling, (), given(exclude_models=patterns))["nodes"]
+        }
+        assert (reasons == {"exclude_models matches its model"}) == is_spared
+
+
+def test_exclude_models_leaves_a_model_that_is_given_as_bytes():
+    assert partitions(open_session(MODEL, {"exclude_models": "*.onnx"}))
+
+
+def test_a_session_with_no_node_left_has_a_report_too():
+    assert report(build_model("y = Neg(w)", {}, {"w": normal(2)}))["nodes"] == []
 
 
 def test_a_name_that_matches_no_node_gives_a_warning(tmp_path):

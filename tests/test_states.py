@@ -19,6 +19,7 @@ from tests.support import (
     open_cpu_session,
     open_session,
     partitions,
+    report,
 )
 
 FEED = {"x": normal(4, 8), "h": normal(4, 8)}
@@ -86,13 +87,12 @@ CASES = {
 
 def test_a_weight_that_only_a_body_reads_is_no_state():
     body = """y = MatMul(x, narrow)
-        z = If(c) <then_branch = yes () => (float[?,8] p) { p = Add(x, v) },
-                   else_branch = no () => (float[?,8] q) { q = Neg(x) }>"""
-    feed, weights = (
-        {"x": normal(3, 8), "c": np.array(True)},
-        {"narrow": normal(8, 5), "v": normal(8)},
-    )
-    assert partitions(open_session(build_model(body, feed, weights))) == [["MatMul"]]
+        z = If(c) <then_branch = yes () => (float[?,?] p) { p = MatMul(x, v) },
+                   else_branch = no () => (float[?,?] q) { q = Neg(x) }>"""
+    feed = {"x": normal(3, 8), "c": np.array(True)}
+    model = build_model(body, feed, {"narrow": normal(8, 5), "v": normal(8, 5)}, static=True)
+    nodes = report(model)["nodes"]
+    assert [bool(node["partition"]) for node in nodes if node["name"] == "y"] == [True]
 
 
 @pytest.mark.parametrize("claim", ["auto", "all"])

@@ -10,7 +10,7 @@ import onnx
 import onnx.parser
 from numpy.typing import DTypeLike
 
-from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed, describe
+from onnxruntime_ep_onednn.tools.cases.arrays import Array, Feed, describe
 
 T = TypeVar("T")
 Shape = Sequence[int]

@@ -10,7 +10,7 @@ import onnxruntime as ort
 from benchmarks.agreement import disagreement
 from benchmarks.cliffs.case import Case
 from onnxruntime_ep_onednn.tools.cases import sessions
-from onnxruntime_ep_onednn.tools.cases.inputs import Feed
+from onnxruntime_ep_onednn.tools.cases.arrays import Feed
 from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
 from onnxruntime_ep_onednn.tools.files import scratch_folder
 

@@ -106,7 +106,7 @@ Creation::Creation(const OrtSessionOptions* options, Session& session)
   const std::string& reports = options_.word("report_dir");
   if (options_.flag("debug_log") || !reports.empty()) {
     session.report =
-        std::make_shared<Report>(reports.empty() ? "" : folder_from(reports) / (name_ + ".json"));
+        Report::open(reports.empty() ? "" : folder_from(reports) / (name_ + ".json"), options_);
   }
   if (entry(configuration_, "ep.context_enable") == "1") writer_.emplace(configuration_);
 }

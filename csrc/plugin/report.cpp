@@ -63,6 +63,22 @@ Json options_json(const Options& options) {
 
 }  // namespace
 
+std::shared_ptr<Report> Report::open(std::filesystem::path path, const Options& options) {
+  static auto* reports = [] {
+    static WeakTable<Report>* table = new WeakTable<Report>;
+    std::atexit([] {
+      for (const auto& report : table->find_all({})) report->save_quietly();
+    });
+    return table;
+  }();
+  const std::shared_ptr<Report> report(new Report(std::move(path), options));
+  reports->insert({}, report);
+  return report;
+}
+
+Report::Report(std::filesystem::path path, const Options& options)
+    : path_(std::move(path)), options_(options), owner_(getpid()) {}
+
 Report::~Report() { save_quietly(); }
 
 // A graph is offered again after functions are inlined, with our partitions as nodes.
@@ -94,8 +110,6 @@ void Report::add_partition(const std::string& name, const std::string& graph,
 void Report::finish(const std::string& model, const Options& options) {
   model_ = valid_text(model), options_ = options;
   if (options.flag("debug_log")) Host::current().print(log());
-  if (path_.empty()) return;
-  if (!std::exchange(owner_, getpid())) save_at_exit();
   save();
 }
 
@@ -118,6 +132,7 @@ std::string Report::log() const {
 }
 
 void Report::save() const {
+  if (path_.empty()) return;
   Json nodes = Json::array(), partitions = Json::array();
   for (const auto& [graph, listed] : graphs_) {
     for (const Node& node : listed) {
@@ -157,17 +172,6 @@ void Report::save() const {
 void Report::save_quietly() const noexcept try {
   if (owner_ == getpid()) save();  // a forked child must not replace its parent's times
 } catch (...) {                    // there is nobody left to tell
-}
-
-void Report::save_at_exit() {
-  static auto* reports = [] {
-    static WeakTable<Report>* table = new WeakTable<Report>;
-    std::atexit([] {
-      for (const auto& report : table->find_all({})) report->save_quietly();
-    });
-    return table;
-  }();
-  reports->insert({}, shared_from_this());
 }
 
 }  // namespace ep

@@ -6,7 +6,7 @@
 
 namespace ep {
 
-class Report : public std::enable_shared_from_this<Report> {
+class Report {
  public:
   struct Node : NodeDescription {
     std::string provider = {};  // the one that has taken it already, if any
@@ -15,7 +15,8 @@ class Report : public std::enable_shared_from_this<Report> {
   };
 
   // Without a path there is only the log.
-  explicit Report(std::filesystem::path path) : path_(std::move(path)) {}
+  // The file is saved, with the times, when this object goes or else when the process exits.
+  static std::shared_ptr<Report> open(std::filesystem::path path, const Options& options);
   ~Report();
 
   // `graph` is empty for the main one.
@@ -23,8 +24,7 @@ class Report : public std::enable_shared_from_this<Report> {
   void add_partition(const std::string& name, const std::string& graph,
                      PartitionDescription description,
                      std::shared_ptr<const Executable> executable);
-  // Prints the log, and saves the file. That is saved again, with the times, when this object goes
-  // or else when the process exits.
+  // Prints the log, and saves the file. It is never called if no node is left to offer.
   void finish(const std::string& model, const Options& options);
 
  private:
@@ -33,15 +33,16 @@ class Report : public std::enable_shared_from_this<Report> {
     std::shared_ptr<const Executable> executable;
   };
 
+  Report(std::filesystem::path path, const Options& options);
+
   std::string log() const;
   void save() const;
   void save_quietly() const noexcept;
-  void save_at_exit();
 
   const std::filesystem::path path_;
   std::string model_;
   Options options_;
-  int owner_ = 0;                                    // the process that finished it
+  const int owner_;                                  // the process that opened it
   std::map<std::string, std::vector<Node>> graphs_;  // the main one comes first
   std::vector<Partition> partitions_;
 };

@@ -170,7 +170,8 @@ def test_values_may_be_renamed_and_outputs_dropped():
 
 def test_a_body_is_lowered_on_opening_with_the_options_of_compiling():
     feed = X | {"c": np.array(True)}
-    model = build_model(f"y = MatMul(x, w) {BRANCH}", feed, {"w": normal(8, 5), "v": normal(8, 8)})
+    weights = {"w": normal(8, 5), "v": normal(8, 8)}
+    model = build_model(f"y = MatMul(x, w) {BRANCH}", feed, weights, static=True)
     options = {"precision": "emulated_bf16"}
     path = compiled(model, options=options)
     assert sorted(op_types(path)) == ["EPContext", "If"]
@@ -196,7 +197,14 @@ def test_a_partition_waits_for_a_reader_of_the_state_that_it_may_overwrite():
 
 @pytest.mark.parametrize(
     "option",
-    ["precision=f32", "claim=all", "exclude_ops=Conv", "enable_fusion=0", "dump_subgraphs=1"],
+    [
+        "precision=f32",
+        "claim=all",
+        "exclude_ops=Conv",
+        "enable_fusion=0",
+        "dump_subgraphs=1",
+        "exclude_models=*",
+    ],
 )
 def test_an_option_that_no_longer_acts_gives_a_warning(option):
     path, (name, value) = compiled(MODEL), option.split("=")

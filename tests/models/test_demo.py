@@ -11,7 +11,7 @@ def test_both_models_run_wholly_on_the_provider(capfd, monkeypatch):
     assert demo.main([]) == 0
     out = capfd.readouterr().out
     assert len(re.findall(r"oneDNN runs (\d+) of \1 nodes, in 1 partition", out)) == 2
-    assert out.count("Largest difference") == out.count("Speed-up") == 2
+    assert out.count("The providers agree") == out.count("Speed-up") == 2
 
 
 def test_a_model_of_the_users_own(capfd, monkeypatch, tmp_path):

@@ -29,6 +29,15 @@ def test_a_qdq_layer_stays_8_bit_from_its_input_to_its_output(dtype):
     assert found == ["quantize", "conv add quantize", "pool", "dequantize"]
 
 
+def test_an_int8_tensor_that_is_an_output_too_leaves_its_layer_fused():
+    body = """
+        c = MatMul(x, w)  q = QuantizeLinear(c, s, z)  d = DequantizeLinear(q, s, z)
+        y = MatMul(d, w)  also = Identity(q)"""
+    weights = {"w": np.eye(8, dtype=np.float32), "s": np.float32(2**-6), "z": np.int8(-28)}
+    found = fused(body, {"x": normal(64, 8)}, weights)
+    assert found[0] == "matmul quantize" and "quantize" not in " ".join(found[1:]).split()
+
+
 def test_dynamic_quantisation_scales_and_adds_its_bias_in_the_products_epilogue():
     body = """
         q, s, z = DynamicQuantizeLinear(x)  i = MatMulInteger(q, w, z)  f = Cast<to=1>(i)

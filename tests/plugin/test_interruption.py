@@ -83,7 +83,7 @@ def test_during_creation(kind, capsys):
 
 
 def test_where_nothing_is_left_to_compile():
-    model = build_model("y = Neg(w)", {}, {"w": normal(3)})
+    model = build_model("y = Det(x)", {"x": normal(3, 3)})
     assert_interrupted_everywhere(lambda: open_with_fallback(model), TimeoutError)
 
 

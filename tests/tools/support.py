@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 
-from tests.support import build_model, normal
+from tests.support import build_model, normal, session_options
 
 # Det stands for an op that the provider does not take.
 BODY = """
@@ -58,6 +59,13 @@ def write_private_model():
         size.dim_value = value
     onnx.save(model, MODEL)
     return inputs | weights
+
+
+def save_optimised(source, target, level=ort.GraphOptimizationLevel.ORT_ENABLE_ALL):
+    """As ONNX Runtime saves it: in its own format, if the target's name ends in .ort."""
+    settings = session_options()
+    settings.graph_optimization_level, settings.optimized_model_filepath = level, target
+    ort.InferenceSession(source, settings, ["CPUExecutionProvider"])
 
 
 def rename_nodes(names):

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 import onnxruntime_ep_onednn
 from onnxruntime_ep_onednn.tools import arguments
 from tests.support import normal, run_script
-from tests.tools.support import INPUTS, MODEL, PRIVATE, write_model
+from tests.tools.support import INPUTS, MODEL, PRIVATE, save_optimised, write_model
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
 
@@ -21,14 +22,15 @@ def test_info_describes_the_provider_and_the_processor(command):
     assert facts["instruction_set"] in command("info").out
 
 
-def test_parsing_flags_does_not_import_onnx(tmp_path):
+def test_neither_info_nor_a_trial_imports_onnx(tmp_path):
     code = """
         import sys
+        import onnxruntime_ep_onednn.tools.faults.worker
         from onnxruntime_ep_onednn.tools import cli
-        cli.build_parser()
+        cli.main(["info"])
         print("onnx" in sys.modules)
     """
-    assert run_script(code, tmp_path).stdout == "False\n"
+    assert run_script(code, tmp_path).stdout.endswith("\nFalse\n")
 
 
 def test_a_closed_pipe_is_no_error(private):
@@ -47,6 +49,11 @@ def test_shapes_as_people_type_them(text):
     assert arguments.shape(text) == ("x", (1, 3, 8))
 
 
+@pytest.mark.parametrize("text", ["1x8..256", " 1 x 8 .. 256", "[1, 8...256]", "1..1x8\u2026256"])
+def test_ranges_as_people_type_them(text):
+    assert arguments.shape(text) == ("", (1, range(8, 257)))
+
+
 def test_a_name_may_hold_any_sign():
     assert arguments.shape("a=b:0=[]") == ("a=b:0", ())
 
@@ -54,7 +61,13 @@ def test_a_name_may_hold_any_sign():
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        (["--shape", "1x3"], "NAME="),
+        (["--shape", "=1x3"], "NAME="),
+        (["--shape", "1x3"], "has the shape [1, 3]"),
+        (["--shape", "9..8x4x6x6"], "smaller size first"),
+        (["--shape", "1..8x4x6x6"], "only `onednn-ep bench`"),
+        (["--shape", "batch=4"], "with the sizes 'secret_x_0'"),
+        (["--shape", "secret_x_0=4x4"], "one number"),
+        (["--shape", "secret_x_0=4", "--inputs", INPUTS], "has 2 there"),
         (["--shape", "secret_x=-1x3"], "NAME="),
         (["--shape", "secret_x=1,,3"], "NAME="),
         (["--shape", "image=1x3"], "'secret_x'"),
@@ -101,6 +114,17 @@ def test_external_data_works_until_it_is_damaged(command, refusal):
     assert "w.bin, which is missing" in refusal("explain", MODEL)
 
 
+@pytest.mark.parametrize("name", ["model.ort", "misnamed.onnx"])
+def test_an_ort_file_serves_wherever_onnx_runtimes_view_is_enough(name, command, refusal, private):
+    save_optimised(MODEL, "model.ort", ort.GraphOptimizationLevel.ORT_ENABLE_BASIC)
+    Path("model.ort").rename(name)
+    assert command("explain", name, "--json").json["partitions"]
+    assert command("check", name, "--turns", "1", "--json").json["partitions"]
+    assert ".ort format" in refusal("compile", name, "-o", "out.onnx")
+    Path(name).write_bytes(Path(name).read_bytes()[:300])
+    assert ".ort format" in refusal("explain", name)
+
+
 def test_an_invalid_model_is_one_line(refusal):
     write_model("y = NoSuchOp(x)", {"x": normal(2)})
     assert "NoSuchOp" in refusal("explain", MODEL)
@@ -109,9 +133,9 @@ def test_an_invalid_model_is_one_line(refusal):
 @pytest.mark.parametrize(
     ("inputs", "named"),
     [
-        ({"image": normal(2, 4, 6, 6)}, "lacks the input 'secret_x'"),
+        ({"image": normal(2, 4, 6, 6)}, "no input 'image'; it takes 'secret_x'"),
         ({"secret_x": normal(2, 4, 6, 6), "more": normal(1)}, "no input 'more'"),
-        ({"secret_x": np.zeros((2, 4, 6, 6))}, "float64, but the model takes float32"),
+        ({"secret_x": np.zeros((2, 4, 6, 6), complex)}, "complex128, but the model takes float32"),
         ({"secret_x": normal(4, 6, 6)}, "shape [4, 6, 6]"),
     ],
 )

@@ -62,6 +62,7 @@ def narrow_activations(program: Program, settings: Settings) -> Program:
         elif instruction.kind in WITH_EPILOGUE or instruction.is_elementwise:
             b.origins = instruction.origins
             rounded = b.elementwise("cast", Type.BF16, value, precision=settings.precision)
+            rounded.name = value.name
             for reader in uses.readers[value]:
                 reader.inputs[0] = rounded
     return Program(program.inputs, b.instructions)

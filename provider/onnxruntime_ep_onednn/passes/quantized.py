@@ -33,7 +33,8 @@ def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
 
 
 def keep_tensors_quantized(program: Program, settings: Settings) -> Program:
-    unsigned = _apply(program, settings, _unsigned)  # the others need its zero points folded
+    # The others need these zero points folded.
+    unsigned = _apply(program, settings, _unsigned, _signed_again)
     return _apply(unsigned, settings, _split_bytes, _move_bytes, _cancel, _shape_of_bytes)
 
 
@@ -53,11 +54,27 @@ def _unsigned(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     if first is None or first.outputs[0].type is not Type.I8:
         return None
     own, b.origins = b.origins, first.origins
-    x, scale, zero = first.operands
-    shifted = b.elementwise("quantize", Type.U8, x, scale, b.add(zero, 128), keeps_shape=1)
+    shifted = _shifted(b, first)
     b.origins = own
     _, scale, zero = last.operands
     return b.elementwise("dequantize", Type.F32, shifted, scale, b.add(zero, 128), keeps_shape=1)
+
+
+def _signed_again(b: Rewriter, uses: Uses, first: Instruction) -> Value | None:
+    """If it is still read as int8, that comes from the uint8, so that the floats have one reader."""
+    if first.kind != "quantize" or first.outputs[0].type is not Type.I8:
+        return None
+    readers = uses.readers[first.operands[0]]
+    if not any(one.kind == "quantize" and one.outputs[0].type is Type.U8 for one in readers):
+        return None
+    return b.cast(b.add(_shifted(b, first), 128), Type.I8)  # both wrap
+
+
+def _shifted(b: Rewriter, signed: Instruction) -> Value:
+    x, scale, zero = signed.operands
+    shifted = b.elementwise("quantize", Type.U8, x, scale, b.add(zero, 128), keeps_shape=1)
+    shifted.name = signed.outputs[0].name
+    return shifted
 
 
 def _split_bytes(b: Rewriter, uses: Uses, split: Instruction) -> Value | None:

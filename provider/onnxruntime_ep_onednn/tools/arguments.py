@@ -5,6 +5,8 @@ import re
 from argparse import ArgumentTypeError
 from pathlib import Path
 
+Size = int | range
+
 MOST_THREADS = 1024
 MOST_SECONDS = 86_400
 
@@ -18,14 +20,28 @@ def path(text: str) -> Path:
         return Path(text)
 
 
-def shape(text: str) -> tuple[str, tuple[int, ...]]:
-    """Read NAME=1x3x224x224. Commas, brackets and spaces work too, and [] is a scalar."""
-    name, _, written = text.rpartition("=")
+def shape(text: str) -> tuple[str, tuple[Size, ...]]:
+    """Read NAME=1x3x8..256, or the same with no name.
+
+    Commas, brackets and spaces work too, and [] is a scalar.
+    """
+    name, equals, written = text.rpartition("=")
     listed = written.strip().strip("[]()").strip().removesuffix(",")
+    listed = re.sub(r"\s*(\.{2,3}|\N{HORIZONTAL ELLIPSIS})\s*", "..", listed)
     sizes = re.split(r"\s*[,xX\N{MULTIPLICATION SIGN}]\s*|\s+", listed) if listed else []
-    if not name.strip() or not written.strip() or not all(size.isdecimal() for size in sizes):
-        raise ArgumentTypeError(f"expected NAME=1x3x224x224, not {text!r}")
-    return name.strip(), tuple(map(int, sizes))
+    are_sizes = all(re.fullmatch(r"\d{1,18}(\.\.\d{1,18})?", size) for size in sizes)
+    if (equals and not name.strip()) or not written.strip() or not are_sizes:
+        raise ArgumentTypeError(f"expected NAME=1x3x224x224, batch=4 or 1x8..256, not {text!r}")
+    return name.strip(), tuple(map(_size, sizes))
+
+
+def _size(text: str) -> Size:
+    first, _, last = text.partition("..")
+    if not last or int(first) == int(last):
+        return int(first)
+    if int(first) > int(last):
+        raise ArgumentTypeError(f"the range {text} is empty: put the smaller size first")
+    return range(int(first), int(last) + 1)
 
 
 def option(text: str) -> tuple[str, str]:

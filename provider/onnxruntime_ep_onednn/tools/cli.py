@@ -5,7 +5,7 @@ import io
 import os
 import signal
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -58,6 +58,7 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
     for name, summary, add_arguments in (
+        ("check", "say whether the results are the same, the speed-up, and what next", _check),
         ("explain", "show where each node runs, and what is fused", _explain),
         ("compare", "find the first nodes at which the two providers part", _compare),
         ("reduce", "shrink a fault to a small model that gives nothing away", _reduce),
@@ -71,17 +72,12 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
-def defaults(command: str, model: str) -> Namespace:
-    """What a command's flags hold when only the model is given."""
-    return build_parser().parse_args([command, "--", model])
-
-
 def _json(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def _model_and_options(parser: ArgumentParser) -> None:
-    parser.add_argument("model", type=arguments.path, metavar="MODEL", help="an .onnx file")
+    parser.add_argument("model", type=arguments.path, metavar="MODEL", help="an .onnx or .ort file")
     parser.add_argument(
         "--option",
         type=arguments.option,
@@ -95,26 +91,26 @@ def _model_and_options(parser: ArgumentParser) -> None:
 
 def _shared(parser: ArgumentParser) -> None:
     _model_and_options(parser)
-    source = parser.add_mutually_exclusive_group()
-    source.add_argument(
+    parser.add_argument(
         "--inputs",
         type=arguments.path,
         metavar="PATH",
-        help="an .npz file or a test_data_set folder (default: made-up inputs)",
+        help="an .npz or .npy file, or a test_data_set folder; inputs that it lacks are made up",
     )
-    source.add_argument(
+    parser.add_argument(
         "--shape",
         type=arguments.shape,
         action="append",
         default=[],
         metavar="NAME=1x3x224x224",
-        help="the shape of a made-up input; may be repeated",
+        help="the shape of a made-up input, or a symbolic size such as batch=4; may be repeated."
+        " One input needs no name. In bench, a size may be a range such as 8..256",
     )
     parser.add_argument(
         "--tolerance",
         type=arguments.tolerance,
         help="the error allowed, relative to an output's largest magnitude"
-        " (default: 5e-4, or 0.1 with bf16 or a quantised model)",
+        " (default: 5e-4; a float16, bf16 or quantised model is judged layer by layer)",
     )
     parser.add_argument(
         "--threads",
@@ -140,8 +136,14 @@ def _count(parser: ArgumentParser, flag: str, default: int, summary: str) -> Non
     parser.add_argument(flag, type=arguments.count, default=default, metavar="N", help=summary)
 
 
+def _check(parser: ArgumentParser) -> None:
+    _compare(parser)
+    _turns(parser)
+
+
 def _explain(parser: ArgumentParser) -> None:
     _shared(parser)
+    parser.add_argument("--all", action="store_true", help="list every node, and every fusion")
     _file_to_write(parser, "--html", "FILE", "draw the partitions as a self-contained page")
 
 
@@ -177,4 +179,8 @@ def _compile(parser: ArgumentParser) -> None:
 
 def _bench(parser: ArgumentParser) -> None:
     _shared(parser)
+    _turns(parser)
+
+
+def _turns(parser: ArgumentParser) -> None:
     _count(parser, "--turns", timing.TURNS, "turns for each provider")

@@ -9,6 +9,9 @@ from typing import TypedDict
 from onnxruntime_ep_onednn.tools.errors import ToolError
 from onnxruntime_ep_onednn.tools.terminal import counted
 
+# A quantised model has several of these for each op that does the work.
+Q_AND_DQ = {"QuantizeLinear": "Q", "DequantizeLinear": "DQ"}
+
 
 class Node(TypedDict):
     index: int
@@ -31,6 +34,8 @@ class Instruction(TypedDict):
     milliseconds: float
     spread_milliseconds: float
     flops: float
+    input_shapes: list[list[int]]
+    output_shapes: list[list[int]]
 
 
 class Partition(TypedDict):
@@ -82,10 +87,21 @@ def nodes_by_partition(report: Report) -> dict[str | None, list[Node]]:
     return groups
 
 
+def yielded_values(partitions: Iterable[Partition]) -> set[str]:
+    """Those of their values that can be made outputs without undoing a fusion."""
+    yielders = (one for partition in partitions for one in (partition, *partition["instructions"]))
+    return {name for one in yielders for name in one["outputs"]}
+
+
+def op_name(node: Node) -> str:
+    return f"{node['domain']}.{node['op_type']}" if node["domain"] else node["op_type"]
+
+
 def op_counts(nodes: Iterable[Node]) -> list[str]:
-    """Entries such as "53 Conv", the commonest op first."""
-    counts = Counter(node["op_type"] for node in nodes)
-    return [f"{count:,} {op_type}" for op_type, count in counts.most_common()]
+    """Entries such as "53 Conv", the commonest op first, but Q and DQ last."""
+    counts = Counter(map(op_name, nodes)).most_common()
+    counts.sort(key=lambda entry: entry[0] in Q_AND_DQ)
+    return [f"{count:,} {op_type}" for op_type, count in counts]
 
 
 def headline(report: Report) -> str:

@@ -2,10 +2,10 @@
 
 import platform
 import re
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 
 from onnxruntime_ep_onednn.tools.cases.sessions import probe
@@ -31,7 +31,7 @@ def facts() -> dict[str, object]:
         "version": report["version"],
         "onednn": report["onednn"],
         "onnxruntime": ort.__version__,
-        "onnx": onnx.__version__,
+        "onnx": metadata.version("onnx"),
         "numpy": np.__version__,
         "python": platform.python_version(),
         "system": " ".join([platform.system(), platform.machine(), *platform.libc_ver()]),

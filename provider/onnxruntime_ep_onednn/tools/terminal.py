@@ -8,7 +8,7 @@ from pathlib import Path
 from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from onnxruntime_ep_onednn.text import printable
@@ -25,18 +25,32 @@ def say(line: str = "", style: str = "") -> None:
     _console().print(Text(printable(line), style), soft_wrap=True)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], most: int | None = None) -> None:
     """Print a table, unless it is empty. A heading that starts with > aligns to the right."""
+    listed = list(rows)
     drawn = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
         if heading.startswith(">"):
             drawn.add_column(heading[1:], justify="right", no_wrap=True)
         else:
             drawn.add_column(heading, overflow="fold")
-    for row in rows:
+    for row in listed[:most]:
         drawn.add_row(*(Text(printable(cell)) for cell in row))
-    if drawn.row_count:
+    if rest := len(listed) - drawn.row_count:
+        drawn.caption, drawn.caption_justify = f"and {rest:,} more", "left"
+    if listed:
         _console().print(drawn, "", sep="")
+
+
+def labelled(rows: Iterable[tuple[str, str]]) -> None:
+    """Print texts that wrap beside their labels."""
+    drawn = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for label, text in rows:
+        drawn.add_row(label, Text(printable(text)))
+    for line in _console().render_lines(drawn, pad=False):
+        text_of_line = Text.assemble(*((part.text, part.style or "") for part in line))
+        text_of_line.rstrip()
+        _console().print(text_of_line)
 
 
 def print_json(result: object) -> None:
@@ -82,6 +96,10 @@ def some(names: Sequence[str], most: int = 3) -> str:
     """The first few names, and how many others there are."""
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def quoted(names: Iterable[str]) -> str:
+    return some([f"'{name}'" for name in names], most=10) or "nothing"
 
 
 def wrote(path: Path) -> None:

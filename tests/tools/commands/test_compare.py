@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support import normal
-from tests.tools.support import MODEL, PRIVATE, write_model
+from tests.tools.support import INPUTS, MODEL, PRIVATE, write_model
 
 ROUNDED = "--option", "precision=emulated_bf16"
 
@@ -17,6 +17,15 @@ def test_agreement_gives_the_error_of_each_output(command, private):
 def test_it_says_which_inputs_it_made_up(command, private):
     out = command("compare", MODEL, "--shape", "secret_x=3,4,6,6").out
     assert "secret_x float32[3, 4, 6, 6]" in out and "agree" in out
+
+
+def test_inputs_and_shapes_combine(command):
+    write_model("y = MatMul(a, b)", {"a": normal(2, 3), "b": normal(3, 4)})
+    np.savez(INPUTS, a=np.ones((2, 3)))
+    assert command("compare", *PRIVATE, "--shape", "3x9", "--json").json["inputs"] == {
+        "a": {"type": "float32", "shape": [2, 3], "made_up": False},
+        "b": {"type": "float32", "shape": [3, 9], "made_up": True},
+    }
 
 
 def test_a_fault_that_needs_a_fusion_is_found(command, private, inject):

@@ -87,7 +87,9 @@ def test_made_up_tokens_fit_a_table_that_was_compiled_away(command):
     assert command("profile", OUT, "--json").json["onednn_milliseconds"] > 0
 
 
-@pytest.mark.parametrize("words", ["bench", "compare", "reduce --output bug", "compile -o b.onnx"])
+@pytest.mark.parametrize(
+    "words", ["check", "bench", "compare", "reduce --output bug", "compile -o b.onnx"]
+)
 def test_the_other_commands_ask_for_the_original(words, command):
     write_private_model()
     command("compile", MODEL, "-o", OUT)

@@ -5,7 +5,7 @@ import numpy as np
 
 from onnxruntime_ep_onednn.text import printable
 from tests.support import normal
-from tests.tools.support import HOSTILE_NAME, MODEL, rename_nodes, write_model
+from tests.tools.support import HOSTILE_NAME, MODEL, rename_nodes, save_optimised, write_model
 
 
 class Page(HTMLParser):
@@ -37,6 +37,39 @@ def test_reasons_are_grouped_by_count(command):
     assert "2 Det" in out and "oneDNN runs 1 of 4 nodes, in 1 partition." in out
 
 
+def test_it_is_short_unless_all_is_asked_for(command):
+    body = " ".join(f"m{at} = MatMul(x{at}, x{at})  x{at + 1} = Asin(m{at})" for at in range(40))
+    write_model(body, {"x0": normal(3, 3)})
+    arguments = "explain", MODEL, "--option", "exclude_ops=Asin"
+    short = command(*arguments).out
+    assert len(short.splitlines()) <= 24 and "and 34 more" in short
+    whole = command(*arguments, "--all").out
+    assert all(f"m{at} " in whole for at in range(40))
+    assert len(command(*arguments, "--json").json["nodes"]) == 80
+
+
+def test_an_op_goes_with_its_domain(command):
+    write_model("y = com.microsoft.Inverse(x)", {"x": normal(3, 3)})
+    out = command("explain", MODEL).out
+    assert "com.microsoft.Inverse is not supported" in out and "1 com.microsoft.Inverse" in out
+
+
+def test_a_model_saved_with_all_optimisations_says_so(command):
+    write_model("y = Conv(x, w)", {"x": normal(1, 16, 8, 8)}, {"w": normal(32, 16, 3, 3)})
+    save_optimised(MODEL, "saved.onnx")
+    out = command("explain", "saved.onnx").out
+    assert "NCHWc" in out and "use the original model" in out and "not supported" not in out
+
+
+def test_q_and_dq_stay_in_the_background(command):
+    body = "q = QuantizeLinear(x, s)  d = DequantizeLinear(q, s)  m = MatMul(d, x)  y = Relu(m)"
+    write_model(body, {"x": normal(3, 3)}, {"s": np.float32(0.1)})
+    assert "1 MatMul, 1 Relu, 1 " in command("explain", MODEL, "--html", "page.html").out
+    page = Page("page.html")
+    assert sorted(page.all("button", "class")) == ["chip", "chip", "chip minor", "chip minor"]
+    assert "minor" in page.all("input", "id")
+
+
 def test_the_page_shows_blocks_in_the_order_of_the_data(command):
     body = "a = MatMul(x, x)  d = Det(a)  n = Mul(a, d)  y = MatMul(n, x)"
     write_model(body, {"x": normal(3, 3)})
@@ -60,7 +93,7 @@ def test_nodes_in_bodies_are_shown(command):
 
 def test_a_name_stays_text(command, private):
     rename_nodes({"secret_conv": HOSTILE_NAME})
-    out = command("explain", MODEL, "--html", "page.html").out
+    out = command("explain", MODEL, "--all", "--html", "page.html").out
     assert printable(HOSTILE_NAME) in out and "\x1b" not in out
     page = Page("page.html")
     tags = [tag for tag, _ in page.elements]

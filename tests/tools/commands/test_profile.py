@@ -18,6 +18,15 @@ def test_instructions_and_cpu_nodes_are_timed(command, private):
     (on_cpu,) = [step for step in result["steps"] if not step["partition"]]
     assert on_cpu["nodes"] == ["secret_det"]
     assert result["cpu_milliseconds"] == on_cpu["milliseconds"]
+    assert conv["input_shapes"] == [[2, 4, 6, 6], [8, 4, 3, 3]]
+    assert conv["output_shapes"] == [[2, 8, 4, 4]]
+    assert (on_cpu["input_shapes"], on_cpu["output_shapes"]) == ([[2, 4, 6, 6]], [[2, 4]])
+
+
+def test_it_shows_shapes_and_ends_with_the_share_of_declined_nodes(command, private):
+    out = command("profile", *PRIVATE, "--runs", "1", "--top", "99").out
+    assert "2x4x6x6, 8x4x3x3 -> 2x8x4x4" in out
+    assert out.endswith("is in nodes that the provider declines.\n")
 
 
 def test_a_node_without_a_name_goes_by_its_output(command):

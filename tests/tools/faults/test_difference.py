@@ -12,6 +12,20 @@ def test_the_error_is_relative_to_the_largest_magnitude():
 
 
 @pytest.mark.parametrize(
+    ("got", "want", "rms_error"),
+    [
+        (f32(3, 4.5), f32(3, 4), 0.1),
+        (np.float64([3e300, 4.5e300]), np.float64([3e300, 4e300]), 0.1),
+        (np.uint8([129, 127]), np.uint8([128, 128]), 1 / 25.6),
+        (i64(3, 5), i64(3, 4), 0.2),
+        (f32(1), f32(np.nan), None),
+    ],
+)
+def test_the_rms_error_is_relative_to_the_usual_magnitude(got, want, rms_error):
+    assert measure("y", got, want, tolerance=0).rms_error == pytest.approx(rms_error)
+
+
+@pytest.mark.parametrize(
     ("got", "want", "differs"),
     [
         (f32(np.nan, np.inf, 1), f32(np.nan, np.inf, 1), False),

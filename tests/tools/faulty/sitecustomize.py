@@ -16,6 +16,7 @@ import onnxruntime as ort
 
 FAULT = os.environ["INJECTED_FAULT"]
 CURSED_VALUE = 1234.5
+SHY_MODEL = "mon modèle.onnx"  # no copy of it shows the fault
 RealSession = ort.InferenceSession
 
 
@@ -42,8 +43,27 @@ def with_wrong_fusion(path, report):
     return model.SerializeToString()
 
 
+def with_wrong_layer(path):
+    """The model in which each Conv with a stride gives 6% too much."""
+    model = onnx.load(path)
+    for at, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "Conv" and any(
+            a.name == "strides" and 2 in a.ints for a in node.attribute
+        ):
+            right, result = f"right {at}", node.output[0]
+            node.output[0] = right
+            wrong = onnx.parser.parse_graph(
+                f'''g () => () {{ "k{at}" = Constant<value_float=1.06>()
+                    "f{at}" = CastLike("k{at}", "{right}")  y = Mul("{right}", "f{at}") }}'''
+            ).node
+            wrong[-1].output[0] = result
+            for added in reversed(wrong):
+                model.graph.node.insert(at + 1, added)
+    return model.SerializeToString()
+
+
 class FaultySession(RealSession):
-    """Every fault but the wrong fusion strikes where the provider runs a Sigmoid."""
+    """Unless it changes the model, a fault strikes where the provider runs a Sigmoid."""
 
     def __init__(self, model, settings=None, providers=(), **keywords):
         self.sigmoids = []
@@ -54,6 +74,8 @@ class FaultySession(RealSession):
             self.size = len(report["nodes"])
             if FAULT == "wrong fusion":
                 model = with_wrong_fusion(model, report)
+            if FAULT == "wrong layer" or (FAULT == "shy" and Path(model).name == SHY_MODEL):
+                model = with_wrong_layer(model)
         super().__init__(model, settings, providers, **keywords)
 
     def run(self, names, feed):

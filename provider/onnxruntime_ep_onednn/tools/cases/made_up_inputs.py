@@ -8,14 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxruntime_ep_onednn.tools.cases.inputs import (
-    Array,
-    Feed,
-    bracketed,
-    check_names,
-    check_shape,
-)
-from onnxruntime_ep_onednn.tools.cases.model_file import Input, ModelFile
+from onnxruntime_ep_onednn.tools.cases.arrays import Array, Feed, bracketed
+from onnxruntime_ep_onednn.tools.cases.model_file import PLACEHOLDERS, Input, ModelFile
 from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
 
 Shape = tuple[int, ...]
@@ -25,23 +19,17 @@ IMAGE = 224
 SAMPLES = 16_000  # a second of speech
 SMALLEST_VOCABULARY = 100
 TOKENS = "ids|token"
-# Exporters give these names to sizes that have nothing to do with each other.
-PLACEHOLDERS = {"?", "None", "-1"}
+WHOLE_LENGTH = r"total.*seq|past.*\+"  # of a decoder's cache and its new tokens
 
 
-def make_inputs(model: ModelFile, shapes: Mapping[str, Shape]) -> Feed:
-    """Make each input in the shape given for it, or else in sizes that agree with those given."""
-    check_names(shapes, model, "--shape")
-    sizes: dict[str, int] = {}
-    for name, shape in shapes.items():
-        check_shape(model.inputs[name], shape, "--shape")
-        for declared, size in zip(model.inputs[name].shape or (), shape, strict=False):
-            if isinstance(declared, str) and declared not in PLACEHOLDERS:
-                sizes[declared] = size
+def make_inputs(
+    model: ModelFile, given: Feed, shapes: Mapping[str, Shape], sizes: dict[str, int]
+) -> Feed:
+    """Add the inputs that are left out, in their `shapes` or else by the symbolic `sizes`."""
     random = np.random.default_rng(0)
     feed = {}
     for item in model.inputs.values():
-        if item.has_default and item.name not in shapes:
+        if item.name in given or (item.has_default and item.name not in shapes):
             continue
         if item.dtype is None:
             raise ToolError(f"input '{item.name}' is not a tensor, and only tensors can be fed")
@@ -50,7 +38,7 @@ def make_inputs(model: ModelFile, shapes: Mapping[str, Shape]) -> Feed:
         known = replace(item, table_rows=2) if hides_table else item
         with explained_as(f"cannot make input '{item.name}' in the shape {bracketed(shape)}"):
             feed[item.name] = _values(known, item.dtype, shape, random)
-    return feed
+    return given | feed
 
 
 def _choose_shape(item: Input, sizes: dict[str, int]) -> Shape:
@@ -61,15 +49,26 @@ def _choose_shape(item: Input, sizes: dict[str, int]) -> Shape:
         if isinstance(declared, int):
             shape.append(declared)
             continue
-        usual = _usual_size(item.name.lower(), item.shape, axis)
+        if re.search(WHOLE_LENGTH, declared.lower()):
+            usual = _size_like(sizes, "^past[^+]*$", 0) + _size_like(
+                sizes, "^(dec.*)?seq", SEQUENCE
+            )
+        else:
+            usual = _usual_size(item.name.lower(), item.shape, axis)
         shape.append(usual if declared in PLACEHOLDERS else sizes.setdefault(declared, usual))
     return tuple(shape)
 
 
+def _size_like(sizes: dict[str, int], pattern: str, otherwise: int) -> int:
+    return next(
+        (size for name, size in sizes.items() if re.match(pattern, name.lower())), otherwise
+    )
+
+
 def _usual_size(name: str, shape: tuple[int | str, ...], axis: int) -> int:
     label, rank = str(shape[axis]).lower(), len(shape)
-    if "past" in label and "+" not in label:
-        return 0  # with an empty cache, a decoder's mask is as long as its tokens
+    if "past" in label:
+        return 0
     if "batch" in label:
         return 1
     if "seq" in label:

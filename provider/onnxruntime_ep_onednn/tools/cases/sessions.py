@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from contextlib import redirect_stderr
 from pathlib import Path
 
-import onnx
 import onnxruntime as ort
+from onnxruntime import datasets
 
 import onnxruntime_ep_onednn
+from onnxruntime_ep_onednn.tools.cases.arrays import Feed, storable
 from onnxruntime_ep_onednn.tools.errors import explained_as
 from onnxruntime_ep_onednn.tools.files import scratch_folder
 from onnxruntime_ep_onednn.tools.report import Report, read_report
@@ -19,7 +20,6 @@ Options = Mapping[str, str]
 CPU = "CPUExecutionProvider"
 FATAL_ONLY = 4  # every error is raised too, and the commands show it once
 NO_LOG_OR_DUMPS = {"debug_log": "0", "dump_subgraphs": "0"}
-PROBE = '<ir_version: 8, opset_import: ["": 17]> probe (float[1] x) => (float[1] y) {y = Abs(x)}'
 # The types of output that NumPy can hold.
 NUMPY_TYPES = {
     *(f"tensor({element})" for element in ("bool", "string", "float16", "float", "double")),
@@ -34,8 +34,13 @@ def session_options(threads: int) -> ort.SessionOptions:
     return settings
 
 
+def is_ort_format(model: Path) -> bool:
+    with model.open("rb") as file:
+        return file.read(8)[4:] == b"ORTM"
+
+
 def open_cpu(model: Path, settings: ort.SessionOptions) -> ort.InferenceSession:
-    return ort.InferenceSession(model, settings, providers=[CPU], enable_fallback=0)
+    return _open(model, settings, CPU)
 
 
 def open_onednn(
@@ -43,8 +48,19 @@ def open_onednn(
 ) -> ort.InferenceSession:
     if settings.intra_op_num_threads:  # a plugin cannot see the size of the session's pool
         options = {"num_of_threads": str(settings.intra_op_num_threads), **options}
-    provider = (onnxruntime_ep_onednn.register(), dict(options))
+    return _open(model, settings, (onnxruntime_ep_onednn.register(), dict(options)))
+
+
+def _open(model: Path, settings: ort.SessionOptions, provider: object) -> ort.InferenceSession:
+    form = "ORT" if is_ort_format(model) else "ONNX"  # ONNX Runtime would go by the name
+    settings.add_session_config_entry("session.load_model_format", form)
     return ort.InferenceSession(model, settings, providers=[provider], enable_fallback=0)
+
+
+def tensors_from(session: ort.InferenceSession, feed: Feed) -> Feed:
+    """Run it, for those of its outputs that NumPy can hold."""
+    names = [output.name for output in session.get_outputs() if output.type in NUMPY_TYPES]
+    return dict(zip(names, map(storable, session.run(names, feed) if names else []), strict=True))
 
 
 def placement(model: Path, options: Options) -> Report:
@@ -59,8 +75,7 @@ def probe(options: Options) -> Report:
     """The report on a one-node model. The provider checks the options, and describes itself."""
     with scratch_folder() as folder, redirect_stderr(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the options name nodes of another model
-        model = folder / "probe.onnx"
-        onnx.save(onnx.parser.parse_model(PROBE), model)
+        model = Path(datasets.get_example("sigmoid.onnx"))
         aside = {"report_dir": str(folder), "dump_dir": str(folder)}
         with explained_as("the provider cannot start"):
             open_onednn(model, session_options(1), {**options, **aside})

@@ -23,6 +23,10 @@ def run(arguments: Namespace) -> int:
     model = read_model(arguments.model)
     if model.is_compiled:
         raise ToolError(f"{model.path} is compiled already: give the original")
+    if sessions.is_ort_format(model.path):
+        raise ToolError(
+            f"{model.path} is in ONNX Runtime's .ort format: compile the .onnx original"
+        )
     _check_target(output, model, arguments.force)
     options = read_options(arguments)
     with (

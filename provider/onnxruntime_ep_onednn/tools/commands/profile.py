@@ -8,7 +8,7 @@ from itertools import groupby
 
 from onnxruntime_ep_onednn.tools import files, terminal
 from onnxruntime_ep_onednn.tools.cases.case import read_case
-from onnxruntime_ep_onednn.tools.speed.steps import Step, measure_steps
+from onnxruntime_ep_onednn.tools.speed.steps import Shapes, Step, measure_steps, total
 
 CPU_LABEL = "CPU provider"
 
@@ -17,11 +17,11 @@ def run(arguments: Namespace) -> int:
     case = read_case(arguments, may_be_compiled=True)
     if arguments.trace:
         files.check_writable(arguments.trace, arguments.force)
-    steps = measure_steps(case, arguments.runs)
+    _, steps = measure_steps(case, arguments.runs)
     if arguments.trace:
         files.write(arguments.trace, json.dumps(_trace(steps)).encode(), arguments.force)
-    on_onednn = _total([step for step in steps if step.partition])
-    on_cpu = _total([step for step in steps if not step.partition])
+    on_onednn = total(step for step in steps if step.partition)
+    on_cpu = total(step for step in steps if not step.partition)
     if arguments.json:
         terminal.print_json(
             {
@@ -35,9 +35,13 @@ def run(arguments: Namespace) -> int:
         return 0
     _show_slowest(steps, arguments.top)
     _show_kinds(steps)
+    milliseconds, share = _time_and_share(on_cpu, total(steps))
+    left = (
+        f"{milliseconds} ms of that ({share}) is in nodes" if on_cpu else "None of it is in nodes"
+    )
     terminal.say(
-        f"A run spends {on_onednn:.3f} ms on oneDNN, and {on_cpu:.3f} ms on the CPU provider"
-        f" (the mean of {terminal.counted(arguments.runs, 'run')}).",
+        f"The mean of {terminal.counted(arguments.runs, 'run')} takes {total(steps):.3f} ms."
+        f" {left} that the provider declines.",
         "bold",
     )
     if arguments.trace:
@@ -45,29 +49,33 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _total(steps: list[Step]) -> float:
-    return sum(step.milliseconds for step in steps)
-
-
-def _time_and_share(milliseconds: float, total: float) -> list[str]:
-    return [f"{milliseconds:.3f}", f"{milliseconds / (total or 1):.0%}"]
+def _time_and_share(milliseconds: float, whole: float) -> list[str]:
+    return [f"{milliseconds:.3f}", f"{milliseconds / (whole or 1):.0%}"]
 
 
 def _show_slowest(steps: list[Step], most: int) -> None:
-    total = _total(steps)
+    whole = total(steps)
     terminal.table(
-        [">ms", ">share", "step", "kernel", ">GFLOP/s", "nodes"],
+        [">ms", ">share", "step", "kernel", ">GFLOP/s", "shapes", "nodes"],
         (
             [
-                *_time_and_share(step.milliseconds, total),
+                *_time_and_share(step.milliseconds, whole),
                 step.kind,
                 step.kernel if step.partition else CPU_LABEL,
                 f"{step.gflops:.1f}" if step.gflops else "",
-                terminal.some(step.nodes),
+                f"{_spelt(step.input_shapes)} -> {_spelt(step.output_shapes)}",
+                terminal.some(step.nodes, 2),
             ]
             for step in sorted(steps, key=lambda step: -step.milliseconds)[:most]
         ),
     )
+
+
+def _spelt(shapes: Shapes) -> str:
+    """The first two that are no single numbers. A size that grows from run to run is a *."""
+    tensors = [shape for shape in shapes if any(size != 1 for size in shape)] or shapes[:1]
+    sizes = [["*" if size < 0 else str(size) for size in shape] for shape in tensors[:2]]
+    return ", ".join("x".join(shape) or "[]" for shape in sizes)
 
 
 def _show_kinds(steps: list[Step]) -> None:
@@ -78,8 +86,8 @@ def _show_kinds(steps: list[Step]) -> None:
     terminal.table(
         [">ms", ">share", ">steps", "of the kind"],
         (
-            [*_time_and_share(_total(group), _total(steps)), f"{len(group):,}", kind]
-            for kind, group in sorted(kinds.items(), key=lambda item: -_total(item[1]))
+            [*_time_and_share(total(group), total(steps)), f"{len(group):,}", kind]
+            for kind, group in sorted(kinds.items(), key=lambda item: -total(item[1]))
         ),
     )
 

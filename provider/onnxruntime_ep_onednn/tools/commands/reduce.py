@@ -10,10 +10,10 @@ from onnxruntime_ep_onednn.tools.cases import graphs
 from onnxruntime_ep_onednn.tools.cases.case import Case, read_case
 from onnxruntime_ep_onednn.tools.errors import INTERRUPTED
 from onnxruntime_ep_onednn.tools.faults.dissection import Dissection, dissect
-from onnxruntime_ep_onednn.tools.faults.divergence import first_divergence
+from onnxruntime_ep_onednn.tools.faults.divergence import first_divergence, untraceable
+from onnxruntime_ep_onednn.tools.faults.judging import judge_users_case
 from onnxruntime_ep_onednn.tools.faults.outcome import Kind, Outcome
 from onnxruntime_ep_onednn.tools.faults.shrinking import Search
-from onnxruntime_ep_onednn.tools.faults.trial import first_trial
 from onnxruntime_ep_onednn.tools.repro import repro
 
 NO_FAULT = 1
@@ -32,15 +32,15 @@ def run(arguments: Namespace) -> int:
     paths = [arguments.output / name for name in repro.FILES]
     for path in paths:
         files.check_writable(path, arguments.force)
-    fault = first_trial(case)
+    fault = judge_users_case(case)
     if fault.kind is Kind.SAME:
-        return _no_fault(f"The providers agree within {case.tolerance:g}", arguments.json)
+        return _no_fault(fault.verdict(case.tolerance), arguments.json)
     if not arguments.json:
         terminal.say(f"Found: {fault}", "bold red")
     with terminal.progress() as show, dissect(case) as dissection:
         reduction = _reduce(dissection, fault, arguments.keep_data, show)
     if reduction is None:
-        return _no_fault("The fault did not repeat", arguments.json)
+        return _no_fault(untraceable(case, fault), arguments.json)
     repro.write_files(reduction.finding, case, arguments.output, arguments.force)
     if arguments.json:
         terminal.print_json(_as_json(reduction, fault, case, paths))

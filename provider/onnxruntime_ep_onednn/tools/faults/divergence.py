@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
-from onnxruntime_ep_onednn.tools.cases import sessions
+from onnxruntime_ep_onednn.tools.cases import graphs, sessions
+from onnxruntime_ep_onednn.tools.cases.case import Case
 from onnxruntime_ep_onednn.tools.faults.difference import Difference
 from onnxruntime_ep_onednn.tools.faults.dissection import Dissection
+from onnxruntime_ep_onednn.tools.faults.judging import judge
 from onnxruntime_ep_onednn.tools.faults.outcome import Outcome
 from onnxruntime_ep_onednn.tools.faults.trial import run_trial
+from onnxruntime_ep_onednn.tools.report import yielded_values
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,14 @@ class Divergence:
 
 def first_divergence(dissection: Dissection, wrong: Outcome) -> Divergence | None:
     """Compare every value on the way to the wrong outputs. None if looking hides the fault."""
+    if wrong.layers:  # which have been compared already
+        names = set(wrong.layers.nodes)
+        nodes = [at for at, node in enumerate(dissection.nodes) if graphs.node_name(node) in names]
+        return Divergence(nodes, wrong.layers.worst) if wrong.wrong_layer else None
     wrong_outputs = [output.name for output in wrong.outputs if output.differs]
-    edges = _instruction_edges(dissection) | set(wrong_outputs)
+    report = dissection.placement()
+    edges = {name for node in report["nodes"] if not node["partition"] for name in node["outputs"]}
+    edges |= yielded_values(report["partitions"]) | set(wrong_outputs)
     watched = [
         name
         for position in dissection.ancestors(wrong_outputs)
@@ -32,12 +41,8 @@ def first_divergence(dissection: Dissection, wrong: Outcome) -> Divergence | Non
     return Divergence(dissection.ancestors([differing[0].name], stop_at=outputs), differing[0])
 
 
-def _instruction_edges(dissection: Dissection) -> set[str]:
-    """The values that can be made outputs without undoing a fusion."""
-    report = sessions.placement(dissection.whole.model, dissection.whole.options)
-    edges = {name for node in report["nodes"] if not node["partition"] for name in node["outputs"]}
-    for partition in report["partitions"]:
-        edges.update(partition["outputs"])
-        for instruction in partition["instructions"]:
-            edges.update(instruction["outputs"])
-    return edges
+def untraceable(case: Case, fault: Outcome) -> str:
+    """Why no copy of the case shows the fault."""
+    if judge(case.with_options(sessions.NO_LOG_OR_DUMPS)).repeats(fault):
+        return "The fault repeats, but not in a copy of the model that can be cut"
+    return "The fault did not repeat"

@@ -7,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from onnxruntime_ep_onednn.tools.faults.difference import Difference, worst
+from onnxruntime_ep_onednn.tools.terminal import counted
 
 
 class Kind(StrEnum):
@@ -19,17 +20,45 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
+class Layers:
+    """How a rounded model's layers compare, when both providers give each the same inputs."""
+
+    count: int
+    rms_tolerance: float
+    worst: Difference  # the first that differs, if any does
+    nodes: list[str]  # of that layer
+    op_types: list[str]
+
+
+@dataclass(frozen=True)
 class Outcome:
     kind: Kind
     message: str = ""
     outputs: list[Difference] = field(default_factory=list)
     log: str = ""
+    layers: Layers | None = None
+
+    @property
+    def wrong_layer(self) -> Layers | None:
+        return self.layers if self.layers and self.layers.worst.differs else None
 
     def __str__(self) -> str:
         if self.kind is Kind.WRONG:
-            output = worst(self.outputs)
+            output = self.wrong_layer.worst if self.wrong_layer else worst(self.outputs)
             return f"{self.kind} in '{output.name}': {output}"
         return f"{self.kind}: {self.message}"
+
+    def verdict(self, tolerance: float) -> str:
+        """A sentence without its full stop."""
+        if self.kind not in (Kind.SAME, Kind.WRONG):
+            return f"Only the CPU provider runs this. On oneDNN, {self}"
+        if self.wrong_layer:
+            return "The providers differ in a layer, though both give it the same inputs"
+        if self.kind is Kind.WRONG:
+            return f"The providers differ by more than {tolerance:g}"
+        if self.layers:
+            return f"The providers agree but for rounding, in {counted(self.layers.count, 'layer')}"
+        return f"The providers agree within {tolerance:g}"
 
     def repeats(self, fault: "Outcome") -> bool:
         """Whether this is the same fault, though in a model with other names and sizes."""

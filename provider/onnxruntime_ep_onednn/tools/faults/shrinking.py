@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from onnxruntime_ep_onednn.tools.cases import graphs
 from onnxruntime_ep_onednn.tools.cases.case import Case
 from onnxruntime_ep_onednn.tools.faults.dissection import Dissection
+from onnxruntime_ep_onednn.tools.faults.judging import judge
 from onnxruntime_ep_onednn.tools.faults.outcome import Kind, Outcome
-from onnxruntime_ep_onednn.tools.faults.trial import run_trial
 from onnxruntime_ep_onednn.tools.terminal import counted
 
 # By default the provider would decline an excerpt that has lost its last heavy op.
@@ -63,7 +63,7 @@ class Search:
             f"Trial {self.trials}: {counted(len(self.best), 'node')} left, trying {len(nodes):,}"
         )
         case = self._dissection.excerpt(nodes)
-        if case is None or not run_trial(case.with_options(self._options)).repeats(self._fault):
+        if case is None or not judge(case.with_options(self._options)).repeats(self._fault):
             self._failed.add(tuple(nodes))
             return False
         self.best = list(nodes)

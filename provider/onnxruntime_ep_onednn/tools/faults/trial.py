@@ -5,10 +5,9 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
-
-from onnxruntime_ep_onednn.tools import terminal
+from onnxruntime_ep_onednn.tools.cases.arrays import save_arrays
 from onnxruntime_ep_onednn.tools.cases.case import Case
 from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
 from onnxruntime_ep_onednn.tools.faults import worker
@@ -16,28 +15,20 @@ from onnxruntime_ep_onednn.tools.faults.outcome import Kind, Outcome
 from onnxruntime_ep_onednn.tools.files import scratch_folder
 
 
-def first_trial(case: Case) -> Outcome:
-    """Run the user's own case, which the CPU provider must accept, and pass on its warnings."""
-    outcome = run_trial(case)
-    if outcome.kind is Kind.NO_REFERENCE:
-        raise ToolError(f"{case.refusal('the CPU provider')}: {outcome.message}")
-    terminal.pass_on(outcome.log)
-    return outcome
-
-
-def run_trial(case: Case) -> Outcome:
+def run_trial(case: Case, watched: tuple[Path, Path] | None = None) -> Outcome:
+    """For `watched`, see worker.Job."""
     job = worker.Job(
         model=str(case.model),
-        input_names=list(case.feed),
         options=dict(case.options),
         threads=case.threads,
         tolerance=case.tolerance,
         timeout=case.timeout,
+        watched=watched and (str(watched[0]), str(watched[1])),
     )
     with scratch_folder() as folder:
         with explained_as(f"cannot write into {folder}"):
             (folder / worker.JOB).write_text(json.dumps(job), encoding="ascii")
-            np.savez(folder / worker.INPUTS, *case.feed.values())
+            save_arrays(folder / worker.INPUTS, case.feed)
         child = subprocess.run(
             [sys.executable, "-P", "-m", worker.__name__, folder],
             stdin=subprocess.DEVNULL,

@@ -11,11 +11,10 @@ import time
 from pathlib import Path
 from typing import TypedDict
 
-import numpy as np
 import onnxruntime as ort
 
 from onnxruntime_ep_onednn.tools.cases import sessions
-from onnxruntime_ep_onednn.tools.cases.inputs import Feed
+from onnxruntime_ep_onednn.tools.cases.arrays import Feed, load_arrays, save_arrays
 from onnxruntime_ep_onednn.tools.errors import summarise
 from onnxruntime_ep_onednn.tools.faults.difference import Difference, measure, worst
 from onnxruntime_ep_onednn.tools.faults.outcome import Kind, Outcome
@@ -29,11 +28,12 @@ RUNS = 2  # the second meets a cached plan and used memory
 
 class Job(TypedDict):
     model: str
-    input_names: list[str]
     options: dict[str, str]
     threads: int
     tolerance: float
     timeout: float | None
+    # A model with more outputs, for oneDNN to run in its place, and the file that gets them all.
+    watched: tuple[str, str] | None
 
 
 class Reference:
@@ -51,8 +51,13 @@ class Reference:
         self._results = self._session.run(self._names, feed)
 
     def differences(self, session: ort.InferenceSession) -> list[Difference]:
-        results = zip(self._names, session.run(self._names, self._feed), self._results, strict=True)
+        outputs = session.run(self._names, self.feed_for(session))
+        results = zip(self._names, outputs, self._results, strict=True)
         return [measure(name, got, want, self._tolerance) for name, got, want in results]
+
+    def feed_for(self, session: ort.InferenceSession) -> Feed:
+        inputs = [*session.get_inputs(), *session.get_overridable_initializers()]
+        return {item.name: self._feed[item.name] for item in inputs if item.name in self._feed}
 
     def is_random(self) -> bool:
         return any(output.differs for output in self.differences(self._session))
@@ -62,8 +67,7 @@ def main(folder: Path) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the weights
     job: Job = json.loads((folder / JOB).read_bytes())
-    with np.load(folder / INPUTS, allow_pickle=False) as arrays:
-        feed = dict(zip(job["input_names"], arrays.values(), strict=True))
+    feed = load_arrays(folder / INPUTS)
 
     Outcome(Kind.NO_REFERENCE).save(folder / OUTCOME)
     # Unhandled, the alarm ends the process even in native code, and even if its parent is gone.
@@ -82,9 +86,12 @@ def main(folder: Path) -> None:
 
 
 def _judge(job: Job, reference: Reference) -> Outcome:
+    model, values = job["watched"] or (job["model"], None)
     try:
-        session = sessions.open_onednn(Path(job["model"]), _settings(job), job["options"])
-        runs = [reference.differences(session) for _ in range(RUNS)]
+        session = sessions.open_onednn(Path(model), _settings(job), job["options"])
+        runs = [reference.differences(session) for _ in range(1 if values else RUNS)]
+        if values:
+            save_arrays(Path(values), sessions.tensors_from(session, reference.feed_for(session)))
     except Exception as error:
         return Outcome(Kind.ERROR, summarise(error))
     outputs = [worst(list(output)) for output in zip(*runs, strict=True)]

@@ -13,12 +13,14 @@ from xml.etree.ElementTree import Element
 from onnxruntime_ep_onednn.text import printable
 from onnxruntime_ep_onednn.tools.page.blocks import Block, arrange
 from onnxruntime_ep_onednn.tools.report import (
+    Q_AND_DQ,
     Instruction,
     Node,
     Report,
     declined_by_reason,
     headline,
     op_counts,
+    op_name,
 )
 from onnxruntime_ep_onednn.tools.terminal import counted, some
 
@@ -50,6 +52,7 @@ def draw(report: Report, title: str) -> bytes:
             "main",
             *_reasons(report),
             _tag("p", LEGEND, class_="quiet"),
+            *_switch(report),
             *(_card(position, block) for position, block in enumerate(blocks)),
         ),
         _tag("footer", id="details", aria_live="polite"),
@@ -96,6 +99,12 @@ def _reasons(report: Report) -> list[Element]:
     ]
     headings = (_tag("th", text) for text in ("nodes", "left to the CPU provider because", "ops"))
     return [_tag("table", _tag("tr", *headings), *rows)] if rows else []
+
+
+def _switch(report: Report) -> list[Element]:
+    count = sum(1 for node in report["nodes"] if node["partition"] and node["op_type"] in Q_AND_DQ)
+    text = f"Show the {count:,} Q and DQ nodes that run on oneDNN"
+    return [_tag("label", text, _tag("input", id="minor", type="checkbox"))] if count else []
 
 
 def _side(block: Block) -> str:
@@ -156,7 +165,7 @@ def _chip_groups(block: Block) -> list[Element]:
 
 def _chip(node: Node, instruction: Instruction | None) -> Element:
     lines = [
-        f"{node['name']} ({node['op_type']})",
+        f"{node['name']} ({op_name(node)})",
         f"inputs: {', '.join(node['inputs'])}",
         f"outputs: {', '.join(node['outputs'])}",
     ]
@@ -164,4 +173,6 @@ def _chip(node: Node, instruction: Instruction | None) -> Element:
         lines.append(f"instruction: {instruction['text']}")
     if node["reason"]:
         lines.append(f"reason: {node['reason']}")
-    return _tag("button", node["op_type"], class_="chip", title="\n".join(map(printable, lines)))
+    label = Q_AND_DQ.get(node["op_type"], node["op_type"])
+    kind = "chip minor" if node["op_type"] in Q_AND_DQ and node["partition"] else "chip"
+    return _tag("button", label, class_=kind, title="\n".join(map(printable, lines)))

@@ -12,8 +12,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxruntime_ep_onednn.tools.cases import graphs
+from onnxruntime_ep_onednn.tools.cases.arrays import Array, Feed
 from onnxruntime_ep_onednn.tools.cases.case import Case
-from onnxruntime_ep_onednn.tools.cases.inputs import Array, Feed
 from onnxruntime_ep_onednn.tools.cases.sessions import Options
 from onnxruntime_ep_onednn.tools.errors import ToolError
 from onnxruntime_ep_onednn.tools.repro import random_data
@@ -21,7 +21,7 @@ from onnxruntime_ep_onednn.tools.repro import random_data
 # A model's own weights may have been drawn with a small seed, and must not be drawn again here.
 OWN_STREAM = 0x6F6E65444E4E
 NODE_OPTIONS = {"exclude_nodes", "f32_nodes"}
-DEBUG_OPTIONS = {"debug_log", "dump_subgraphs", "dump_dir", "report_dir"}
+DROPPED_OPTIONS = {"debug_log", "dump_subgraphs", "dump_dir", "report_dir", "exclude_models"}
 # These hold words in their attributes, as the ops of ai.onnx.ml hold all that they have learnt.
 TEXT_OPS = {"RegexFullMatch", "StringNormalizer", "StringSplit", "TfIdfVectorizer", "Tokenizer"}
 
@@ -83,7 +83,7 @@ class _Copier:
         return replaced
 
     def options(self, options: Options) -> Options:
-        kept = {key: value for key, value in options.items() if key not in DEBUG_OPTIONS}
+        kept = {key: value for key, value in options.items() if key not in DROPPED_OPTIONS}
         for key in NODE_OPTIONS & kept.keys():
             names = [self._node_names.get(name.strip()) for name in kept[key].split(",")]
             kept[key] = ",".join(filter(None, names))

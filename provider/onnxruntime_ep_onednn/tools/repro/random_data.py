@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from onnxruntime_ep_onednn.tools.cases import graphs
-from onnxruntime_ep_onednn.tools.cases.inputs import Array
+from onnxruntime_ep_onednn.tools.cases.arrays import Array
 
 # The inputs, by position, that hold an op's sizes, axes or bounds.
 STRUCTURAL_INPUTS = {

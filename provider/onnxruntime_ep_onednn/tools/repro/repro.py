@@ -12,12 +12,12 @@ import onnx
 
 from onnxruntime_ep_onednn.text import printable
 from onnxruntime_ep_onednn.tools import files, system
+from onnxruntime_ep_onednn.tools.cases.arrays import Array, describe
 from onnxruntime_ep_onednn.tools.cases.case import Case
-from onnxruntime_ep_onednn.tools.cases.inputs import Array, describe
 from onnxruntime_ep_onednn.tools.cases.sessions import NO_LOG_OR_DUMPS
 from onnxruntime_ep_onednn.tools.errors import ToolError
+from onnxruntime_ep_onednn.tools.faults.judging import judge
 from onnxruntime_ep_onednn.tools.faults.outcome import Outcome
-from onnxruntime_ep_onednn.tools.faults.trial import run_trial
 from onnxruntime_ep_onednn.tools.repro.anonymous import Repro, anonymise
 from onnxruntime_ep_onednn.tools.terminal import counted
 
@@ -86,7 +86,7 @@ def _try(repro: Repro, case: Case) -> Outcome:
     with files.scratch_folder() as folder:
         files.write(folder / MODEL, _serialise(repro), force=False)
         options = {**repro.options, **NO_LOG_OR_DUMPS}
-        return run_trial(replace(case, model=folder / MODEL, feed=repro.feed, options=options))
+        return judge(replace(case, model=folder / MODEL, feed=repro.feed, options=options))
 
 
 def _without_needless_claim(repro: Repro, case: Case, fault: Outcome) -> Repro:
@@ -100,7 +100,7 @@ def _bug_report(finding: Finding, case: Case) -> str:
     options = [f"{key}={value}" for key, value in repro.options.items()]
     command = ["onednn-ep", "compare", MODEL, "--inputs", INPUTS]
     command += [word for option in options for word in ("--option", option)]
-    command += ["--tolerance", f"{case.tolerance:g}"]
+    command += [] if case.by_layers else ["--tolerance", f"{case.tolerance:g}"]
     command += ["--threads", str(case.threads)] if case.threads else []
     command += ["--timeout", f"{case.timeout:g}"] if case.timeout else []
     facts = [*system.labelled_facts(), ("options", ", ".join(options) or "defaults")]

@@ -2,7 +2,8 @@
 
 import json
 import traceback
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from onnxruntime_ep_onednn.tools.page.blocks import arrange
 from onnxruntime_ep_onednn.tools.report import Partition, Report, read_report
 
 Event = dict[str, Any]
+Shapes = list[list[int]]
 
 NODE_EVENT = "_kernel_time"
 CONTROL_FLOW = {"If", "Loop", "Scan"}  # their time is that of their bodies, whose steps are listed
@@ -30,10 +32,16 @@ class Step:
     kernel: str = ""
     gflops: float | None = None
     text: str = ""
+    input_shapes: Shapes = field(default_factory=list)
+    output_shapes: Shapes = field(default_factory=list)
 
 
-def measure_steps(case: Case, runs: int) -> list[Step]:
-    """The steps, in an order in which they can run."""
+def total(steps: Iterable[Step]) -> float:
+    return sum(step.milliseconds for step in steps)
+
+
+def measure_steps(case: Case, runs: int) -> tuple[Report, list[Step]]:
+    """The steps are in an order in which they can run."""
     report, events = _record(case, runs)
     on_cpu = _cpu_steps(report, events, runs)
     steps = []
@@ -42,7 +50,8 @@ def measure_steps(case: Case, runs: int) -> list[Step]:
             steps += _instructions(block.partition, runs)
         else:
             steps += [on_cpu.pop(node["name"]) for node in block.nodes if node["name"] in on_cpu]
-    return [*steps, *on_cpu.values()]  # ONNX Runtime made the rest, out of nodes that it was left
+    # ONNX Runtime made the rest, out of nodes that it was left.
+    return report, [*steps, *on_cpu.values()]
 
 
 def _cpu_steps(report: Report, events: list[Event], runs: int) -> dict[str, Step]:
@@ -55,8 +64,19 @@ def _cpu_steps(report: Report, events: list[Event], runs: int) -> dict[str, Step
         if event["args"]["provider"] == sessions.CPU and op_type not in CONTROL_FLOW:
             name = name if name in named else names.get(name, name)
             before = steps[name].milliseconds if name in steps else 0
-            steps[name] = Step(None, op_type, [name], before + event["dur"] / 1e3 / runs)
+            steps[name] = Step(
+                None,
+                op_type,
+                [name],
+                before + event["dur"] / 1e3 / runs,
+                input_shapes=_shapes(event, "input_type_shape"),
+                output_shapes=_shapes(event, "output_type_shape"),
+            )
     return steps
+
+
+def _shapes(event: Event, key: str) -> Shapes:
+    return [shape for by_type in event["args"].get(key, []) for shape in by_type.values()]
 
 
 def _record(case: Case, runs: int) -> tuple[Report, list[Event]]:
@@ -97,6 +117,8 @@ def _instructions(partition: Partition, runs: int) -> list[Step]:
             if item["flops"] and item["milliseconds"]
             else None,
             text=item["text"],
+            input_shapes=item["input_shapes"],
+            output_shapes=item["output_shapes"],
         )
         for item in partition["instructions"]
     ]

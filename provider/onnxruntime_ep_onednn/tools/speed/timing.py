@@ -45,13 +45,21 @@ def speedup(seconds: Sequence[float], baseline: Sequence[float]) -> Spread:
     return Spread.of([theirs / ours for ours, theirs in zip(seconds, baseline, strict=True)])
 
 
-def _take_turn(call: Callable[[], object], turn_seconds: float) -> float:
+def warm_up(call: Callable[[], object]) -> None:
     time.sleep(REST_SECONDS)
     call()  # wakes the threads and fills the caches
+
+
+def seconds_for(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _take_turn(call: Callable[[], object], turn_seconds: float) -> float:
+    warm_up(call)
     times: list[float] = []
     end = time.perf_counter() + turn_seconds
     while len(times) < 2 or time.perf_counter() < end:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+        times.append(seconds_for(call))
     return statistics.median(times)
