@@ -55,7 +55,9 @@ lint: build
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
-	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	find csrc -name '*.cpp' | xargs -P "$$(nproc)" -n 4 \
+		$(BIN)/clang-tidy -p build/dev --quiet --extra-arg=-w
 
 format: $(VENV)/ready
 	$(BIN)/ruff check --fix-only --quiet .

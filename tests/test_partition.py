@@ -62,7 +62,8 @@ def test_products_after_a_declined_node_still_run_on_integers(claim):
     body = """
         w = DequantizeLinear(codes, s)  v = DequantizeLinear(others, s)  t = Transpose(v)
         q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  m = MatMul(d, w)
-        mq = QuantizeLinear(m, s, z)  md = DequantizeLinear(mq, s, z)  skip = DequantizeLinear(mq, s, z)
+        mq = QuantizeLinear(m, s, z)  md = DequantizeLinear(mq, s, z)
+        skip = DequantizeLinear(mq, s, z)
         r = Softmax(md)  rq = QuantizeLinear(r, s, z)  rd = DequantizeLinear(rq, s, z)
         p = MatMul(rd, t)  y = Add(p, skip)"""
     codes, others = (support.integers(np.int8, 8, 8, low=-9, high=9) for _ in range(2))

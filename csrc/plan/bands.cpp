@@ -171,7 +171,7 @@ class Joiner {
     const int threads = settings_.parallelism.threads;
     const auto cache = static_cast<double>(settings_.cache_bytes);
     // A layer that has joined in front saves more than the one behind it could lose.
-    const bool spills = steps.size() > 2 || between.bytes / threads > kSpillingShare * cache;
+    const bool spills = steps.size() > 2 || between.bytes > kSpillingShare * cache * threads;
     return spills && weight_bytes <= kWeightShare * cache &&
            sliding.pixels >=
                threads * std::max(kLeastLinesPerTask * sliding.line, kLeastBandPixels);

@@ -211,7 +211,7 @@ bool skips_padding(const Instruction& instruction, const Window& window) {
       std::ranges::none_of(window.axes, has_wide_pads))
     return false;
   const auto* weights = reinterpret_cast<const float*>(filters->data);
-  return std::all_of(weights, weights + filters->layout.bytes() / sizeof(float),
+  return std::all_of(weights, weights + filters->layout.bytes() / size_of(DType::F32),
                      [](float weight) { return std::isfinite(weight); });
 }
 

@@ -46,7 +46,7 @@ Lanes reduce_pieces(Planner& planner, Lanes x, int64_t pieces, simd::Reducer red
   Step step;
   const Ref from = planner.read(step, x.tensor), to = planner.write(step, partial);
   planner.emit_ranges(
-      std::move(step), x.outer * pieces, static_cast<double>(length / pieces * inner),
+      std::move(step), x.outer * pieces, static_cast<double>(length * inner) / pieces,
       [=](const Task& task, int64_t begin, int64_t end) {
         for (int64_t unit = begin; unit < end; ++unit) {
           const int64_t piece = unit % pieces, top = length * piece / pieces;

@@ -61,7 +61,7 @@ def _unsigned(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
 
 
 def _signed_again(b: Rewriter, uses: Uses, first: Instruction) -> Value | None:
-    """If it is still read as int8, that comes from the uint8, so that the floats have one reader."""
+    """What still reads it as int8 gets that from the uint8, so that the floats have one reader."""
     if first.kind != "quantize" or first.outputs[0].type is not Type.I8:
         return None
     readers = uses.readers[first.operands[0]]

@@ -3,10 +3,10 @@ import onnx
 import onnx.parser
 import pytest
 
-from onnxruntime_ep_onednn.tools.cases.inputs import read_inputs
 from onnxruntime_ep_onednn.tools import arguments
-from onnxruntime_ep_onednn.tools.cases.recipe import read_recipe
+from onnxruntime_ep_onednn.tools.cases.inputs import read_inputs
 from onnxruntime_ep_onednn.tools.cases.model_file import read_model
+from onnxruntime_ep_onednn.tools.cases.recipe import read_recipe
 from onnxruntime_ep_onednn.tools.errors import ToolError
 from tests.support import f32
 
