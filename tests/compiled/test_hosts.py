@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 from tests.codes import NARROW_TYPES, random_codes
+from onnxruntime_ep_onednn.tools import cli
 from tests.compiled.support import compiled
 from tests.native import BARE, LIBRARY, build_program, libraries_alone
 from tests.support import assert_close, build_model, i64, normal, open_session, read_report, run
@@ -78,7 +79,9 @@ def test_its_options_are_checked(host, apart):
 
 
 def test_its_bodies_run_on_the_cpu_provider_only_where_there_is_no_python(host, apart):
-    path = compiled(BRANCHED)
+    Path("plain.onnx").write_bytes(BRANCHED)
+    assert cli.main(["compile", "plain.onnx", "-o", "net.onnx"]) == 0
+    path = Path("net.onnx")
     said = host(apart, path, BRANCHED, ORT_DNNL_DEBUG_LOG="1")
     assert said.count("bodies of If, Loop and Scan run on the CPU provider") == 1
     assert "ORT_DNNL_PYTHON" in said and "in 1 partitions" in said
