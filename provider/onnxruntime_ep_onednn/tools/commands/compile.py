@@ -3,6 +3,7 @@
 import signal
 import warnings
 from argparse import Namespace
+from contextlib import ExitStack
 from pathlib import Path
 
 from onnxruntime_ep_onednn.tools import files, terminal
@@ -75,9 +76,10 @@ def _move(draft: Path, output: Path, model: ModelFile, force: bool) -> list[Path
     targets = [output.with_name(path.name) for path in sources]
     for target in targets:
         _check_target(target, model, force)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)  # half a model would be worse than a moment's wait
-    output.parent.mkdir(parents=True, exist_ok=True)
-    for source, target in zip(sources, targets, strict=True):
-        source.replace(target)
+    with ExitStack() as handlers:  # half a model would be worse than a moment's wait
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handlers.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        output.parent.mkdir(parents=True, exist_ok=True)
+        for source, target in zip(sources, targets, strict=True):
+            source.replace(target)
     return targets[::-1]
