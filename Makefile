@@ -9,14 +9,17 @@ CXX_SOURCES := $(filter %.cpp %.h,$(NATIVE)) benchmarks/peaks.cpp examples/trans
 # The wheel is built with these too, so that it reuses what `make build` compiled.
 BUILD_SETTINGS := -Cbuild-dir=build/dev -Ccmake.define.WARNINGS_AS_ERRORS=ON
 OLDEST_RUNTIME := onnxruntime==1.25.*
+# The oldest and the newest that ONNX Runtime supports.
+PYTHONS ?= 3.11 3.14
+CONDA ?= micromamba
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: build test test-avx2 test-emulated lint format demo fuzz build-sanitized sanitize \
-	fuzz-sanitized fuzz-files corpus bench bench-cliffs soak wheel test-wheel test-source \
-	test-libraries clean
+	fuzz-sanitized fuzz-files corpus bench bench-cliffs soak wheel test-wheel test-pythons \
+	test-source test-libraries clean
 
 build: $(VENV)/built
 
@@ -132,6 +135,15 @@ INSTALLED_TESTS := tests/package/test_installed.py tests/test_adapter.py tests/c
 test-wheel: wheel
 	$(call try,oldest,dist/*.whl "$(OLDEST_RUNTIME)",$(INSTALLED_TESTS))
 	$(call try,newest,dist/*.whl,$(INSTALLED_TESTS) tests/package/test_distributions.py)
+
+test-pythons:
+	for version in $(PYTHONS); do \
+		place=build/python-$$version; \
+		test -d $$place || $(CONDA) create --yes --quiet --prefix ./$$place \
+			--override-channels --channel conda-forge python=$$version || exit; \
+		$(MAKE) test test-wheel PYTHON=$$place/bin/python VENV=$$place/venv \
+			BUILD_SETTINGS=-Cbuild-dir=$$place/build || exit; \
+	done
 
 test-source: wheel
 	$(call try,git,"git+file://$(CURDIR)",$(INSTALLED_TESTS))

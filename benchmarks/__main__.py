@@ -37,18 +37,18 @@ class Section:
 
 
 CORES = physical_cores()
-# The models and turns keep a whole run to minutes on two AVX2 cores.
+# Those in the chart have 15 turns. Fewer elsewhere keep a run under an hour on two cores.
 SECTIONS = {
-    "batch1": Section(Load(batch=1, threads=CORES), corpus.REFERENCE, turns=9),
-    "batch1-one-thread": Section(Load(batch=1, threads=1), corpus.REFERENCE, turns=3),
-    "batch8": Section(Load(batch=8, threads=CORES), corpus.QUICK, turns=3),
-    "batch8-one-thread": Section(Load(batch=8, threads=1), corpus.QUICK, turns=2),
-    "sessions": Section(Load(batch=1, threads=1, sessions=CORES), corpus.QUICK, turns=3),
-    "deployed": Section(Load(batch=1, threads=CORES), corpus.DEPLOYED, turns=9),
-    "tiny": Section(Load(batch=1, threads=CORES), corpus.TINY, turns=9),
-    "decoding": Section(None, corpus.LANGUAGE, turns=5),
+    "batch1": Section(Load(batch=1, threads=CORES), corpus.REFERENCE, turns=15),
+    "batch1-one-thread": Section(Load(batch=1, threads=1), corpus.QUICK, turns=7),
+    "batch8": Section(Load(batch=8, threads=CORES), corpus.QUICK, turns=15),
+    "batch8-one-thread": Section(Load(batch=8, threads=1), corpus.QUICK, turns=5),
+    "sessions": Section(Load(batch=1, threads=1, sessions=CORES), corpus.QUICK, turns=7),
+    "deployed": Section(Load(batch=1, threads=CORES), corpus.DEPLOYED, turns=15),
+    "tiny": Section(Load(batch=1, threads=CORES), corpus.TINY, turns=15),
+    "decoding": Section(None, corpus.LANGUAGE, turns=15),
     "costs": Section(None, corpus.REFERENCE, turns=1),
-    "compiled": Section(None, (*corpus.REFERENCE, corpus.LANGUAGE[0]), turns=9),
+    "compiled": Section(None, (*corpus.REFERENCE, corpus.LANGUAGE[0]), turns=15),
     "bound": Section(None, corpus.QUICK, turns=3),
     "kernels": Section(None, corpus.QUICK, turns=5),
 }
@@ -71,13 +71,13 @@ def parse_arguments() -> Namespace:
         "--sections", nargs="+", type=str.lower, choices=SECTIONS, default=list(SECTIONS)
     )
     parser.add_argument(
-        "--turns", type=arguments.count, help="for each engine (default: 1 to 9, by section)"
+        "--turns", type=arguments.count, help="for each engine (default: 1 to 15, by section)"
     )
     parser.add_argument(
         "--output",
         type=arguments.path,
         default=Path("build/benchmark"),
-        help="the folder for results.json, results.md and the charts (default: %(default)s)",
+        help="the folder for results.json, results.md and chart.png (default: %(default)s)",
     )
     return parser.parse_args()
 
@@ -161,8 +161,7 @@ def measure_section(
 def save(results: Results, folder: Path) -> None:
     (folder / "results.json").write_text(json.dumps(asdict(results), indent=2), encoding="utf-8")
     (folder / "results.md").write_text(tables.markdown(results), encoding="utf-8")
-    for section in results.speed:
-        chart.draw(section, results.processor, folder / f"{section.name}.png")
+    chart.draw(results, folder / "chart.png")
 
 
 if __name__ == "__main__":

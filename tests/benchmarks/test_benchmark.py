@@ -29,14 +29,14 @@ def benchmark(folder, flags, **keywords):
     return start(*command, "--turns=1", *flags.split(), folder=ROOT, **keywords)
 
 
-def test_it_writes_tables_json_and_charts(folder):
+def test_it_writes_tables_json_and_a_chart(folder):
     done = benchmark(folder, "--models tiny --sections batch8 sessions costs")
     results = json.loads((folder / "out/results.json").read_bytes())
     assert [section["name"] for section in results["speed"]] == ["batch8", "sessions"]
     assert results["speed"][0]["rows"][0]["milliseconds"].keys() == engines.ENGINES.keys()
     assert results["costs"][0]["by_engine"].keys() == engines.ENGINES.keys()
     assert done.stdout.count("| tiny | f32 |") == 3
-    assert (folder / "out/batch8.png").read_bytes().startswith(b"\x89PNG")
+    assert (folder / "out/chart.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_it_prints_the_bound_for_many_threads(folder):

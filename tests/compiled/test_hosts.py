@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.codes import NARROW_TYPES, random_codes
 from onnxruntime_ep_onednn.tools import cli
+from tests.codes import NARROW_TYPES, random_codes
 from tests.compiled.support import compiled
 from tests.native import BARE, LIBRARY, build_program, libraries_alone
 from tests.support import assert_close, build_model, i64, normal, open_session, read_report, run

@@ -17,15 +17,17 @@ constexpr int64_t kTallBlocks = 4, kMostAmxBlocks = 16;
 struct LeastSizes {
   int64_t depth, columns, weights;
   double flops;
+  int64_t rows = 0;  // with fewer the weights are waited for, and our kernel fetches those ahead
 
   bool are_met_by(const GemmProblem& problem) const {
     const WeightLayout& right = problem.right;
     return right.depth >= depth && right.columns >= columns &&
-           right.depth * right.columns >= weights && problem.flops() >= flops;
+           right.depth * right.columns >= weights && problem.flops() >= flops &&
+           problem.rows >= rows;
   }
 };
 constexpr LeastSizes kLeastInVectors{192, 192, 0, 64e6}, kLeastAmxBf16{16, 16, 1024, 0.4e6},
-    kLeastAmxInt8{160, 32, 16384, 4e6};
+    kLeastAmxInt8{160, 32, 16384, 4e6, 48};
 
 // With more rows than this left over, AMX is quicker to do a whole block again.
 constexpr int64_t kMostRowsBesideAmx = 2;
