@@ -70,6 +70,7 @@ class Backend {
     bool describes = false;  // whether descriptions are wanted
     bool stores = false;     // whether the Programs go into a compiled model
     std::string dump_folder = {};
+    bool is_child = false;  // whether they go to the host, which is in the encoding of a file too
   };
 
   virtual ~Backend() = default;

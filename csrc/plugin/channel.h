@@ -43,6 +43,7 @@ void from_json(const Json& json, GraphInfo& graph);
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BorrowedTensor, type, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Claim, groups, awaited, order, reasons)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Backend::Settings, options, configuration,
-                                   has_extended_optimisations, describes, stores, dump_folder)
+                                   has_extended_optimisations, describes, stores, dump_folder,
+                                   is_child)
 
 }  // namespace ep

@@ -10,7 +10,8 @@ namespace {
 
 class ChildBackend final : public Backend {
  public:
-  explicit ChildBackend(const Settings& settings) {
+  explicit ChildBackend(Settings settings) {
+    settings.is_child = true;
     talk([&] { channel_.send_message(settings); });
   }
 
@@ -27,7 +28,7 @@ class ChildBackend final : public Backend {
     channel_.forget_contents();
     const Block block = talk([&] { return channel_.receive_block(size); });
     const File file(Bytes(block.data(), size), nullptr);
-    Lowered lowered{file.programs(), {}};
+    Lowered lowered{file.programs(/*keeps_all_bodies=*/true), {}};
     for (PartitionDescription& one : file.description().partitions)
       lowered.descriptions.push_back(std::move(one.instructions));
     for (Program& program : lowered.programs) {

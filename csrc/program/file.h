@@ -24,7 +24,8 @@ class File {
   Entries options() const;
   Description description() const;
   // Yet to be verified. A kind that this release does not know has given way to its body.
-  std::vector<Program> programs() const;
+  // Only a fused kind keeps its own, unless the Programs are trusted and may be written again.
+  std::vector<Program> programs(bool keeps_all_bodies = false) const;
 
  private:
   Sections sections_;

@@ -119,7 +119,8 @@ class Store {
 
 class ProgramReader {
  public:
-  explicit ProgramReader(const Store& store) : store_(store) {}
+  ProgramReader(const Store& store, bool keeps_all_bodies)
+      : store_(store), keeps_all_bodies_(keeps_all_bodies) {}
 
   Program read(const Json& json) && {
     for (const Json& name : elements(json.at("types"))) program_.types.push_back(type_named(name));
@@ -174,7 +175,8 @@ class ProgramReader {
       for (const auto& [name, value] : json["attributes"].get_ref<const Json::object_t&>())
         instruction.attributes[printable(name)] = read_attribute(value);
     }
-    if (kind.form == Form::Fused) append_all(json, "body", instruction.body, depth);
+    if (kind.form == Form::Fused || keeps_all_bodies_)
+      append_all(json, "body", instruction.body, depth);
     append_all(json, "epilogue", instruction.epilogue, depth);
     if (json.contains("weight")) instruction.weight = store_.packed(json["weight"]);
     if (json.contains("arrangement")) {
@@ -188,6 +190,7 @@ class ProgramReader {
   }
 
   const Store& store_;
+  const bool keeps_all_bodies_;
   Program program_;
   int line_ = 0;
 };
@@ -217,12 +220,12 @@ Description File::description() const {
   return read_json(sections_["about"], [](const Json& json) { return json.get<Description>(); });
 }
 
-std::vector<Program> File::programs() const {
+std::vector<Program> File::programs(bool keeps_all_bodies) const {
   return read_json(sections_["programs"], [&](const Json& json) {
     const Store store(json.at("weights"), sections_["data"], owner_);
     std::vector<Program> programs;
     for (const Json& one : elements(json.at("programs")))
-      programs.push_back(ProgramReader(store).read(one));
+      programs.push_back(ProgramReader(store, keeps_all_bodies).read(one));
     return programs;
   });
 }

@@ -85,7 +85,8 @@ class PythonBackend final : public Backend {
         programs.append(program);
         lowered.descriptions.push_back(settings_.describes ? describe(program)
                                                            : std::vector<InstructionDescription>());
-        if (settings_.stores) own_module("bodies").attr("add_bodies")(program);
+        if (settings_.stores || settings_.is_child)
+          own_module("bodies").attr("add_bodies")(program);
         lowered.programs.push_back(program_from_python(program));
       }
       {

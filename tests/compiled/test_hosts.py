@@ -10,7 +10,7 @@ import pytest
 
 from onnxruntime_ep_onednn.tools import cli
 from tests.codes import NARROW_TYPES, random_codes
-from tests.compiled.support import compiled
+from tests.compiled.support import compiled, only_lasting_kinds
 from tests.native import BARE, LIBRARY, build_program, libraries_alone
 from tests.support import assert_close, build_model, i64, normal, open_session, read_report, run
 
@@ -129,9 +129,14 @@ def test_the_childs_warnings_and_dumps(host):
     assert said.startswith("OneDnnExecutionProvider: cannot write to") and said.count("\n") == 1
 
 
-def test_it_can_compile_too(host):
-    host(LIBRARY, MODEL, entries=["ep.context_enable", "1"])
-    assert_close(run(open_session("plain_ctx.onnx"), X), run(open_session(MODEL), X), tolerance=0)
+def test_it_runs_and_compiles_kinds_that_do_not_last(host):
+    model = build_model("a = MatMul(x, w) y = Gelu(a)", X, {"w": normal(8, 5)})
+    assert "gelu" in host(LIBRARY, model, ORT_DNNL_DEBUG_LOG="1")
+    host(LIBRARY, model, entries=["ep.context_enable", "1"])
+    want = run(open_session(model), X)
+    assert_close(run(open_session("plain_ctx.onnx"), X), want, tolerance=0)
+    with only_lasting_kinds():
+        assert_close(run(open_session("plain_ctx.onnx"), X), want)
 
 
 @pytest.mark.parametrize(

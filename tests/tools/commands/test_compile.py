@@ -173,6 +173,18 @@ def test_a_body_that(body, first, external, command):
         assert_same_as_the_original(X | {"c": np.array(branch)})
 
 
+def test_a_body_in_a_model_whose_initializers_are_all_inputs(command):
+    text = """a = MatMul(x, v) y = If(c) <else_branch = no () => (float[?,32] u) { u = Neg(a) },
+        then_branch = yes () => (float[?,32] t) {
+            k = Constant<value = float {2}>() t = Mul(a, k) }>"""
+    feed, weights = X | {"c": np.array(True)}, {"v": normal(32, 32)}
+    model = write_model(text, feed | weights, weights, static=True)
+    model.ir_version = 3
+    onnx.save(model, MODEL)
+    command("compile", MODEL, "-o", OUT)
+    assert_same_as_the_original(feed)
+
+
 def test_a_body_that_is_always_taken_is_compiled(command):
     text = """y = If(c) <then_branch = yes () => (float[?,32] t) { t = MatMul(x, v) },
         else_branch = no () => (float[?,32] u) { u = Neg(x) }>"""

@@ -43,6 +43,9 @@ class _Compiler:
             if not bodies.owners((compiled := self.optimised()).graph):
                 return compiled
         model = _load(self._source)
+        if model.ir_version < 4:
+            _unlist_initializers(model.graph)
+            model.ir_version = 4
         count = len(model.graph.output)
         bodies.hoist_constants(model.graph)
         bodies.expose_what_they_read(model.graph)
@@ -74,6 +77,12 @@ class _Compiler:
 
 def _load(path: Path) -> onnx.ModelProto:
     return onnx.load_model_from_string(path.read_bytes())
+
+
+def _unlist_initializers(graph: onnx.GraphProto) -> None:
+    constants = {tensor.name for tensor in graph.initializer}
+    for value in [value for value in graph.input if value.name in constants]:
+        graph.input.remove(value)
 
 
 def _restore_defaults(graph: onnx.GraphProto, inputs: list[onnx.ValueInfoProto]) -> None:
