@@ -8,7 +8,7 @@ Tuning Tuning::of(const Processor& processor) {
   //                 lanes  vnni   bf16   amx    l1        l2          task   flops  oneDNN's rows
   const Tuning avx2  {8,    false, false, false, 32 << 10,  256 << 10, 24000, 12,    48, 192};
   const Tuning avx512{16,   false, false, false, 32 << 10, 1024 << 10, 24000, 24,    48, 192};
-  const Tuning amx   {16,   true,  true,  true,  48 << 10, 2048 << 10, 24000, 24,    16, 192};
+  const Tuning amx   {16,   true,  true,  true,  48 << 10, 2048 << 10, 24000, 24,    16, 320};
   // clang-format on
   Tuning tuning = processor.amx ? amx : processor.avx512 ? avx512 : avx2;
   tuning.vnni = processor.vnni;

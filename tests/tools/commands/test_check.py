@@ -67,6 +67,7 @@ def test_advice_follows_the_measurements(advice):
     assert "precision=bf16 the speed-up was 2.5x" in advice(bf16_speedup=2.5)
     assert "quantize_static" in advice("conv") and "quantize_dynamic" in advice("matmul")
     assert "onednn-ep compile" in advice(onednn_opening_seconds=2)
+    assert "into 9 partitions" in advice(partitions=9)
     assert "idle machine" in advice(spread=(0.8, 1.3))
     assert "fixed cost" in advice(spread=(1, 1), cpu_milliseconds=0.01)
     slower = advice(spread=(0.8, 0.85))

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxruntime_ep_onednn.tools.faults import layers
 from tests.support import integers, normal
 from tests.tools.support import MODEL, PRIVATE, op_types, write_model
 
@@ -92,6 +93,13 @@ def test_a_fault_that_hides_from_the_layers_still_shows_in_the_outputs(command, 
     assert "The fault repeats, but not in a copy" in out
 
 
+def test_a_model_that_cannot_be_cut_is_judged_by_its_outputs(command, monkeypatch):
+    write_float16()
+    monkeypatch.setattr(layers, "dissect", None)
+    done = command("compare", *PRIVATE, "--json")
+    assert done.json["layers"] is None and "Only the outputs are judged" in done.err
+
+
 def test_nodes_need_not_be_in_order(command):
     model = write_float16()
     model.graph.node.reverse()
@@ -99,11 +107,11 @@ def test_nodes_need_not_be_in_order(command):
     assert command("compare", *PRIVATE, "--json").json["layers"]["count"] >= LAYERS
 
 
-@pytest.mark.parametrize(("condition", "layers"), [(True, 2), (False, 1)])
-def test_the_branch_that_is_fed_is_judged_by_its_layers(condition, layers, command):
+@pytest.mark.parametrize(("condition", "count"), [(True, 2), (False, 1)])
+def test_the_branch_that_is_fed_is_judged_by_its_layers(condition, count, command):
     body = """y = If(c) <
         then_branch = t () => (float[?, 8] a) { m = MatMul(x, w)  r = Relu(m)  a = MatMul(r, w) },
         else_branch = e () => (float[?, 8] b) { b = MatMul(x, w) }>"""
     write_model(body, {"x": normal(3, 8), "c": np.array(condition)}, {"w": normal(8, 8)})
     result = command("compare", *PRIVATE, "--option", "precision=emulated_bf16", "--json").json
-    assert result["layers"]["count"] == layers
+    assert result["layers"]["count"] == count

@@ -9,7 +9,7 @@ from onnxruntime_ep_onednn.tools.arguments import Size
 from onnxruntime_ep_onednn.tools.cases.arrays import Feed
 from onnxruntime_ep_onednn.tools.cases.inputs import read_inputs
 from onnxruntime_ep_onednn.tools.cases.made_up_inputs import Shape, make_inputs
-from onnxruntime_ep_onednn.tools.cases.model_file import ModelFile, spelt_as_in
+from onnxruntime_ep_onednn.tools.cases.model_file import Input, ModelFile, spelt_as_in
 from onnxruntime_ep_onednn.tools.errors import ToolError
 from onnxruntime_ep_onednn.tools.terminal import quoted
 
@@ -69,28 +69,26 @@ def read_recipe(
     recipe = Recipe(model, read_inputs(inputs, model) if inputs else {})
     for name, shape in flags:
         symbol = spelt_as_in(model.symbols, name)
-        if not name:
-            item = model.only_input(
-                "--shape names no input", "write NAME=1x3x224x224", recipe.given
-            )
-        elif symbol in model.symbols and name not in model.inputs:
+        if symbol in model.symbols and name not in model.inputs:
             if len(shape) != 1:
                 raise ToolError(f"--shape: '{symbol}' is a size, and takes one number")
             recipe.sizes[symbol] = shape[0]
-            continue
-        elif not (found := model.find_input(name)):
-            raise ToolError(
-                f"--shape: the model has no input or size '{name}'; it takes"
-                f" {quoted(one.name for one in model.required_inputs)}"
-                + f", with the sizes {quoted(model.symbols)}"
-                * bool(model.symbols)
-            )
-        else:
-            item = found
-        if item.name in recipe.given:
+        elif (item := _shaped_input(recipe, name)).name in recipe.given:
             raise ToolError(f"--shape is not allowed for '{item.name}', which {inputs} holds")
-        recipe.shapes[item.name] = shape
+        else:
+            recipe.shapes[item.name] = shape
     return recipe
+
+
+def _shaped_input(recipe: Recipe, name: str) -> Input:
+    model = recipe.model
+    if not name:
+        return model.only_input("--shape names no input", "write NAME=1x3x224x224", recipe.given)
+    if found := model.find_input(name):
+        return found
+    inputs = quoted(item.name for item in model.required_inputs)
+    sizes = f", with the sizes {quoted(model.symbols)}" if model.symbols else ""
+    raise ToolError(f"--shape: the model has no input or size '{name}'; it takes {inputs}{sizes}")
 
 
 def _settled(size: Size, pick: Pick) -> int:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from onnxruntime_ep_onednn.tools import terminal
 from onnxruntime_ep_onednn.tools.cases.case import Case
-from onnxruntime_ep_onednn.tools.errors import ToolError
+from onnxruntime_ep_onednn.tools.errors import ToolError, explained_as
 from onnxruntime_ep_onednn.tools.faults.layers import judge_by_layers
 from onnxruntime_ep_onednn.tools.faults.outcome import Kind, Outcome
 from onnxruntime_ep_onednn.tools.faults.trial import run_trial
@@ -17,7 +17,8 @@ def judge(case: Case) -> Outcome:
     if not case.by_layers or outcome.kind not in (Kind.SAME, Kind.WRONG):
         return outcome
     try:
-        return judge_by_layers(case, outcome)
+        with explained_as("the model cannot be cut"):
+            return judge_by_layers(case, outcome)
     except ToolError as error:
         warning = f"Only the outputs are judged, and not each layer: {error}"
         return replace(outcome, log=f"{outcome.log}{warning}\n")

@@ -123,15 +123,19 @@ def _on_declined_nodes(evidence: Evidence) -> Iterator[str]:
             )
         )
 
-    is_split = evidence.speed.partitions >= MANY_PARTITIONS
+    partitions = evidence.speed.partitions
     for place, reason in enumerate(sorted(by_reason, key=share_of, reverse=True)[:MOST_REASONS]):
-        matters_anyway = place == 0 and (is_split or not evidence.speed.partitions)
-        if share_of(reason) >= NOTABLE_SHARE or matters_anyway:
+        if share_of(reason) >= NOTABLE_SHARE or (place == 0 and not partitions):
             remedy = " Another export may avoid that." if "not supported" in reason else ""
             yield (
                 f"{share_of(reason):.0%} of the time is in nodes that the provider declines"
                 f" ({some(op_counts(by_reason[reason]))}): {reason}.{remedy}"
             )
+    if partitions >= MANY_PARTITIONS:
+        yield (
+            f"Declined nodes ({some(op_counts(declined))}) cut the model into {partitions:,}"
+            " partitions, and each cut costs copies and fusions. `onednn-ep explain` says why."
+        )
 
 
 def _on_bf16(evidence: Evidence) -> Iterator[str]:
