@@ -17,7 +17,7 @@ export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: build test test-avx2 test-emulated lint format demo fuzz build-sanitized sanitize \
+.PHONY: build test test-avx2 test-emulated lint lint-quick format demo fuzz build-sanitized sanitize \
 	fuzz-sanitized fuzz-files corpus bench bench-cliffs soak wheel test-wheel test-pythons \
 	test-source test-libraries clean
 
@@ -53,13 +53,15 @@ test-avx2: build
 test-emulated: build
 	tests/emulate/run $(BIN)/pytest --numprocesses=auto --quiet $(ROUNDING_TESTS) $(ARGS)
 
-lint: build
+lint-quick: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
-	find csrc -name '*.cpp' | xargs -P "$$(nproc)" -n 4 \
+
+lint: lint-quick
+	find csrc -name '*.cpp' | xargs -P "$$(nproc)" -n 1 \
 		$(BIN)/clang-tidy -p build/dev --quiet --extra-arg=-w
 
 format: $(VENV)/ready
