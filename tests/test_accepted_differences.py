@@ -117,6 +117,12 @@ def test_attention_never_reads_unused_keys_or_the_mask_outside_its_window():
     assert_close([result(body, feed, opset=25)], [clean], tolerance=0)
 
 
+def test_conv_integer_of_int8_by_uint8_is_exact():
+    feed = {"x": np.full((1, 8, 13), -128, np.int8)}
+    sums = result("y = ConvInteger(x, w)", feed, {"w": np.full((17, 8, 1), 255, np.uint8)})
+    assert np.all(sums == 8 * -128 * 255)
+
+
 def test_a_row_of_codes_takes_the_zero_point_of_the_block_that_it_names():
     body = "y = com.microsoft.MatMulNBits<K=32, N=1, block_size=16>(x, w, s, z, g)"
     weights = {"w": np.zeros((1, 2, 8), np.uint8), "s": f32(1, 1), "z": np.uint8([0x21])}

@@ -185,7 +185,7 @@ def test_whole_bytes_in_every_pairing_with_zero_points_and_groups():
 
     wanted = set(itertools.product(*[quantized.BYTES] * 2, ["dense", "grouped", "depthwise"]))
     if quantized.reference_saturates():
-        wanted = {one for one in wanted if one[:2] != (np.uint8, np.int8)}
+        wanted = {one for one in wanted if one[0] == one[1]}
     assert_reaches(wanted, ["integer_sums"], describe)
 
 

@@ -168,7 +168,9 @@ def integer_sums(g):
             for each in in_each_feed(like.shape)
         )
     )
-    types = dtype, g.choose(*BYTES) if convolve else weight_type(g, dtype)
+    # The CPU provider's ConvInteger swaps the operands, so there int8 by uint8 may saturate.
+    takes_any_pair = convolve and not reference_saturates()
+    types = dtype, g.choose(*BYTES) if takes_any_pair else weight_type(g, dtype)
     weight, grid, keywords = integer_layer(g, x, types, convolve, not convolve and g.chance(0.5))
     zeros = [activation_grid(g, dtype).zero, grid.zero][: g.choose(0, 1, 2, 2)]
     op = "ConvInteger" if convolve else "MatMulInteger"
