@@ -70,7 +70,7 @@ struct Rescale {
 enum class ByteProducts {
   Vnni,
   Saturating,  // two products are summed in 16 bits, as on the CPU provider without VNNI
-  Mended,      // exact without VNNI: the words that are at risk are summed again
+  Mended,      // exact without VNNI: the words that may have saturated are summed again
 };
 void multiply_bytes(const Product& product, ByteProducts how, const Rescale& rescale);
 // For sums that another kernel has made. `sums_pitch` counts elements, and `out_pitch` bytes.

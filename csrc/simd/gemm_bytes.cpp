@@ -53,12 +53,39 @@ struct Block {
 constexpr int kRiskBits = kLanes / 8;
 constexpr unsigned risks_of(int vector) { return ((1u << kRiskBits) - 1) << vector * kRiskBits; }
 
+// The largest of each byte among the rows, over `words` words from byte `at`.
+HWY_INLINE VI peaks_of(const std::byte* const* starts, int64_t rows, int64_t at, int64_t words) {
+  auto peaks = hn::Zero(Unsigned());
+  for (int64_t r = 0; r < rows; ++r) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(starts[r] + at);
+    peaks = hn::Max(peaks, hn::LoadN(Unsigned(), bytes, words * kWord));
+  }
+  return hn::BitCast(DI(), peaks);
+}
+
+// Only weights of one sign can saturate, and their sum grows with each byte. So where the peaks
+// stay clear of the limits, every row does.
+HWY_INLINE bool reaches_limits(VI peaks, VI w) {
+  const auto sums = pairs(peaks, w);
+  return !hn::AllFalse(Words(), hn::SaturatedAbs(sums) == hn::Set(Words(), INT16_MAX));
+}
+
+// Adds what saturation took from one vector of each row's sums. It fits 16 bits.
+HWY_INLINE void restore(const std::byte* const* starts, int64_t rows, int64_t at, VI w,
+                        int32_t* sum) {
+  const VI even = w & hn::Set(DI(), 0x00FF00FF), odd = w ^ even;
+  _Pragma("GCC unroll 4") for (int64_t r = 0; r < rows; ++r, sum += kPanel) {
+    const VI x = broadcast_word(starts[r] + at);
+    const auto lost = pairs(x, even) + pairs(x, odd) - pairs(x, w);
+    hn::Store(hn::Load(DI(), sum) + widened(lost), DI(), sum);
+  }
+}
+
 // The vectors of a panel's words that are at risk, as word * kMostVectors + vector.
 class Risks {
  public:
-  // False if they are so many that splitting every byte is quicker.
-  HWY_INLINE bool find(const uint8_t* risks, int64_t words, int vectors) {
-    const int64_t most = std::min(kMost, words * vectors / 2);
+  // False if they are too many to list.
+  HWY_INLINE bool find(const uint8_t* risks, int64_t words) {
     count_ = 0;
     for (int64_t word = 0; word < words; ++word) {
       if (!risks[word]) continue;
@@ -66,38 +93,40 @@ class Risks {
         places_[count_] = word * kMostVectors + v;
         count_ += (risks[word] & risks_of(v)) != 0;
       }
-      if (count_ > most) return false;
+      if (count_ > kMost) return false;
     }
     return true;
   }
 
-  // Adds what saturation took from the sums of `rows` rows, from `row` on. It fits 16 bits.
-  HWY_NOINLINE void mend(const Product& product, const std::byte* panel, int64_t row, int64_t rows,
-                         int32_t* sums) const {
+  // Makes the sums of `rows` rows exact, from `row` on. Returns how many vectors it summed again.
+  HWY_NOINLINE int64_t mend(const Product& product, const std::byte* panel, int64_t row,
+                            int64_t rows, int32_t* sums) const {
     const int64_t words = product.words, pitch = product.left_pitch;
     const std::byte* left[kRescaledRows + kMostRows];
     for (int64_t r = 0; r < rows; ++r) left[r] = product.left + (row + r) * pitch;
     const std::byte* const* starts =
         product.pieces ? reinterpret_cast<const std::byte* const*>(product.left) + row : left;
-    for (int64_t i = 0, first = 0; i < count_; ++i) {
-      const int64_t word = places_[i] / kMostVectors, vector = places_[i] % kMostVectors;
-      for (; word >= first + words; first += words) starts += pitch / sizeof(void*);
-      const VI w =
-          hn::LoadU(DI(), reinterpret_cast<const int32_t*>(panel + word * product.step_pitch) +
-                              vector * kLanes);
-      const VI even = w & hn::Set(DI(), 0x00FF00FF), odd = w ^ even;
-      const int64_t at = (word - first) * kWord;
-      int32_t* sum = sums + vector * kLanes;
-      _Pragma("GCC unroll 4") for (int64_t r = 0; r < rows; ++r, sum += kPanel) {
-        const VI x = broadcast_word(starts[r] + at);
-        const auto lost = pairs(x, even) + pairs(x, odd) - pairs(x, w);
-        hn::Store(hn::Load(DI(), sum) + widened(lost), DI(), sum);
+    HWY_ALIGN int32_t peaks[kLanes];
+    int64_t first = 0, peaks_begin = 0, peaks_end = 0, restored = 0;
+    for (int64_t i = 0; i < count_; ++i) {
+      const int64_t word = places_[i] / kMostVectors, column = places_[i] % kMostVectors * kLanes;
+      if (word >= peaks_end) {
+        for (; word >= first + words; first += words) starts += pitch / sizeof(void*);
+        peaks_begin = word;
+        peaks_end = std::min(word + kLanes, first + words);
+        hn::Store(peaks_of(starts, rows, (word - first) * kWord, peaks_end - word), DI(), peaks);
       }
+      const VI w = hn::LoadU(
+          DI(), reinterpret_cast<const int32_t*>(panel + word * product.step_pitch) + column);
+      if (!reaches_limits(hn::Set(DI(), peaks[word - peaks_begin]), w)) continue;
+      restore(starts, rows, (word - first) * kWord, w, sums + column);
+      ++restored;
     }
+    return restored;
   }
 
  private:
-  static constexpr int64_t kMost = 2048;
+  static constexpr int64_t kMost = 4096;
 
   int64_t count_ = 0;
   int64_t places_[kMost + kMostVectors];
@@ -116,12 +145,12 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
        column += product.block, panel += product.panel_pitch) {
     const int64_t columns = std::min(product.block, product.columns - column);
     const int vectors = static_cast<int>((columns + kLanes - 1) / kLanes);
-    const bool mends = how == ByteProducts::Mended && product.rows >= kLeastMendedRows &&
-                       risks.find(product.risks + (panel - product.right) / product.step_pitch,
-                                  all_words, vectors);
-    const auto& blocks = (how == ByteProducts::Vnni                  ? kVnni
-                          : how == ByteProducts::Saturating || mends ? kSaturating
-                                                                     : kSplit)[vectors - 1];
+    bool mends =
+        how == ByteProducts::Mended && product.rows >= kLeastMendedRows &&
+        risks.find(product.risks + (panel - product.right) / product.step_pitch, all_words);
+    const auto* blocks = how == ByteProducts::Vnni                  ? &kVnni
+                         : how == ByteProducts::Saturating || mends ? &kSaturating
+                                                                    : &kSplit;
     const PanelRescale results(rescale, column, columns, /*is_offset=*/true);
     Pass pass{product.left,
               product.left_pitch,
@@ -135,9 +164,14 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
               product.in_streams};
     int64_t stored = 0;
     for_blocks(product, vectors, pass, [&](int64_t row, int rows) EP_LAMBDA {
-      blocks[rows - 1](pass, results.offsets(), sums + (row - stored) * kPanel);
+      (*blocks)[vectors - 1][rows - 1](pass, results.offsets(), sums + (row - stored) * kPanel);
       if (row + rows - stored < kRescaledRows && row + rows < product.rows) return;
-      if (mends) risks.mend(product, panel, stored, row + rows - stored, sums);
+      // Past half of the vectors, splitting every byte is quicker for the rows that are left.
+      if (mends &&
+          risks.mend(product, panel, stored, row + rows - stored, sums) > all_words * vectors / 2) {
+        mends = false;
+        blocks = &kSplit;
+      }
       results.store(sums, kPanel, stored, row + rows - stored,
                     product.out + stored * product.out_pitch + column * size, product.out_pitch);
       stored = row + rows;

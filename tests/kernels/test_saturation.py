@@ -64,6 +64,11 @@ def test_they_saturate_where_its_own_kernels_do(name):
     np.testing.assert_allclose(run(open_claimed(model), feed)[0], expected, atol=2 * 127)
 
 
+def sometimes(share, shape):
+    return integers(np.int32, *shape, low=0, high=999) < 1000 * share
+
+
+@pytest.mark.parametrize("loud_share", [0.03, 1])
 @pytest.mark.parametrize("large_share", [0.002, 0.05, 1])
 @pytest.mark.parametrize(
     ("body", "shape", "weight_shape"),
@@ -74,8 +79,12 @@ def test_they_saturate_where_its_own_kernels_do(name):
         ("y = ConvInteger<group=2>(x, w)", (1, 40, 9, 11), (66, 20, 2, 3)),
     ],
 )
-def test_sums_are_exact_however_many_weights_could_saturate(body, shape, weight_shape, large_share):
+def test_sums_are_exact_however_many_could_saturate(
+    body, shape, weight_shape, large_share, loud_share
+):
     w = integers(np.int8, *weight_shape, low=-60, high=60)
-    is_large = integers(np.int32, *weight_shape, low=0, high=999) < 1000 * large_share
+    is_large = sometimes(large_share, weight_shape)
     w[is_large] = np.where(w[is_large] < 0, -128, 127)
-    assert_matches_cpu(body, {"x": integers(np.int8, *shape, low=100)}, {"w": w}, tolerance=0)
+    loud, quiet = integers(np.int8, *shape, low=100), integers(np.int8, *shape, high=-40)
+    x = np.where(sometimes(loud_share, shape), loud, quiet)
+    assert_matches_cpu(body, {"x": x}, {"w": w}, tolerance=0)
