@@ -54,6 +54,7 @@ std::optional<Tensor> reshaped(const Tensor& tensor, const Dims& shape);
 inline int64_t offset_of(int64_t index, const Dims& shape, const Dims& strides) {
   int64_t offset = 0;
   for (size_t axis = shape.size(); axis-- > 0 && index > 0;) {
+    if (index < shape[axis]) return offset + index * strides[axis];  // a division is far slower
     offset += index % shape[axis] * strides[axis];
     index /= shape[axis];
   }
