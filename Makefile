@@ -125,8 +125,8 @@ wheel: build
 # $(call try,NAME,REQUIREMENTS,TESTS) runs tests in a new environment that holds nothing else.
 define try
 $(PYTHON) -m venv --clear build/try-$(1)
-build/try-$(1)/bin/pip install --quiet pytest xxhash $(2)
-build/try-$(1)/bin/pytest --quiet -m "" $(3)
+build/try-$(1)/bin/pip install --quiet pytest pytest-xdist xxhash $(2)
+build/try-$(1)/bin/pytest --numprocesses=auto --quiet -m "" $(3)
 endef
 
 # The adapter leans on ONNX Runtime's private Python layer, and compiling on how that saves a model,
