@@ -116,7 +116,14 @@ struct Picker {
 
   template <class T, class Index>
   void operator()(const T* source, const Index* indices, T* target, int64_t count) const {
-    const int64_t size = sizes[axis], pitch = stride, advance = step;
+    if (stride == 1 && step == 0) return pick(source, indices, target, count, 1, 0);
+    pick(source, indices, target, count, stride, step);
+  }
+
+  template <class T, class Index>
+  [[gnu::always_inline]] void pick(const T* source, const Index* indices, T* target, int64_t count,
+                                   int64_t pitch, int64_t advance) const {
+    const int64_t size = sizes[axis];
 #pragma GCC unroll 4
     for (int64_t i = 0; i < count; ++i) {
       int64_t index = indices[i];
