@@ -29,7 +29,8 @@ def refusal(command):
     """Runs a command that must fail with one line, and returns that line."""
 
     def run(*arguments):
-        (line,) = command(*arguments, status=2).err.splitlines()
+        lines = command(*arguments, status=2).err.splitlines()
+        (line,) = [line for line in lines if "AddressSanitizer failed to allocate" not in line]
         return line
 
     return run
