@@ -148,9 +148,6 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
     bool mends =
         how == ByteProducts::Mended && product.rows >= kLeastMendedRows &&
         risks.find(product.risks + (panel - product.right) / product.step_pitch, all_words);
-    const auto* blocks = how == ByteProducts::Vnni                  ? &kVnni
-                         : how == ByteProducts::Saturating || mends ? &kSaturating
-                                                                    : &kSplit;
     const PanelRescale results(rescale, column, columns, /*is_offset=*/true);
     Pass pass{product.left,
               product.left_pitch,
@@ -164,13 +161,15 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
               product.in_streams};
     int64_t stored = 0;
     for_blocks(product, vectors, pass, [&](int64_t row, int rows) EP_LAMBDA {
-      (*blocks)[vectors - 1][rows - 1](pass, results.offsets(), sums + (row - stored) * kPanel);
+      const auto& blocks = how == ByteProducts::Vnni                  ? kVnni
+                           : how == ByteProducts::Saturating || mends ? kSaturating
+                                                                      : kSplit;
+      blocks[vectors - 1][rows - 1](pass, results.offsets(), sums + (row - stored) * kPanel);
       if (row + rows - stored < kRescaledRows && row + rows < product.rows) return;
       // Past half of the vectors, splitting every byte is quicker for the rows that are left.
-      if (mends &&
-          risks.mend(product, panel, stored, row + rows - stored, sums) > all_words * vectors / 2) {
-        mends = false;
-        blocks = &kSplit;
+      if (mends) {
+        const int64_t restored = risks.mend(product, panel, stored, row + rows - stored, sums);
+        mends = restored <= all_words * vectors / 2;
       }
       results.store(sums, kPanel, stored, row + rows - stored,
                     product.out + stored * product.out_pitch + column * size, product.out_pitch);
