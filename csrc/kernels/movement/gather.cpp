@@ -116,6 +116,7 @@ struct Picker {
 
   template <class T, class Index>
   void operator()(const T* source, const Index* indices, T* target, int64_t count) const {
+    // With constants, the loop along a contiguous axis compiles to no multiplication.
     if (stride == 1 && step == 0) return pick(source, indices, target, count, 1, 0);
     pick(source, indices, target, count, stride, step);
   }
