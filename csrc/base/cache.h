@@ -20,20 +20,20 @@ using CacheKey = std::vector<int64_t>;
 template <class Value>
 class WeakTable {
  public:
-  // Those whose keys start with `key`.
-  std::vector<std::shared_ptr<const Value>> find_all(const CacheKey& key) const {
+  // Up to so many of those whose keys start with `key`.
+  std::vector<std::shared_ptr<const Value>> find_all(const CacheKey& key,
+                                                     size_t most = SIZE_MAX) const {
     std::vector<std::shared_ptr<const Value>> found;
     const std::lock_guard lock(cache_mutex());
-    for (auto entry = entries_.lower_bound(key);
-         entry != entries_.end() && std::ranges::mismatch(key, entry->first).in1 == key.end();
-         ++entry) {
+    for (auto entry = entries_.lower_bound(key); entry != entries_.end(); ++entry) {
+      if (found.size() == most || std::ranges::mismatch(key, entry->first).in1 != key.end()) break;
       if (auto value = entry->second.lock()) found.push_back(std::move(value));
     }
     return found;
   }
 
   std::shared_ptr<const Value> find(const CacheKey& key) const {
-    const auto found = find_all(key);
+    const auto found = find_all(key, 1);
     return found.empty() ? nullptr : found.front();
   }
 

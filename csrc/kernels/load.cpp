@@ -41,8 +41,8 @@ void widen_for_f32_products(Program& program) {
 }
 
 WeightStore::Pack packer(const WeightView& view, const Constant& constant) {
-  return [&](int64_t panel, const PanelTarget& target) {
-    pack_panel(view, constant.data, panel, target);
+  return [view, data = constant.data](int64_t panel, const PanelTarget& target) {
+    pack_panel(view, data, panel, target);
   };
 }
 
@@ -59,20 +59,27 @@ class Loader {
  public:
   explicit Loader(const LoadOptions& options) : options_(options), allowance_(options.most_bytes) {}
 
-  void pack_weights(Program& program) {
+  void order_weights(Program& program) {
     for_each_constant_read(
         program, [&](Instruction& instruction, const Constant& constant, Role role) {
           require(constant.data ||
                       (instruction.weight && (role == Role::Weight || role == Role::Table)),
                   "a constant has no contents");
           if (role != Role::Weight || instruction.weight) return;
-          if (instruction.is("matmul_codes")) return pack_codes(program, instruction);
+          if (instruction.is("matmul_codes")) return order_codes(program, instruction);
           auto view = instruction.kind->prepare(instruction, constant.tensor, options_.tuning);
           if (!view) return;
           if (may_narrow(instruction, view->layout, options_.tuning))
             view->layout.narrow = narrow_type(constant.tensor, constant.data);
-          instruction.weight = pack(*view, constant);
+          order(*view, constant, instruction.weight);
         });
+  }
+
+  // All at once, so that each thread has weights of its own.
+  void fulfil_orders() {
+    WeightStore::instance().fulfil(std::span(orders_).subspan(fulfilled_), options_.threads);
+    for (; fulfilled_ < orders_.size(); ++fulfilled_) orders_[fulfilled_].storage = {};
+    for (const auto& [place, number] : std::exchange(waiting_, {})) *place = orders_[number].weight;
   }
 
   // After all the weights, since a table may be one of them.
@@ -113,30 +120,37 @@ class Loader {
   bool has_packed() const { return allowance_.is_used(); }
 
  private:
-  std::shared_ptr<const Weight> pack(const WeightView& view, const Constant& constant) {
-    auto& weight = packed_[joined({reinterpret_cast<intptr_t>(constant.data)}, view.source.key())];
-    if (!weight || weight->layout != view.layout) weight = get(view.layout, packer(view, constant));
-    return weight;
+  using Place = std::shared_ptr<const Weight>;
+
+  void order(const WeightView& view, const Constant& constant, Place& place) {
+    const auto [entry, is_new] = ordered_.try_emplace(
+        joined({reinterpret_cast<intptr_t>(constant.data)}, view.source.key()));
+    if (is_new || orders_[entry->second].layout != view.layout)
+      entry->second = add_order(view.layout, packer(view, constant));
+    waiting_.emplace_back(&place, entry->second);
   }
 
-  std::shared_ptr<const Weight> get(const WeightLayout& layout, const WeightStore::Pack& pack) {
-    allowance_.take(std::max(layout.bytes(), layout.all_panels()));
-    return WeightStore::instance().get(layout, pack, slab_, options_.threads);
-  }
-
-  void pack_codes(const Program& program, Instruction& matmul) {
-    const auto found = ConstantCodes::of(program, matmul);
+  void order_codes(const Program& program, Instruction& matmul) {
+    const bool is_ordered = !waiting_.empty() && waiting_.back().first == &matmul.weight;
+    const auto found = is_ordered ? std::nullopt : ConstantCodes::of(program, matmul);
     if (!found) return;
     const WeightLayout layout = found->codes.layout(&found->data);
-    matmul.weight = get(layout, found->packer(layout));
+    waiting_.emplace_back(&matmul.weight, add_order(layout, found->packer(layout)));
+  }
+
+  size_t add_order(const WeightLayout& layout, WeightStore::Pack pack) {
+    allowance_.take(std::max(layout.bytes(), layout.all_panels()));
+    orders_.push_back({layout, std::move(pack), slab_.take(layout.bytes())});
+    return orders_.size() - 1;
   }
 
   void copy(Constant& constant) {
     const Tensor& tensor = constant.tensor;
     if (constant.plain) return;
-    constant.plain = pack(
+    order(
         {Matrices::of(tensor, 0, tensor.rank()), WeightLayout::plain(tensor.type, tensor.count())},
-        constant);
+        constant, constant.plain);
+    fulfil_orders();
   }
 
   // An embedding is often also the weight of a model's last product, and then its only copy.
@@ -172,7 +186,8 @@ class Loader {
     WeightLayout layout{DType::F32, 1, rows.shape[1], rows.shape[0], 1};
     if (!(layout.narrow = narrow_type(rows, table.data))) return false;
     gather.picks_columns = true;
-    gather.weight = pack({table_matrix(gather, rows), layout}, table);
+    order({table_matrix(gather, rows), layout}, table, gather.weight);
+    fulfil_orders();
     return true;
   }
 
@@ -187,8 +202,11 @@ class Loader {
   const LoadOptions& options_;
   Allowance allowance_;
   Slab slab_;
+  std::vector<WeightStore::Order> orders_;
+  size_t fulfilled_ = 0;
+  std::vector<std::pair<Place*, size_t>> waiting_;  // and for which order
   // By where they came from, which spares comparing the contents of one that many layers read.
-  std::map<Dims, std::shared_ptr<const Weight>> packed_;
+  std::map<CacheKey, size_t> ordered_;
 };
 
 }  // namespace
@@ -197,7 +215,8 @@ bool pack(std::vector<Program>& programs, const LoadOptions& options) {
   for (const Program& program : programs) verify(program);
   const auto unpacked = unpack_unsuitable(programs, options.tuning, Allowance(options.most_bytes));
   Loader loader(options);
-  for (Program& program : programs) loader.pack_weights(program);
+  for (Program& program : programs) loader.order_weights(program);
+  loader.fulfil_orders();
   for (Program& program : programs) loader.keep_other_constants(program);
   return loader.has_packed();
 }

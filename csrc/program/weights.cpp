@@ -9,6 +9,8 @@ namespace {
 
 // Starting a thread takes about as long as packing a fifth of this.
 constexpr int64_t kBytesPerThread = 256 << 10;
+// Threads that meet on a new huge page would each clear one.
+constexpr int64_t kBytesPerTask = 2 * kHugePage;
 // Looking for a smaller weight would cost more than a second copy of it.
 constexpr int64_t kLeastSharedBytes = 1024;
 constexpr int64_t kPlainBlock = 16384;
@@ -36,6 +38,16 @@ CacheKey key_of(const WeightLayout& layout, const std::byte* first_panel) {
   const std::string_view bytes(reinterpret_cast<const char*>(first_panel), layout.panel_bytes());
   return joined(key_of(layout), {static_cast<int64_t>(std::hash<std::string_view>()(bytes))});
 }
+
+struct Panels {
+  const WeightStore::Order& order;
+  int64_t first, end;
+
+  void pack() const {
+    for (int64_t panel = first; panel < end; ++panel)
+      order.pack(panel, PanelTarget::in(order.layout, order.storage.data(), panel));
+  }
+};
 
 }  // namespace
 
@@ -80,11 +92,13 @@ WeightStore& WeightStore::instance() {
   return *store;
 }
 
-std::shared_ptr<const Weight> WeightStore::find(const WeightLayout& layout, const Pack& pack,
-                                                const CacheKey& key) const {
+std::shared_ptr<const Weight> WeightStore::find(const WeightLayout& layout,
+                                                const Pack& pack) const {
+  if (!weights_.find(key_of(layout))) return nullptr;  // and so nothing of the source is read
   const int64_t bytes = layout.panel_bytes();
-  for (const auto& weight : weights_.find_all(key)) {
-    const Block packed(bytes);
+  const Block packed(bytes);
+  pack(0, {packed.data()});
+  for (const auto& weight : weights_.find_all(key_of(layout, packed.data()))) {
     int64_t panel = 0;
     for (; panel < layout.all_panels(); ++panel) {
       pack(panel, {packed.data()});
@@ -95,32 +109,33 @@ std::shared_ptr<const Weight> WeightStore::find(const WeightLayout& layout, cons
   return nullptr;
 }
 
-std::shared_ptr<const Weight> WeightStore::find(const WeightLayout& layout,
-                                                const Pack& pack) const {
-  if (!weights_.find(key_of(layout))) return nullptr;  // and so nothing of the source is read
-  const Block first(layout.panel_bytes());
-  pack(0, {first.data()});
-  return find(layout, pack, key_of(layout, first.data()));
+std::shared_ptr<const Weight> WeightStore::intern(std::shared_ptr<const Weight> weight) {
+  if (weight->layout.bytes() < kLeastSharedBytes) return weight;
+  const CacheKey key = key_of(weight->layout, weight->data);
+  for (const auto& other : weights_.find_all(key)) {
+    if (std::memcmp(other->data, weight->data, weight->layout.sums_offset()) == 0) return other;
+  }
+  weights_.insert(key, weight);
+  return weight;
 }
 
-std::shared_ptr<const Weight> WeightStore::get(const WeightLayout& layout, const Pack& pack,
-                                               Slab& slab, int threads) {
-  Block storage = slab.take(layout.bytes());
-  const auto pack_in_place = [&](int64_t panel) {
-    pack(panel, PanelTarget::in(layout, storage.data(), panel));
-  };
-  CacheKey key;
-  if (layout.all_panels() > 0) pack_in_place(0);
-  if (layout.bytes() >= kLeastSharedBytes) {
-    key = key_of(layout, storage.data());
-    if (auto found = find(layout, pack, key)) return found;
+void WeightStore::fulfil(std::span<Order> orders, int threads) {
+  std::vector<Panels> tasks;
+  int64_t bytes = 0;
+  for (Order& order : orders) {
+    if ((order.weight = find(order.layout, order.pack))) continue;
+    bytes += order.layout.bytes();
+    const int64_t panels = order.layout.all_panels();
+    const int64_t most = ceil_div(kBytesPerTask, std::max<int64_t>(order.layout.panel_bytes(), 1));
+    for (int64_t first = 0; first < panels; first += most)
+      tasks.push_back({order, first, std::min(first + most, panels)});
   }
-  temporary_threads(
-      static_cast<int>(std::clamp<int64_t>(layout.bytes() / kBytesPerThread, 1, threads)))
-      .parallel(layout.all_panels() - 1, [&](int64_t i, int) { pack_in_place(i + 1); });
-  auto weight = std::make_shared<const Weight>(layout, std::move(storage));
-  if (!key.empty()) weights_.insert(key, weight);
-  return weight;
+  temporary_threads(static_cast<int>(std::clamp<int64_t>(bytes / kBytesPerThread, 1, threads)))
+      .parallel(std::ssize(tasks), [&](int64_t task, int) { tasks[task].pack(); });
+  for (Order& order : orders) {
+    if (!order.weight)
+      order.weight = intern(std::make_shared<Weight>(order.layout, std::move(order.storage)));
+  }
 }
 
 std::shared_ptr<const Weight> WeightStore::derive(const Weight& source, const WeightLayout& layout,

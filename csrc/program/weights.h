@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include "base/cache.h"
 #include "base/coding.h"
@@ -102,21 +103,26 @@ struct Weight {
 class WeightStore {
  public:
   using Pack = std::function<void(int64_t panel, const PanelTarget&)>;
+  struct Order {
+    WeightLayout layout;
+    Pack pack;
+    Block storage;
+    std::shared_ptr<const Weight> weight = {};
+  };
 
   static WeightStore& instance();
 
   // A weight that is alive and holds what `pack` would give, or null.
   std::shared_ptr<const Weight> find(const WeightLayout& layout, const Pack& pack) const;
-  // That, or else a new one, packed on up to so many threads.
-  std::shared_ptr<const Weight> get(const WeightLayout& layout, const Pack& pack, Slab& slab,
-                                    int threads);
+  // Gives each order that, or else a new one in its storage, packed on up to so many threads.
+  void fulfil(std::span<Order> orders, int threads);
   // Another form of `source`, which lives only as long as a plan holds it.
   std::shared_ptr<const Weight> derive(const Weight& source, const WeightLayout& layout,
                                        const std::function<void(std::byte*)>& fill);
 
  private:
-  std::shared_ptr<const Weight> find(const WeightLayout& layout, const Pack& pack,
-                                     const CacheKey& key) const;
+  // An equal weight that is alive, or else this one, which others can then find.
+  std::shared_ptr<const Weight> intern(std::shared_ptr<const Weight> weight);
 
   WeakTable<Weight> weights_, derived_;
 };

@@ -184,7 +184,7 @@ std::optional<ConstantCodes> ConstantCodes::of(const Program& program,
 }
 
 WeightStore::Pack ConstantCodes::packer(const WeightLayout& layout) const {
-  return [this, layout](int64_t panel, const PanelTarget& target) {
+  return [*this, layout](int64_t panel, const PanelTarget& target) {
     codes.pack(data, layout, panel, target.data);
   };
 }
