@@ -51,6 +51,8 @@ TYPE_OF_DTYPE = {type.numpy: type for type in Type if type is not Type.BF16}
 
 @dataclass(slots=True, eq=False)
 class Value:
+    """A tensor that an instruction reads or makes."""
+
     type: Type
     rank: int | None = None  # as the instructions prove it. What a model declares may be stale
     data: Array | None = field(default=None, repr=False)  # a constant's contents
@@ -110,7 +112,7 @@ class Instruction:
 
     @property
     def operands(self) -> list[Value]:
-        return [value for value in self.inputs if value is not None]
+        return [*filter(None, self.inputs)]
 
     @property
     def results(self) -> list[Value]:
@@ -150,6 +152,7 @@ class Program:
 
     inputs: list[Value]
     instructions: list[Instruction]
+    uses: object = field(default=None, init=False, repr=False)  # kept from pass to pass
 
     def lines(self) -> list[str]:
         """One for each instruction."""

@@ -48,7 +48,8 @@ def protect_states(
     Only in a compiled model `can_wait` a group for a node that it reads nothing of. A group stays
     ours even if its heavy op moves on.
     """
-    if graph.owner in ("Loop", "Scan"):  # each turn of the body gets buffers of its own
+    has_own_buffers = graph.owner in ("Loop", "Scan")  # in each turn of the body
+    if has_own_buffers or [*map(len, groups)] == [len(graph.nodes)]:
         return Protected([list(group) for group in groups], [], [[] for _ in groups])
     group_of = {at: number for number, group in enumerate(groups) for at in group}
     flow = _Flow(graph, order, set(group_of))

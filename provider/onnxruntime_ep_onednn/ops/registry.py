@@ -22,6 +22,7 @@ NUMBERS = FLOATS | BYTES | {Type.I32, Type.I64}
 ALL_NUMBERS = NUMBERS | {Type.I16, Type.U16, Type.U32}
 BOOLS = frozenset({Type.BOOL})
 ANY = frozenset(Type) - HALVES
+TYPES = {int(type): type for type in Type}
 # ONNX's types of less than a byte: their bits, and the type in which a constant of one is read.
 PACKED = {21: (4, Type.U8), 22: (4, Type.I8), 25: (2, Type.U8), 26: (2, Type.I8)}
 
@@ -37,12 +38,11 @@ class NodeBuilder(Builder):
 
     def type_of(self, name: str) -> Type:
         tensor = self.graph.tensors[name]
+        if type := TYPES.get(tensor.type):
+            return type
         if tensor.type in PACKED and tensor.data is not None:
             return PACKED[tensor.type][1]
-        try:
-            return Type(tensor.type)
-        except ValueError:
-            raise Unsupported(f"the type of '{name}' is not supported") from None
+        raise Unsupported(f"the type of '{name}' is not supported")
 
     def static_shape(self, name: str) -> list[int] | None:
         """What the model declares. It may be stale: decline by it, but never compute by it."""
@@ -62,11 +62,13 @@ class NodeBuilder(Builder):
         return Codes(tensor.data, bits, type is Type.I8, tuple(tensor.shape))
 
     def value(self, name: str) -> Value:
-        if name not in self.values and (codes := self.codes(name)):
+        if name in self.values:
+            return self.values[name]
+        if codes := self.codes(name):
             self.values[name] = self.unpack(
                 constant(codes.data), codes.bits, codes.shape, codes.signed
             )
-        if name not in self.values:
+        else:
             tensor = self.graph.tensors[name]
             data = None if name in self.graph.inputs else tensor.data
             rank = None if data is None else data.ndim

@@ -16,7 +16,7 @@ from .halves import move_halves
 from .norms import fuse_norms, fuse_residuals
 from .precision import mark_precision, narrow_activations
 from .quantized import combine_bytes, keep_tensors_quantized, multiply_integers
-from .rewrite import Settings
+from .rewrite import Settings, without_dead_code
 from .siblings import merge_siblings
 from .simplify import simplify
 from .tables import gather_before_converting
@@ -74,6 +74,7 @@ STAGES = (
 
 
 def optimise(program: Program, settings: Settings) -> Program:
+    program = without_dead_code(program)
     for stage in STAGES:
         for one in stage.passes if settings.fusion or not stage.fuses else ():
             program = one(program, settings)

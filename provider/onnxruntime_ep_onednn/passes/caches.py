@@ -153,7 +153,7 @@ def fuse_appends(program: Program, settings: Settings) -> Program:
     attentions = [one for one in program.instructions if one.kind == "attention"]
     if not attentions:
         return program
-    uses = Uses(program)
+    uses = Uses.of(program)
     replacements: dict[Instruction, list[Instruction]] = {}
     for attention in attentions:
         if found := _appending(uses, attention):

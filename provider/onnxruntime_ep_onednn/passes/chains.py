@@ -18,7 +18,7 @@ class Group:
 
 
 def fuse_chains(program: Program, settings: Settings) -> Program:
-    grouping = Grouping(Uses(program))
+    grouping = Grouping(Uses.of(program))
     for instruction in reversed(program.instructions):
         if instruction.is_elementwise:
             grouping.add_op(instruction)

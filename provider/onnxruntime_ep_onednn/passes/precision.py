@@ -37,7 +37,7 @@ def narrow_activations(program: Program, settings: Settings) -> Program:
     """
     if settings.precision == "f32":
         return program
-    uses = Uses(program)
+    uses = Uses.of(program)
     narrow: set[Value] = set()
     for instruction in reversed(program.instructions):
         value = instruction.outputs[0] if instruction.outputs else None

@@ -26,7 +26,7 @@ MOVES = (
 
 
 def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
-    if not any(value.type in BYTES for one in program.instructions for value in one.operands):
+    if not any(value.type in BYTES for value in Uses.of(program).readers):
         return program
     rewritten = rewrite(program, *rules)
     return program if rewritten is program else simplify(rewritten, settings)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from ..builder import Builder
 from ..program import Instruction, Program, Value, origins_of, scalar_for
@@ -21,6 +21,13 @@ class Settings:
 
 
 class Uses:
+    @staticmethod
+    def of(program: Program) -> Uses:
+        """Worked out once, since a pass that changes a Program returns another."""
+        if program.uses is None:
+            program.uses = Uses(program)
+        return cast(Uses, program.uses)
+
     def __init__(self, program: Program) -> None:
         self.producers: dict[Value, Instruction] = {}
         self.readers: defaultdict[Value, list[Instruction]] = defaultdict(list)
@@ -90,20 +97,16 @@ Rule = Callable[[Rewriter, Uses, Instruction], Value | None]
 
 def rewrite(program: Program, *rules: Rule) -> Program:
     """Apply each rule to each instruction in turn. A rule sees what it has made of earlier ones."""
-    uses = None
     for rule in rules:
-        uses = uses or Uses(program)
-        if (rewritten := _apply(program, rule, uses)) is not program:
-            program, uses = rewritten, None
+        program = _apply(program, rule, Uses.of(program))
     return program
 
 
 def _apply(program: Program, rule: Rule, uses: Uses) -> Program:
     result: list[Instruction] = []
-    changed = False
+    b, changed = Rewriter(), False
     for instruction in program.instructions:
-        b = Rewriter()
-        b.origins = instruction.origins
+        b.instructions, b.origins = [], instruction.origins
         if (replacement := rule(b, uses, instruction)) is None:
             result.append(instruction)
             continue
@@ -127,8 +130,10 @@ def _apply(program: Program, rule: Rule, uses: Uses) -> Program:
 
 
 def substitute(instruction: Instruction, replacements: dict[Value, Value]) -> None:
-    for member in instruction.walk():
-        member.inputs = [value and replacements.get(value, value) for value in member.inputs]
+    if not replacements.keys().isdisjoint(instruction.inputs):
+        instruction.inputs = [one and replacements.get(one, one) for one in instruction.inputs]
+    for nested in (*instruction.body, *instruction.epilogue):
+        substitute(nested, replacements)
 
 
 def without_dead_code(program: Program) -> Program:

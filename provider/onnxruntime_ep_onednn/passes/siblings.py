@@ -59,7 +59,7 @@ def _merge(b: Builder, group: list[Projection]) -> None:
 
 
 def merge_siblings(program: Program, settings: Settings) -> Program:
-    uses = Uses(program)
+    uses = Uses.of(program)
     alike: defaultdict[Hashable, list[Projection]] = defaultdict(list)
     for instruction in program.instructions:
         if found := _projection(uses, instruction):
@@ -74,5 +74,7 @@ def merge_siblings(program: Program, settings: Settings) -> Program:
             _merge(b, group)
             replacements.update((one, []) for member in group for one in member.instructions)
             replacements[group[0].instructions[0]] = b.instructions
+    if not replacements:
+        return program
     merged = [new for one in program.instructions for new in replacements.get(one, [one])]
     return Program(program.inputs, merged)

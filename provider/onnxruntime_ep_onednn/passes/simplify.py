@@ -14,15 +14,17 @@ SMALL = 64
 
 
 def simplify(program: Program, settings: Settings) -> Program:
+    """The Program must have no dead code, or that would be folded too."""
     same: dict[Value, Value] = {}
     seen: dict[Hashable, Instruction] = {}
     small_constants: dict[Hashable, Value] = {}
     kept = []
-    for instruction in without_dead_code(program).instructions:
+    for instruction in program.instructions:
         for value in instruction.operands:
-            if value.data is not None and value.data.size <= SMALL and value not in same:
+            if value.data is not None and value.data.size <= SMALL:
                 key = value.type, value.data.shape, value.data.tobytes()
-                same[value] = small_constants.setdefault(key, value)
+                if (equal := small_constants.setdefault(key, value)) is not value:
+                    same[value] = equal
         substitute(instruction, same)
         if _fold(instruction):
             continue
@@ -43,9 +45,11 @@ def simplify(program: Program, settings: Settings) -> Program:
 
 def _fold(instruction: Instruction) -> bool:
     """Turn the results into constants, if the operands are. Invalid ones are left for the run."""
-    arrays = [value.data for value in instruction.operands if value.data is not None]
-    if len(arrays) < len(instruction.operands) or instruction.kind == "output":
-        return False
+    arrays = []
+    for value in instruction.operands:
+        if value.data is None or instruction.kind == "output":
+            return False
+        arrays.append(value.data)
     # Weights stay quantised: a pass may multiply them as integers, and they are a quarter the size.
     kind = instruction.kind
     if kind in ("unpack", "spread") or (kind == "dequantize" and arrays[0].itemsize == 1):
