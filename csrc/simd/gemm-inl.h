@@ -53,6 +53,24 @@ HWY_INLINE VI add_into(VI sum, VI x) {
   return sum;
 }
 
+HWY_INLINE void store_results(Whole lanes, V v, float* to) { lanes.store(v, to); }
+
+// In pieces, since a masked store of AVX2 takes a dozen cycles on AMD's processors.
+HWY_INLINE void store_results(Partial lanes, V v, float* to) {
+  if constexpr (kLanes == 16) return lanes.store(v, to);
+  const hn::Full128<float> four;
+  auto rest = hn::ResizeBitCast(four, v);
+  if (lanes.count & 4) {
+    hn::StoreU(rest, four, to);
+    rest = hn::ResizeBitCast(four, hn::UpperHalf(hn::Half<D>(), v)), to += 4;
+  }
+  if (lanes.count & 2) {
+    hn::StoreU(hn::LowerHalf(rest), hn::Full64<float>(), to);
+    rest = hn::Shuffle1032(rest), to += 2;
+  }
+  if (lanes.count & 1) *to = hn::GetLane(rest);
+}
+
 HWY_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 // Dot::add(sum, x, w) adds the products of each lane's words, in place. The empty statements hold
@@ -72,7 +90,12 @@ HWY_INLINE void add_step(VI (&sums)[rows][vectors], const std::byte* const (&lef
     sums[r][v] = Dot::add(sums[r][v], x, w);
     asm volatile("" : "+v"(sums[r][v].raw));
   };
-  if constexpr (rows * vectors + vectors + 1 + Dot::kTemporaries <= kRegisters) {
+  if constexpr (vectors == 1 && requires { Dot::add_from_memory; }) {  // each word is used once
+    const VI w = load(0);
+    EP_UNROLL for (int r = 0; r < rows; ++r) {
+      sums[r][0] = Dot::add_from_memory(sums[r][0], left[r] + at, w);
+    }
+  } else if constexpr (rows * vectors + vectors + 1 + Dot::kTemporaries <= kRegisters) {
     VI w[vectors];
     EP_UNROLL for (int v = 0; v < vectors; ++v) w[v] = load(v);
     EP_UNROLL for (int r = 0; r < rows; ++r) {

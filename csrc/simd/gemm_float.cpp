@@ -20,6 +20,14 @@ constexpr int64_t kMostScatteredWords = 16;
 struct FloatDot {
   static constexpr int kTemporaries = 0;
   static HWY_INLINE VI add(VI sum, VI x, VI w) { return multiply_into(sum, x, w); }
+#if HWY_TARGET == HWY_AVX3
+  static HWY_INLINE VI add_from_memory(VI sum, const std::byte* x, VI w) {
+    asm("vfmadd231ps %2%{1to16%}, %1, %0"
+        : "+v"(sum.raw)
+        : "v"(w.raw), "m"(*reinterpret_cast<const float*>(x)));
+    return sum;
+  }
+#endif
 };
 
 template <DType type>
@@ -45,24 +53,6 @@ struct Target {
   const VI* bias;
 };
 
-HWY_INLINE void store(Whole lanes, V v, float* to) { lanes.store(v, to); }
-
-// In pieces, since a masked store of AVX2 takes a dozen cycles on AMD's processors.
-HWY_INLINE void store(Partial lanes, V v, float* to) {
-  if constexpr (kLanes == 16) return lanes.store(v, to);
-  const hn::Full128<float> four;
-  auto rest = hn::ResizeBitCast(four, v);
-  if (lanes.count & 4) {
-    hn::StoreU(rest, four, to);
-    rest = hn::ResizeBitCast(four, hn::UpperHalf(hn::Half<D>(), v)), to += 4;
-  }
-  if (lanes.count & 2) {
-    hn::StoreU(hn::LowerHalf(rest), hn::Full64<float>(), to);
-    rest = hn::Shuffle1032(rest), to += 2;
-  }
-  if (lanes.count & 1) *to = hn::GetLane(rest);
-}
-
 // The sums have started from the bias. The empty statement sends them to memory one by one, or some
 // would be spilt.
 template <int rows, int vectors, class Last>
@@ -75,7 +65,8 @@ HWY_INLINE void store_block(VI (&sums)[rows][vectors], const Target& given, Last
         asm volatile("" : "+v"(sums[r][v].raw)::"memory");
         const V y =
             result(hn::BitCast(D(), sums[r][v]), r * finish.addend_pitch + v * kLanes, lanes);
-        store(lanes, y, reinterpret_cast<float*>(target.out + r * target.out_pitch) + v * kLanes);
+        store_results(lanes, y,
+                      reinterpret_cast<float*>(target.out + r * target.out_pitch) + v * kLanes);
       };
       EP_UNROLL for (int v = 0; v + 1 < vectors; ++v) store_one(v, Whole());
       store_one(vectors - 1, last);

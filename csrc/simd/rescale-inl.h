@@ -32,6 +32,7 @@ class PanelRescale {
       scales_[v] =
           (scale.varies ? lanes.load(scale.data + at) : all(*scale.data)) * all(rescale.left_scale);
       shifts_[v] = rescale.finish.bias ? lanes.load(rescale.finish.bias + at) : zero();
+      if (rescale.type == DType::F32) return;
       if (rescale.step != 1) scales_[v] = scales_[v] / step, shifts_[v] = shifts_[v] / step;
       fits_int32 &= hn::AllTrue(
           D(), hn::MulAdd(hn::Abs(scales_[v]), all(0x1p31f), hn::Abs(shifts_[v])) < all(0x1p31f));
@@ -70,12 +71,13 @@ class PanelRescale {
   };
 
   template <int vectors, class Last>
-  HWY_NOINLINE void store_vectors(const Rows rows, Last last) const {
+  HWY_NOINLINE void store_vectors(const Rows& given, Last last) const {
     const auto for_each = [&](auto body) EP_LAMBDA {
       EP_UNROLL for (int v = 0; v + 1 < vectors; ++v) body(v, Whole());
       body(vectors - 1, last);
     };
     // Copies, which the stores cannot alias.
+    const Rows rows = given;
     VI offsets[vectors];
     V scales[vectors], shifts[vectors];
     for_each([&](int v, auto) EP_LAMBDA {

@@ -46,8 +46,9 @@ class OwnTile final : public Tile {
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) return simd::multiply_bytes(product, bytes_, call.results);
     if (right_.narrow) return simd::multiply_narrow(product, *right_.narrow, call.results.finish);
-    (right_.type == DType::F32 ? simd::multiply_floats : simd::multiply_bf16)(product,
-                                                                              call.results.finish);
+    if (right_.type == DType::BF16) return simd::multiply_bf16(product, call.results.finish);
+    const bool is_shallow = !pieces_ && words > 0 && words <= simd::kMostShallowDepth;
+    (is_shallow ? simd::multiply_shallow : simd::multiply_floats)(product, call.results.finish);
   }
 
  private:
