@@ -111,15 +111,26 @@ void deinterleave(const Copy<T> c) {
   });
 }
 
-// A vector whose blocks of 16 bytes lie `step` elements apart.
-template <class Tag>
+// A vector whose blocks of so many bytes lie `step` elements apart.
+template <int bytes = 16, class Tag>
 HWY_INLINE hn::Vec<Tag> load_blocks(Tag d, const hn::TFromD<Tag>* from, int64_t step) {
-  if constexpr (d.MaxBytes() == 16) {
+  if constexpr (d.MaxBytes() == bytes) {
     return hn::LoadU(d, from);
   } else {
     const hn::Half<Tag> half;
-    return hn::Combine(d, load_blocks(half, from + half.MaxBlocks() * step, step),
-                       load_blocks(half, from, step));
+    return hn::Combine(d, load_blocks<bytes>(half, from + half.MaxBytes() / bytes * step, step),
+                       load_blocks<bytes>(half, from, step));
+  }
+}
+
+template <class Tag>
+HWY_INLINE void store_blocks(Tag d, hn::Vec<Tag> v, hn::TFromD<Tag>* to, int64_t step) {
+  if constexpr (d.MaxBytes() == 16) {
+    hn::StoreU(v, d, to);
+  } else {
+    const hn::Half<Tag> half;
+    store_blocks(half, hn::LowerHalf(half, v), to, step);
+    store_blocks(half, hn::UpperHalf(half, v), to + half.MaxBlocks() * step, step);
   }
 }
 
@@ -147,30 +158,78 @@ HWY_INLINE void load_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t stri
   transpose_squares(d, v);
 }
 
-// Both sides cross more rows than the processor follows, so each square fetches lines for a later
-// one.
+// Twice as many rows of the result from half as many loads, each of two blocks.
+template <class Tag, int rows>
+HWY_INLINE void load_two_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t stride,
+                                    hn::Vec<Tag> (&v)[rows]) {
+  constexpr int kSide = rows / 2;
+  hn::Vec<Tag> squares[2][kSide];
+  EP_UNROLL
+  for (int i = 0; i < rows; ++i)
+    squares[i / kSide][i % kSide] = load_blocks<32>(d, from + i * stride, rows * stride);
+  transpose_squares(d, squares[0]), transpose_squares(d, squares[1]);
+  EP_UNROLL
+  for (int i = 0; i < kSide; ++i) {
+    v[i] = hn::InterleaveEvenBlocks(d, squares[0][i], squares[1][i]);
+    v[i + kSide] = hn::InterleaveOddBlocks(d, squares[0][i], squares[1][i]);
+  }
+}
+
+// Both sides cross more rows than the processor follows, so each step fetches lines for a later
+// one. It takes so many squares down the rows.
+template <int squares, class Tag, class T>
+HWY_INLINE void transpose_by(Tag d, const Copy<T> c) {
+  constexpr int kRows = squares * 16 / sizeof(T), kLine = kCacheLine / sizeof(T);
+  constexpr int64_t kCount = hn::MaxLanes(d);
+  const bool has_far_sources = std::abs(c.from_column) > kLine;
+  for (int64_t top = 0; top < c.rows; top += kRows) {
+    const int64_t row = std::min(top, c.rows - kRows);
+    for (int64_t left = 0; left < c.columns; left += kCount) {
+      const int64_t column = std::min<int64_t>(left, c.columns - kCount);
+      const T* from = c.from + row + column * c.from_column;
+      T* to = c.to + row * c.to_row + column;
+      EP_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        __builtin_prefetch(to + (kRows + i) * c.to_row + kCount - 1, 1, 3);
+      }
+      EP_UNROLL
+      for (int i = 0; i < kRows && has_far_sources; ++i) {
+        __builtin_prefetch(from + (top % kCount + i) * c.from_column + kLine + kRows - 1, 0, 2);
+      }
+      hn::Vec<Tag> v[kRows];
+      if constexpr (squares == 1) load_transposed(d, from, c.from_column, v);
+      if constexpr (squares == 2) load_two_transposed(d, from, c.from_column, v);
+      EP_UNROLL
+      for (int i = 0; i < kRows; ++i) hn::StoreU(v[i], d, to + i * c.to_row);
+    }
+  }
+}
+
 template <class T>
 void transpose(const Copy<T> c) {
-  constexpr int kSide = 16 / sizeof(T), kLine = kCacheLine / sizeof(T);
-  with_widest<T, 16>(c.columns, [&](auto d) EP_LAMBDA {
-    constexpr int64_t kCount = hn::MaxLanes(d);
-    for (int64_t top = 0; top < c.rows; top += kSide) {
-      const int64_t row = std::min(top, c.rows - kSide);
-      for (int64_t left = 0; left < c.columns; left += kCount) {
-        const int64_t column = std::min<int64_t>(left, c.columns - kCount);
-        const T* from = c.from + row + column * c.from_column;
-        T* to = c.to + row * c.to_row + column;
-        EP_UNROLL
-        for (int i = 0; i < kSide; ++i) {
-          __builtin_prefetch(to + (kSide + i) * c.to_row + kCount - 1, 1, 3);
-          __builtin_prefetch(from + (top % kCount + i) * c.from_column + kLine + kSide - 1, 0, 2);
-        }
-        hn::Vec<decltype(d)> v[kSide];
-        load_transposed(d, from, c.from_column, v);
-        EP_UNROLL
-        for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, to + i * c.to_row);
+  if constexpr (sizeof(T) == 4) {  // narrower elements would not fit the registers
+    if (c.rows >= 16 && c.columns >= kLanes) return transpose_by<2>(hn::ScalableTag<T>(), c);
+  }
+  with_widest<T, 16>(c.columns, [&](auto d) EP_LAMBDA { transpose_by<1>(d, c); });
+}
+
+// For fewer columns than a vector has, so that vectors run along the rows.
+template <class T>
+void transpose_tall(const Copy<T> c) {
+  constexpr int kSide = 16 / sizeof(T);
+  const hn::ScalableTag<T> d;
+  cover(c.rows, hn::Lanes(d), [&](int64_t row) EP_LAMBDA {
+    cover(c.columns, kSide, [&](int64_t column) EP_LAMBDA {
+      hn::Vec<decltype(d)> v[kSide];
+      EP_UNROLL
+      for (int i = 0; i < kSide; ++i)
+        v[i] = hn::LoadU(d, c.from + row + (column + i) * c.from_column);
+      transpose_squares(d, v);
+      EP_UNROLL
+      for (int i = 0; i < kSide; ++i) {
+        store_blocks(d, v[i], c.to + (row + i) * c.to_row + column, kSide * c.to_row);
       }
-    }
+    });
   });
 }
 
@@ -245,7 +304,9 @@ void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, in
         if (c.rows == 3) return deinterleave<T, 3>(c);
         if (c.rows == 4) return deinterleave<T, 4>(c);
       }
-      if (c.from_column != 0 && std::min(c.rows, c.columns) >= kBlock) return transpose(c);
+      if (c.from_column != 0 && std::min(c.rows, c.columns) >= kBlock) {
+        return c.columns < kVector && c.rows >= kVector ? transpose_tall(c) : transpose(c);
+      }
       if (c.from_column == c.rows && c.rows > 4 && c.columns >= 2 * kBlock) {
         return transpose_few_rows(c);
       }

@@ -1,6 +1,7 @@
 #include "kernels/elementwise/chain.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "kernels/elementwise/loop.h"
 #include "simd/affine.h"
@@ -17,6 +18,29 @@ constexpr int64_t kNarrow = 8;
 constexpr int64_t kTinyBlock = 32;
 constexpr int kMaxSlots = 128;
 constexpr int kTile = 0, kOut = 1;
+
+// A row's index along each axis, kept without dividing. A stretch runs along the innermost.
+class RowCounter {
+ public:
+  RowCounter(const Dims& shape, int64_t row) : shape_(shape) {
+    for (size_t axis = shape.size(); --axis > 0; row /= shape[axis]) at_[axis] = row % shape[axis];
+    at_[0] = row;
+  }
+
+  int64_t left_in_stretch() const { return shape_.back() - at_[shape_.size() - 1]; }
+  int64_t offset(const Dims& strides) const {
+    return std::inner_product(strides.begin(), strides.end(), at_, int64_t{0});
+  }
+  void next_stretch() {
+    size_t axis = shape_.size() - 1;
+    do at_[axis] = 0;
+    while (axis > 0 && (--axis, ++at_[axis] == shape_[axis]));
+  }
+
+ private:
+  const Dims& shape_;
+  int64_t at_[64];  // merged axes have two elements or more
+};
 
 }  // namespace
 
@@ -234,12 +258,13 @@ void Chain::run(const Task& task, const Region& region, std::byte* tile, int64_t
   for (size_t i = 0; i < operands_.size(); ++i) operand_slots[i].staged_from = nullptr;
   slots[kTile].pitch = tile_pitch * source_size_;
 
-  for (int64_t first = region.row, stretch; first < end; first += stretch) {
-    stretch = std::min(end - first, row_shape_.back() - first % row_shape_.back());
+  RowCounter place(row_shape_, region.row);
+  for (int64_t first = region.row, stretch; first < end; first += stretch, place.next_stretch()) {
+    stretch = std::min(end - first, place.left_in_stretch());
     for (size_t i = 0; i < operands_.size(); ++i) {
       const Operand& operand = operands_[i];
       const int64_t offset =
-          offset_of(first, row_shape_, operand.row_strides) + region.column * operand.column_stride;
+          place.offset(operand.row_strides) + region.column * operand.column_stride;
       operand_slots[i].start =
           operand.ref ? task.data(operand.ref) + offset * operand.size : nullptr;
     }

@@ -12,7 +12,7 @@ constexpr int64_t kTileBytes = 16384;
 // What a transposition reads of each source row at a time: two cache lines.
 constexpr int64_t kTransposedBytes = 128;
 // A smaller tile costs less than finding it and choosing its loop.
-constexpr int64_t tiny_tile(int64_t bytes) { return std::max<int64_t>(128, 512 / bytes); }
+constexpr int64_t tiny_tile(int64_t bytes) { return std::max<int64_t>(256, 1024 / bytes); }
 // A stem gains more from the layers behind it than from the copy of its few channels.
 constexpr int64_t kLeastBandedChannels = 16;
 // Every axis that is left after merging has two elements or more.
