@@ -172,20 +172,41 @@ void interpolate_rows(const Sampling s, const Samples& samples, const Resampled 
   }
 }
 
+// Sixteen places at a time. Returns how many it has done, until some lie too far apart.
+int64_t pick_bytes(const Sampling s, const Samples& samples, const Resampled block) {
+  const hn::Full128<uint8_t> d;
+  constexpr int64_t kCount = hn::MaxLanes(d);
+  for (int64_t i = 0; i < samples.places; i += kCount) {
+    const int64_t count = std::min(kCount, samples.places - i), *sources = samples.sources[0] + i;
+    const int64_t span = sources[count - 1] - sources[0] + 1;
+    if (span > kCount) return i;
+    uint8_t offsets[kCount] = {};
+    for (int64_t j = 0; j < count; ++j) offsets[j] = static_cast<uint8_t>(sources[j] - sources[0]);
+    const auto order = hn::LoadU(d, offsets);
+    const auto* x = reinterpret_cast<const uint8_t*>(block.in) + sources[0];
+    auto* y = reinterpret_cast<uint8_t*>(block.out) + i;
+    for (int64_t lane = 0; lane < block.lanes; ++lane, x += s.from, y += s.to)
+      hn::StoreN(hn::TableLookupBytes(hn::LoadN(d, x, span), order), d, y, count);
+  }
+  return samples.places;
+}
+
 void pick_rows(const Sampling s, const Samples& samples, const Resampled block) {
   const int64_t places = samples.places;
-  const auto pick = [&](int64_t bytes, auto copy) EP_LAMBDA {
+  const auto pick = [&](int64_t bytes, int64_t first, auto copy) EP_LAMBDA {
     for (int64_t lane = 0; lane < block.lanes; ++lane) {
       const std::byte* x = block.in + lane * s.from * bytes;
       std::byte* y = block.out + lane * s.to * bytes;
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < places; ++i) copy(y + i * bytes, x + samples.sources[0][i] * bytes);
+      for (int64_t i = first; i < places; ++i)
+        copy(y + i * bytes, x + samples.sources[0][i] * bytes);
     }
   };
   const int64_t bytes = block.inner * block.element_bytes;
   if (bytes == 1)
-    return pick(1, [](std::byte* to, const std::byte* from) EP_LAMBDA { *to = *from; });
-  with_row_copier(bytes, [&](auto copy) EP_LAMBDA { pick(bytes, copy); });
+    return pick(1, pick_bytes(s, samples, block),
+                [](std::byte* to, const std::byte* from) EP_LAMBDA { *to = *from; });
+  with_row_copier(bytes, [&](auto copy) EP_LAMBDA { pick(bytes, 0, copy); });
 }
 
 void resample(const Sampling& s, const Samples& samples, const Resampled& block) {

@@ -113,27 +113,44 @@ PlanarFilters planar_filters(const Instruction& instruction, const Tensor& filte
 }
 
 // With a stride of 1, it is a transposed convolution whose taps are reversed.
-void plan_as_planar(Planner& planner, const Instruction& instruction, Window window) {
+void plan_as_planar(Planner& planner, const Instruction& instruction, Window window,
+                    const Tensor& image) {
   for (WindowAxis& axis : window.axes) axis.pad_begin = axis.extent() - 1 - axis.pad_begin;
   PlanarFilters filters =
       planar_filters(instruction, planner.input(instruction, kRight), window.taps());
   filters.first = (window.taps() - 1) * filters.tap_step;
   filters.tap_step = -filters.tap_step;
-  plan_planar(planner, instruction, window, filters);
+  plan_planar(planner, instruction, window, image, filters);
+}
+
+// A window of one tap with strides skips pixels, which then need no change of layout.
+void drop_unread_pixels(Planner& planner, Window& window, Tensor& image) {
+  const auto is_one_tap = [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.pad_begin == 0 && axis.start(axis.output - 1) < axis.input;
+  };
+  if (image.strides[1] == 1 || window.is_pointwise() ||
+      !std::ranges::all_of(window.axes, is_one_tap))
+    return;
+  for (int64_t i = 2; WindowAxis& axis : window.used()) {
+    image = sliced(image, i++, 0, axis.output, axis.stride);
+    axis = {axis.output, axis.output};
+  }
+  image = dense(planner, image, memory_order(image));
 }
 
 void plan(Planner& planner, const Instruction& instruction) {
-  const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
+  Tensor x = planner.input(instruction, 0);
+  const Tensor& filters = planner.input(instruction, 1);
   const int64_t groups = instruction.integer("group");
   require(splits_into(filters, groups), "the weights do not split into ", groups, " groups");
-  const Window window =
-      Window::sliding(instruction, x.shape, part(filters.shape, 2, filters.rank()));
+  Window window = Window::sliding(instruction, x.shape, part(filters.shape, 2, filters.rank()));
   require(x.shape[1] == checked_multiply(filters.shape[1], groups), "the input has ", x.shape[1],
           " channels, but the weights take ", filters.shape[1] * groups);
   const Dims shape = window.output_shape(x.shape[0], filters.shape[0]);
   require(element_count(shape, 2) > 0, "the input is smaller than the window");
+  drop_unread_pixels(planner, window, x);
   if (element_count(shape) > 0 && suits_planar(planner, instruction, window, x, filters))
-    return plan_as_planar(planner, instruction, window);
+    return plan_as_planar(planner, instruction, window, x);
 
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), shape[1]});
   if (!epilogue.is_empty()) {

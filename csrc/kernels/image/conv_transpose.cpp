@@ -155,7 +155,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Dims shape = window.output_shape(x.shape[0], channels);
   if (element_count(shape) > 0 && skips_the_product(instruction, filters, planner.tuning())) {
     const int64_t outputs = filters.shape[1], taps = window.taps();
-    return plan_planar(planner, instruction, window,
+    return plan_planar(planner, instruction, window, x,
                        {groups, outputs, filters.count() / groups, outputs * taps, taps, 1});
   }
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), channels});

@@ -117,7 +117,7 @@ class Planar {
   int64_t places(int64_t lines, int64_t width) const { return (lines - 1) * line_ + width; }
   Tile tile_at(int64_t index) const;
   void run(const Task& task, const Tile& tile) const;
-  void filter(const Task& task, const Tile& tile, int64_t depth_phase) const;
+  void filter(const Task& task, const Tile& tile, int64_t depth_phase, Rows sums) const;
   Rows weave(const Task& task, const Tile& tile, int64_t output) const;
   void commit(const Task& task, const Tile& tile, int64_t plane, Rows results) const;
 
@@ -132,6 +132,7 @@ class Planar {
   // Each phase of a lone output is one tap on the same input, so phases can share its loads.
   bool joins_phases_;
   Dims tile_counts_;
+  bool is_flat_;  // each output is one row, and needs no weaving
   TileSink sink_;
   int64_t sums_, woven_lines_, woven_tile_;
 };
@@ -141,7 +142,8 @@ Planar::Planar(Planner& planner, Step& step, const Instruction& instruction, con
     : window_(window),
       filters_(filters),
       packed_(instruction.weight.get()),
-      sink_(epilogue.bind(step, 0, false)) {
+      is_flat_(window.rank == 1 && window.axes[2].stride == 1),
+      sink_(epilogue.bind(step, 0, is_flat_)) {
   const auto& [depth, height, width] = window.axes;
   image_ = planner.read(step, plan_padding(planner, window, image));
   if (!packed_) weights_ = planner.read(step, dense(planner, planner.input(instruction, 1)));
@@ -152,18 +154,20 @@ Planar::Planar(Planner& planner, Step& step, const Instruction& instruction, con
   channel_ = plane_ * Steps(depth).padded();
   steps_down_ = Steps(height).count, steps_across_ = Steps(width).count;
 
-  most_outputs_ = std::min(filters.outputs, simd::kFilterOutputs);
-  const int64_t most = std::max(kLeastPlaces, kTileElements / (most_outputs_ * phases_));
+  const int64_t together = std::min(filters.outputs, simd::kFilterOutputs);
+  const int64_t most = std::max(kLeastPlaces, kTileElements / (together * phases_));
   most_lines_ = ceil_div(steps_down_, ceil_div(steps_down_, ceil_div(most, line_)));
   most_width_ =
       most_lines_ > 1 ? steps_across_ : ceil_div(steps_across_, ceil_div(steps_across_, most));
+  pitch_ = round_up(places(most_lines_, most_width_), kCacheLine / kFloat);
+  const int64_t fitting = kTileElements / (together * phases_ * pitch_);
+  most_outputs_ = std::min(filters.outputs, std::max<int64_t>(fitting, 1) * together);
   joins_phases_ = filters.outputs == 1 && std::ranges::all_of(window.axes, [](const WindowAxis& a) {
                     return a.kernel == a.stride && a.dilation == 1;
                   });
   tile_counts_ = {image.shape[0] * filters.groups, Steps(depth).count,
                   ceil_div(steps_down_, most_lines_), ceil_div(steps_across_, most_width_),
                   ceil_div(filters.outputs, most_outputs_)};
-  pitch_ = round_up(places(most_lines_, most_width_), kCacheLine / kFloat);
   sums_ = step.reserve(phases_ * most_outputs_ * pitch_ * kFloat);
   woven_lines_ = step.reserve(width.stride * pitch_ * kFloat);
   woven_tile_ = step.reserve(phases_ * pitch_ * kFloat);
@@ -189,25 +193,27 @@ Planar::Tile Planar::tile_at(int64_t index) const {
 
 void Planar::run(const Task& task, const Tile& tile) const {
   const WindowAxis& depth = window_.axes[0];
+  const int64_t channel = tile.image_group * filters_.outputs + tile.output;
+  float* const sums = task.scratch<float>(sums_);
+  if (is_flat_) {
+    const Region region{channel, tile.outputs, tile.x, tile.width};
+    filter(task, tile, 0, {sink_.target(task, region, sums), sink_.pitch(pitch_)});
+    return sink_.commit(task, region, sums, pitch_);
+  }
   for (int64_t phase = 0; phase < depth.stride; ++phase) {
     const int64_t z = tile.z * depth.stride + phase - depth.pad_begin % depth.stride;
     if (z < 0 || z >= depth.output) continue;
-    filter(task, tile, phase);
-    const int64_t channel = tile.image_group * filters_.outputs + tile.output;
-    if (window_.rank == 1 && phases_ == 1) {  // each output is one row, and all go at once
-      return sink_.commit(task, {channel, tile.outputs, tile.x, tile.width}, task.scratch(sums_),
-                          pitch_);
-    }
+    filter(task, tile, phase, {sums, pitch_});
     for (int64_t output = 0; output < tile.outputs; ++output)
       commit(task, tile, (channel + output) * depth.output + z, weave(task, tile, output));
   }
 }
 
 // Fills the sums, which are [phases, outputs, places].
-void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase) const {
+void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase, Rows sums) const {
   const float* weights =
       packed_ ? reinterpret_cast<const float*>(packed_->data) : task.data<float>(weights_);
-  weights += filters_.offset(tile.image_group % filters_.groups, tile.output);
+  const int64_t group = tile.image_group % filters_.groups;
   const float* source = task.data<float>(image_) + tile.image_group * inputs_ * channel_ +
                         tile.z * plane_ + tile.y * line_ + tile.x;
   const int64_t* begins = task.data<int64_t>(begins_) + depth_phase * phases_;
@@ -219,18 +225,24 @@ void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase) con
                          inputs_,
                          task.data<simd::FilterTap>(taps_) + begins[phase],
                          begins[phase + 1] - begins[phase],
-                         weights,
+                         weights + filters_.offset(group, tile.output),
                          filters_.input_step,
                          filters_.output_step,
-                         tile.outputs,
-                         task.scratch<float>(sums_) + phase * phase_pitch,
-                         pitch_,
+                         std::min(tile.outputs, simd::kFilterOutputs),
+                         sums.data + phase * phase_pitch,
+                         sums.pitch,
                          places(tile.lines, tile.width)};
     if (joins_phases_) {
       rows.outputs = std::min(together, phases_ - phase);
       rows.output_step = filters_.tap_step, rows.out_pitch = phase_pitch;
     }
     simd::filter_rows(rows);
+    for (int64_t done = rows.outputs; done < tile.outputs; done += rows.outputs) {
+      rows.weights = weights + filters_.offset(group, tile.output + done);
+      rows.out += rows.outputs * rows.out_pitch;
+      rows.outputs = std::min(tile.outputs - done, simd::kFilterOutputs);
+      simd::filter_rows(rows);
+    }
   }
 }
 
@@ -280,9 +292,8 @@ bool has_planar_spread(const Instruction& instruction) {
   return spread <= kLargestSpread;
 }
 
-void plan_planar(Planner& planner, const Instruction& instruction, Window window,
+void plan_planar(Planner& planner, const Instruction& instruction, Window window, Tensor image,
                  const PlanarFilters& filters) {
-  Tensor image = planner.input(instruction, 0);
   const Dims shape = window.output_shape(image.shape[0], filters.groups * filters.outputs);
   if (keeps_pixels(window)) join_lines(planner, window, image);
   Epilogue epilogue(planner, instruction, shape,

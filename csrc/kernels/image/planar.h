@@ -25,7 +25,7 @@ bool has_planar_spread(const Instruction& instruction);
 
 // Plans the instruction and its epilogue. The window is that of a transposed convolution, and the
 // result is not empty.
-void plan_planar(Planner& planner, const Instruction& instruction, Window window,
+void plan_planar(Planner& planner, const Instruction& instruction, Window window, Tensor image,
                  const PlanarFilters& filters);
 
 }  // namespace ep

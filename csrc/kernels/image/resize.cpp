@@ -118,9 +118,12 @@ void plan(Planner& planner, const Instruction& instruction) {
   const std::vector<Stretch> stretches = stretches_of(planner, instruction, x.shape);
   Dims shape;
   for (const Stretch& axis : stretches) shape.push_back(axis.to);
-  Order order = memory_order(x);
-  const Tensor whole = planner.allocate(x.type, shape, order);  // refuses an impossible size first
+  // This refuses an impossible size first.
+  const Tensor whole = planner.allocate(x.type, shape, memory_order(x));
   if (whole.count() == 0) return planner.set(instruction.outputs[0], whole);
+  if (whole.count() > x.count() && planner.is_output(instruction.outputs[0]))
+    x = dense(planner, x);  // while it is small
+  Order order = memory_order(x);
   // The innermost pass is the slowest for each element, so it should have the fewest: axes shrink
   // from the outermost in, and then grow from the innermost out.
   const auto growing = std::ranges::stable_partition(
