@@ -8,29 +8,43 @@ namespace ep {
 namespace {
 
 constexpr int64_t kTileElements = 6144;
-constexpr int64_t kLeastColumns = 16, kMostColumns = 256;
+constexpr int64_t kLeastColumns = 16, kMostColumns = 256, kLeastTallRows = 256;
+// Shorter rows wait on their sums across lanes, so they become columns in the cache.
+constexpr int64_t kLeastRowLength = 24;
 
 struct Settings {
   bool centre;
   float epsilon;
 };
 
+void normalise_short_rows(const float* x, int64_t rows, int64_t length, Settings settings,
+                          float* spare, simd::Strided<std::byte> out) {
+  float means[kMostColumns], scales[kMostColumns];
+  simd::copy_block({reinterpret_cast<std::byte*>(spare), 1, rows},
+                   {reinterpret_cast<const std::byte*>(x), length, 1}, rows, length, sizeof(float));
+  simd::column_moments(spare, rows, length, rows, settings.centre, settings.epsilon, means, scales);
+  simd::normalise_columns(spare, rows, length, rows, means, scales, spare);
+  simd::copy_block(out, {reinterpret_cast<std::byte*>(spare), 1, rows}, rows, length,
+                   sizeof(float));
+}
+
 // Each lane is a contiguous row, as in LayerNormalization.
 void plan_rows(Planner& planner, const Lanes& x, const Tensor* residual, Settings settings,
                Epilogue& epilogue) {
   const int64_t length = x.length, width = std::min(length, kTileElements);
-  const int64_t height = std::min(x.outer, kTileElements / width);
+  const bool is_short = length < kLeastRowLength;
+  const int64_t height = std::min(x.outer, is_short ? kMostColumns : kTileElements / width);
   Step step;
   const Ref from = planner.read(step, x.tensor);
   const Ref addend = residual ? planner.read(step, *residual) : Ref();
   const int64_t sums = step.reserve(residual ? height * length * sizeof(float) : 0);
-  const int64_t moments = step.reserve(height * sizeof(simd::Moments));
+  const int64_t spare =
+      step.reserve(height * (is_short ? length * sizeof(float) : sizeof(simd::Moments)));
   const simd::TileOp add = simd::find_op("add", DType::F32, DType::F32);
   TileSink sink = epilogue.bind(step, height * width);
   planner.emit_ranges(
       std::move(step), x.outer, 5.0 * length + 50,
       [=, sink = std::move(sink)](const Task& task, int64_t begin, int64_t end) {
-        auto* found = task.scratch<simd::Moments>(moments);
         for (int64_t row = begin; row < end; row += height) {
           const int64_t rows = std::min(height, end - row), offset = row * length * sizeof(float);
           const float* source = task.data<float>(from) + row * length;
@@ -42,6 +56,15 @@ void plan_rows(Planner& planner, const Lanes& x, const Tensor* residual, Setting
                  {task.data(from) + offset, task.data(addend) + offset}});
             source = task.scratch<float>(sums);
           }
+          if (is_short) {
+            sink.produce<std::byte>(
+                task, {row, rows, 0, length}, [&](std::byte* out, int64_t pitch) {
+                  normalise_short_rows(source, rows, length, settings, task.scratch<float>(spare),
+                                       {out, pitch, 1});
+                });
+            continue;
+          }
+          auto* found = task.scratch<simd::Moments>(spare);
           for (int64_t r = 0; r < rows; ++r) {
             found[r] =
                 simd::row_moments(source + r * length, length, settings.centre, settings.epsilon);
@@ -112,7 +135,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   }
   const std::vector<bool> marked = normalised_axes(instruction, input.rank());
   Lanes x = lanes_of(planner, input, marked, false);
-  const bool is_tall = x.inner > 1 && x.inner < kLeastColumns && x.length > kTileElements;
+  const bool is_tall = x.inner > 1 && x.inner < kLeastColumns && x.length > kLeastTallRows;
   if (is_tall || are_narrow_columns(x)) x = lanes_of(planner, x.tensor, marked, true);
   const Settings settings{instruction.integer("centre") != 0, instruction.real("epsilon")};
   Epilogue epilogue(planner, instruction, input.shape,

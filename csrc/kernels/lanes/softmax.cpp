@@ -1,11 +1,13 @@
 // softmax, in the layout that the tensor has.
 #include "kernels/lanes/blocks.h"
+#include "kernels/tuning.h"
 
 namespace ep {
 namespace {
 
-// Where a row costs about as much as transposing it there and back.
-constexpr int64_t kShortestRow = 13;
+// Where a row costs about as much as transposing it there and back. It costs more if it ends
+// within a vector.
+constexpr int64_t kShortestRow = 13, kShortestRaggedRow = 30;
 
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& input = planner.input(instruction, 0);
@@ -22,7 +24,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   emit_lanes(planner, std::move(step), x, y,
              {.run = [=](const simd::LaneBlock& block) { simd::softmax(block, logarithm); },
               .element_cost = 6,
-              .shortest_row = kShortestRow,
+              .shortest_row = x.length % planner.tuning().lanes ? kShortestRaggedRow : kShortestRow,
               .rereads = true});
 }
 

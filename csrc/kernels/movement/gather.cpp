@@ -249,6 +249,13 @@ void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
                    return combine_floats(reduction, task.data<float>(to), task.data<float>(from),
                                          count, number);
                  }
+                 if (!combine && slice == 1) {
+                   return with_word(bytes, [&]<class T>(T) {
+                     T* const target = task.data<T>(to);
+                     const T* const source = task.data<T>(from);
+                     for (int64_t i = 0; i < count; ++i) target[number(i)] = source[i];
+                   });
+                 }
                  for (int64_t i = 0; i < count; ++i) {
                    std::byte* target = task.data(to) + number(i) * bytes;
                    if (combine) {
