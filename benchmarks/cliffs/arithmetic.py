@@ -1,37 +1,26 @@
 """Draws elementwise ops, pools, and ops that work along some axes."""
 
 import numpy as np
+import onnx
 
-from benchmarks.cliffs.case import Case, Shape
+from benchmarks.cliffs.case import Case
 
 ACTIVATIONS = ("Relu", "Sigmoid", "Tanh", "HardSwish", "LeakyRelu", "Gelu", "Elu", "Softplus")
 
 
-def _any_shape(case: Case) -> list[int]:
-    return case.image() if case.chance(0.4) else case.shape(case.pick(2, 2, 3, 4))
-
-
-def _axis(case: Case, shape: Shape) -> int:
-    return case.pick(*(axis for axis, size in enumerate(shape) if size > 1))
-
-
-def _broadcast(case: Case, shape: Shape) -> list[int]:
-    return [case.pick(1, size) for size in shape]
-
-
 def elementwise(case: Case) -> None:
-    shape = _any_shape(case)
+    shape = case.any_shape()
     dtype = case.pick(*[np.float32] * 6, np.int32, np.int64)
     if case.chance(0.2):  # an outer product
-        left = _broadcast(case, shape)
+        left = case.broadcast(shape)
         right = [size // taken for size, taken in zip(shape, left, strict=True)]
         value = case.node("Mul", *(case.fed(case.values(part, dtype)) for part in (left, right)))
     else:
         value = case.tensor(shape, dtype)
     for _ in range(case.pick(1, 1, 2, 3)):
-        other = case.fed(case.values(_broadcast(case, shape), dtype))
+        other = case.fed(case.values(case.broadcast(shape), dtype))
         if case.chance(0.15):
-            mask = case.fed(case.values(_broadcast(case, shape), np.bool_))
+            mask = case.fed(case.values(case.broadcast(shape), np.bool_))
             value = case.node("Where", mask, value, other)
         else:
             value = case.node(case.pick("Add", "Sub", "Mul", "Max"), value, other)
@@ -51,11 +40,29 @@ def function(case: Case) -> None:
         case.node(op, case.fed(abs(x) + 0.1), case.weight(np.asarray(exponent)))
     elif op == "Mod":
         dtype = case.pick(np.float32, np.int32, np.int64)
-        divisor = abs(case.values(_broadcast(case, shape), dtype)) + 1
+        divisor = abs(case.values(case.broadcast(shape), dtype)) + 1
         dividend = case.fed((x * 1000).astype(dtype))
         case.node(op, dividend, case.weight(divisor), fmod=int(dtype == np.float32))
     else:
         case.node(op, case.fed(abs(x) + 0.1 if op in ("Log", "Sqrt") else x))
+
+
+def cast(case: Case) -> None:
+    types = [np.float32, np.float32, np.float16, np.int32, np.int64, np.uint8, np.int8, np.bool_]
+    source = case.pick(*types)
+    target = np.dtype(case.pick(*(other for other in types if other != source)))
+    x = case.fed(abs(case.values(case.any_shape(), source)))
+    case.node("Cast", x, to=int(onnx.helper.np_dtype_to_tensor_dtype(target)))
+
+
+def binary(case: Case) -> None:
+    shape = case.any_shape()
+    op = case.pick("Equal", "Less", "GreaterOrEqual", "And", "Xor", "Div", "PRelu", "Min", "Sum")
+    dtype = case.pick(np.float32, np.float32, np.int32, np.int64)
+    dtype = np.bool_ if op in ("And", "Xor") else np.float32 if op in ("PRelu", "Sum") else dtype
+    other = case.values(case.pick(shape, case.broadcast(shape), []), dtype)
+    other = abs(other) + 1 if op == "Div" else other
+    case.node(op, case.tensor(shape, dtype), case.weight(np.asarray(other, dtype)))
 
 
 def pool(case: Case) -> None:
@@ -71,8 +78,8 @@ def pool(case: Case) -> None:
 
 
 def reduce(case: Case) -> None:
-    shape = _any_shape(case)
-    axes = sorted({_axis(case, shape) for _ in range(case.pick(1, 1, 2, 3))})
+    shape = case.any_shape()
+    axes = sorted({case.axis(shape) for _ in range(case.pick(1, 1, 2, 3))})
     dtype = case.pick(*[np.float32] * 6, np.int32, np.int64)
     of_floats = ("Mean", "L2", "L1", "SumSquare", "LogSumExp") if dtype == np.float32 else ()
     op = "Reduce" + case.pick("Sum", "Sum", "Max", "Min", *of_floats)
@@ -80,17 +87,17 @@ def reduce(case: Case) -> None:
 
 
 def softmax(case: Case) -> None:
-    shape = _any_shape(case)
+    shape = case.any_shape()
     op = case.pick("Softmax", "Softmax", "LogSoftmax")
-    case.node(op, case.tensor(shape), axis=_axis(case, shape))
+    case.node(op, case.tensor(shape), axis=case.axis(shape))
 
 
 def norm(case: Case) -> None:
     op = case.pick("Layer", "Layer", "Instance", "Group", "Batch", "Lp") + "Normalization"
-    shape = _any_shape(case) if op.startswith("L") else case.image()
+    shape = case.any_shape() if op.startswith("L") else case.image()
     x = case.tensor(shape)
     if op == "LpNormalization":
-        case.node(op, x, axis=_axis(case, shape), p=case.pick(1, 2))
+        case.node(op, x, axis=case.axis(shape), p=case.pick(1, 2))
         return
     length = shape[-1 if op == "LayerNormalization" else 1]
     count = 4 if op == "BatchNormalization" else 2
@@ -102,9 +109,9 @@ def norm(case: Case) -> None:
 
 
 def scan(case: Case) -> None:
-    shape = _any_shape(case)
+    shape = case.any_shape()
     dtype = case.pick(*[np.float32] * 4, np.int32, np.int64)
-    x, axis = case.fed(case.values(shape, dtype)), _axis(case, shape)
+    x, axis = case.fed(case.values(shape, dtype)), case.axis(shape)
     if case.chance(0.5):
         case.node(case.pick("ArgMax", "ArgMin"), x, axis=axis, keepdims=case.pick(0, 1))
     else:
@@ -112,4 +119,4 @@ def scan(case: Case) -> None:
         case.node("CumSum", x, case.constant(axis), **flags)
 
 
-KINDS = (elementwise, function, pool, reduce, softmax, norm, scan)
+KINDS = (elementwise, function, cast, binary, pool, reduce, softmax, norm, scan)

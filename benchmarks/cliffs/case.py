@@ -20,6 +20,7 @@ HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
 FEWEST_ELEMENTS, MOST_ELEMENTS = 30_000, 2_000_000
 SHORT_SIDES = (1, 2, 3, 4, 5, 8)
 LONGEST_SHOWN = 8
+UNREAD = {"DynamicQuantizeLinear": 2}  # outputs after the first that an op must have
 
 
 class Case:
@@ -70,6 +71,19 @@ class Case:
             left //= sides[-1]
         return [batch, channels, *sides]
 
+    def any_shape(self) -> list[int]:
+        return self.image() if self.chance(0.4) else self.shape(self.pick(2, 2, 3, 4))
+
+    def axis(self, shape: Shape) -> int:
+        return self.pick(*(axis for axis, size in enumerate(shape) if size > 1))
+
+    def broadcast(self, shape: Shape) -> list[int]:
+        return [self.pick(1, size) for size in shape]
+
+    @staticmethod
+    def fits(*shapes: Shape) -> bool:
+        return max(map(math.prod, shapes)) <= 2 * MOST_ELEMENTS
+
     def values(self, shape: Shape, dtype: DTypeLike = np.float32, scale: float = 1) -> Array:
         """Integers keep to seven bits, at which no product saturates."""
         kind = np.dtype(dtype).kind
@@ -108,7 +122,8 @@ class Case:
         listed = ", ".join(f"{key}={value!r}" for key, value in attributes.items())
         listed = f"<{listed}>".replace("'", '"') if listed else ""
         result = f"v{len(self._nodes)}"
-        self._nodes.append(f"{result} = {op}{listed}({', '.join(inputs)})")
+        results = ", ".join([result, *(f"{result}_{i}" for i in range(UNREAD.get(op, 0)))])
+        self._nodes.append(f"{results} = {op}{listed}({', '.join(inputs)})")
         return result
 
     def model(self) -> onnx.ModelProto:

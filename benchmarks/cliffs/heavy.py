@@ -9,15 +9,15 @@ from benchmarks.cliffs.case import MOST_ELEMENTS, SHORT_SIDES, Case
 MOST_MULTIPLICATIONS = 500_000_000  # about 10 ms on one core
 
 
-def _matrix_sizes(case: Case) -> list[int]:
+def matrix_sizes(case: Case) -> list[int]:
     while True:
         rows, depth, columns = case.shape(3, case.size(100_000, MOST_MULTIPLICATIONS))
-        if max(rows * depth, depth * columns, rows * columns) <= 2 * MOST_ELEMENTS:
+        if case.fits([rows, depth], [depth, columns], [rows, columns]):
             return [rows, depth, columns]
 
 
 def matmul(case: Case) -> None:
-    rows, depth, columns = _matrix_sizes(case)
+    rows, depth, columns = matrix_sizes(case)
     flips = {"transA": int(case.chance(0.15)), "transB": int(case.chance(0.4))}
     left = case.fed(case.values([depth, rows] if flips["transA"] else [rows, depth]))
     right = case.weight(case.values([columns, depth] if flips["transB"] else [depth, columns]))
@@ -45,7 +45,7 @@ def _quantized_operands(case: Case, left: list[int], right: list[int], depth: in
 
 
 def int8_matmul(case: Case) -> None:
-    rows, depth, columns = _matrix_sizes(case)
+    rows, depth, columns = matrix_sizes(case)
     if case.chance(0.5):
         operands = _quantized_operands(case, [rows, depth], [depth, columns], depth)
         case.node("QLinearMatMul", *operands)
@@ -56,7 +56,7 @@ def int8_matmul(case: Case) -> None:
     case.node("com.microsoft.DynamicQuantizeMatMul", left, right, case.constant(0.02, np.float32))
 
 
-def _convolution(case: Case, form: str) -> tuple[list[int], list[int], dict[str, object]]:
+def convolution_shapes(case: Case, form: str) -> tuple[list[int], list[int], dict[str, object]]:
     """The shapes of an image and of its filters, and the attributes."""
     while True:
         image = case.image(case.size(10_000, MOST_ELEMENTS // 2))
@@ -83,7 +83,7 @@ def _convolution(case: Case, form: str) -> tuple[list[int], list[int], dict[str,
 
 
 def conv(case: Case, form: str = "dense") -> None:
-    image, filters, attributes = _convolution(case, form)
+    image, filters, attributes = convolution_shapes(case, form)
     operands = case.tensor(image), case.weight(case.values(filters))
     result = case.node("Conv", *operands, case.constant(case.values(filters[:1])), **attributes)
     if case.chance(0.5):
@@ -99,7 +99,9 @@ def depthwise_conv(case: Case) -> None:
 
 
 def int8_conv(case: Case) -> None:
-    image, filters, attributes = _convolution(case, case.pick("dense", "depthwise", "grouped"))
+    image, filters, attributes = convolution_shapes(
+        case, case.pick("dense", "depthwise", "grouped")
+    )
     operands = _quantized_operands(case, image, filters, math.prod(filters[1:]))
     case.node("QLinearConv", *operands, **attributes)
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 
-from benchmarks.cliffs import arithmetic, heavy, movement
+from benchmarks.cliffs import arithmetic, heavy, movement, quantized, transformer
 from benchmarks.cliffs.case import Case
 
 KINDS: dict[str, Callable[[Case], None]] = {
-    rule.__name__: rule for family in (heavy, arithmetic, movement) for rule in family.KINDS
+    rule.__name__: rule
+    for family in (heavy, arithmetic, movement, quantized, transformer)
+    for rule in family.KINDS
 }
 
 

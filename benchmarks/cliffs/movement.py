@@ -96,4 +96,9 @@ def copy(case: Case) -> None:
         case.node(op, x, case.constant([1, *repeats]))
 
 
-KINDS = (gather, scatter, resize, pad, transpose, copy)
+def triangle(case: Case) -> None:
+    x = case.fed(case.values(case.shape(case.pick(2, 3, 4)), case.pick(np.float32, np.int64)))
+    case.node("Trilu", x, upper=case.pick(0, 1))
+
+
+KINDS = (gather, scatter, resize, pad, transpose, copy, triangle)

@@ -1,0 +1,51 @@
+"""Draws the fused ops that transformer optimisers and exporters write."""
+
+import numpy as np
+
+from benchmarks.cliffs.case import Case
+
+
+def fused_layer(case: Case) -> None:
+    batch, length, hidden = shape = case.shape(3)
+    x = case.fed(case.values(shape))
+    op = case.pick("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "BiasGelu")
+    skip = [case.fed(case.values([batch, length, hidden]))] if op.startswith("Skip") else []
+    case.node(f"com.microsoft.{op}", x, *skip, case.constant(case.values([hidden])))
+
+
+def rotary(case: Case) -> None:
+    heads, size = case.size(1, 32), case.pick(8, 16, 32, 64, 80, 128)
+    batch, length = case.shape(2, max(case.elements() // (heads * size), 1))
+    shape = case.pick([batch, heads, length, size], [batch, length, heads * size])
+    positions = case.fed(case.indices([batch, length], length))
+    tables = [case.constant(case.values([length, size // 2])) for _ in range(2)]
+    x = case.fed(case.values(shape))
+    case.node("com.microsoft.RotaryEmbedding", x, positions, *tables, interleaved=case.pick(0, 1))
+
+
+def fused_attention(case: Case) -> None:
+    keys, size, heads = case.size(4, 1024), case.pick(8, 16, 32, 40, 64, 128), case.size(1, 16)
+    queries = case.pick(1, keys, keys, case.size(1, keys))
+    batch = max(case.elements() // (heads * keys * max(queries, size)), 1)
+    operands = [case.fed(case.values([batch, n, heads * size])) for n in (queries, keys, keys)]
+    if case.chance(0.5):
+        operands += ["", case.fed(case.indices([batch], keys).astype(np.int32) + 1)]
+    case.node("com.microsoft.MultiHeadAttention", *operands, num_heads=heads)
+
+
+def einsum(case: Case) -> None:
+    equation = case.pick(
+        *("bij,bjk->bik", "bij,bkj->bik", "bhid,bhjd->bhij", "bihd,bjhd->bhij", "bi,bj->bij"),
+        *("bij,bij->bi", "bchw,bnc->bnhw", "ij,j->i", "bij->bji", "bij->bj"),
+    )
+    terms = equation.replace("->", ",").split(",")
+    letters = sorted(set("".join(terms)))
+    while True:
+        sizes = dict(zip(letters, case.shape(len(letters), case.size(10**5, 10**8)), strict=True))
+        shapes = [[sizes[letter] for letter in term] for term in terms]
+        if case.fits(*shapes):
+            break
+    case.node("Einsum", *(case.fed(case.values(one)) for one in shapes[:-1]), equation=equation)
+
+
+KINDS = (fused_layer, rotary, fused_attention, einsum)
