@@ -1,6 +1,7 @@
 """What a signal handler raises amid our Python reaches the caller as itself."""
 
 import contextlib
+import inspect
 import itertools
 import signal
 import sys
@@ -36,6 +37,8 @@ def signal_at(call, handler):
     calls = itertools.count()
 
     def watch(frame, event, _):
+        if frame.f_code.co_flags & inspect.CO_GENERATOR:  # closing one is a call that cannot raise
+            return
         files = (f.f_code.co_filename for f, _ in traceback.walk_stack(frame))
         if event == "call" and backend.__file__ in files and next(calls) == call:
             signal.raise_signal(signal.SIGUSR1)
