@@ -6,10 +6,11 @@ from benchmarks.cliffs.case import Case
 
 
 def fused_layer(case: Case) -> None:
-    batch, length, hidden = shape = case.shape(3)
+    hidden = case.size(4, 4096)  # the CPU provider's variance of fewer can be far off
+    shape = [*case.shape(2, case.elements() // hidden), hidden]
     x = case.fed(case.values(shape))
     op = case.pick("SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "BiasGelu")
-    skip = [case.fed(case.values([batch, length, hidden]))] if op.startswith("Skip") else []
+    skip = [case.fed(case.values(shape))] if op.startswith("Skip") else []
     case.node(f"com.microsoft.{op}", x, *skip, case.constant(case.values([hidden])))
 
 

@@ -203,6 +203,11 @@ EP_FLOAT_OPS(EP_UNARY, EP_BINARY)
       map_scalars<Out, In, In>(tile, [](In a, In b) EP_LAMBDA { return result; }); \
     };                                                                             \
   }
+#define EP_DIVISION(op, result)                                                                 \
+  if (name == op) {                                                                             \
+    return [](const Tile& tile)                                                                 \
+               HWY_ATTR { map_divisions<T>(tile, [](T a, T b) EP_LAMBDA { return result; }); }; \
+  }
 
 TileOp find_float_op(std::string_view name) {
 #define EP_MATCH(op, result) \
@@ -220,8 +225,11 @@ HWY_INLINE auto wrapping(T x) {
 
 template <class T>
 HWY_INLINE T quotient(T a, T b) {
-  require(b != 0, "integer division by zero");
-  return std::is_signed_v<T> && b == T(-1) ? T(-wrapping(a)) : T(a / b);
+  const bool negates = std::is_signed_v<T> && b == T(-1);
+  // Doubles divide in vectors, and exactly enough for 32 bits.
+  using Wide = std::conditional_t<sizeof(T) <= 4, double, T>;
+  const auto result = static_cast<T>(Wide(a) / Wide(T(b + 2 * negates)));
+  return negates ? T(-wrapping(result)) : result;
 }
 
 // With the sign of the dividend, or else of the divisor.
@@ -229,6 +237,17 @@ template <class T>
 HWY_INLINE T remainder(T a, T b, bool like_divisor) {
   const T rest = T(wrapping(a) - wrapping(quotient(a, b)) * wrapping(b));
   return like_divisor && rest != 0 && (rest > 0) != (b > 0) ? T(rest + b) : rest;
+}
+
+template <class T, class Function>
+HWY_INLINE void map_divisions(const Tile& tile, Function function) {
+  for (int64_t row = 0; row < (tile.in_pitch[1] ? tile.rows : 1); ++row) {
+    const T* divisors = row_of<T>(tile, 1, row);
+    T zeros = 0;
+    for (int64_t i = 0; i < tile.columns; ++i) zeros |= divisors[i] == 0;
+    require(!zeros, "integer division by zero");
+  }
+  map_scalars<T, T, T>(tile, function);
 }
 
 HWY_INLINE int64_t checked_index(int64_t index, int64_t size) {
@@ -256,9 +275,9 @@ TileOp find_integer_op(std::string_view name) {
   EP_SCALAR_OP2("add", T, T, wrapping(a) + wrapping(b))
   EP_SCALAR_OP2("sub", T, T, wrapping(a) - wrapping(b))
   EP_SCALAR_OP2("mul", T, T, wrapping(a) * wrapping(b))
-  EP_SCALAR_OP2("div", T, T, quotient(a, b))
-  EP_SCALAR_OP2("fmod", T, T, remainder(a, b, false))
-  EP_SCALAR_OP2("mod", T, T, remainder(a, b, true))
+  EP_DIVISION("div", quotient(a, b))
+  EP_DIVISION("fmod", remainder(a, b, false))
+  EP_DIVISION("mod", remainder(a, b, true))
   EP_SCALAR_OP2("index", T, T, checked_index(a, b))
   EP_SCALAR_OP2("pow", T, T, power(a, b))
   EP_SCALAR_OP2("max", T, T, a > b ? a : b)

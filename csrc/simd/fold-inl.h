@@ -65,7 +65,7 @@ struct Fold {
     constexpr int64_t kRows = 16;  // as many streams as the prefetcher follows
     constexpr int64_t kWidth = 1024;
     float stretch[kWidth];
-    std::fill_n(out, count, kIdentity);
+    if (rows == 0) std::fill_n(out, count, kIdentity);
     for (int64_t left = 0; left < count; left += kWidth) {
       const int64_t width = std::min(kWidth, count - left);
       for (int64_t top = 0; top < rows; top += kRows) {
@@ -76,7 +76,7 @@ struct Fold {
           V sum = all(kIdentity);
           for (int64_t r = top; r < bottom; ++r) sum = combine(sum, term(r, left + i, lanes));
           if (!opens) sum = combine(sum, lanes.load(stretch + i));
-          if (closes) sum = combine(sum, lanes.load(out + left + i));
+          if (closes && top >= kRows * kStretch) sum = combine(sum, lanes.load(out + left + i));
           lanes.store(sum, closes ? out + left + i : stretch + i);
         });
       }

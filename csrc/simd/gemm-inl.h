@@ -215,8 +215,11 @@ HWY_INLINE void for_blocks(const Product& product, int vectors, Pass& pass, Body
   const int most = most_rows(vectors);
   pass.ahead_step = 0;
   if (pass.ahead) {
-    const auto blocks = static_cast<uint32_t>((product.rows + most - 1) / most);
-    pass.ahead_step = std::min<int64_t>((product.block * kWord - 1u) / blocks + 1, kCacheLine);
+    const int64_t step_bytes = product.block * kWord;
+    const bool has_few_blocks = product.rows <= step_bytes / kCacheLine * most;  // spares dividing
+    pass.ahead_step =
+        has_few_blocks ? kCacheLine
+                       : std::min(ceil_div(step_bytes, ceil_div(product.rows, most)), kCacheLine);
   } else {
     pass.ahead = pass.right;
   }

@@ -188,15 +188,18 @@ void rescale_sums(const int32_t* sums, int64_t sums_pitch, int64_t rows, int64_t
 
 void sum_rows(const uint8_t* x, int64_t pitch, int64_t rows, int64_t depth, int32_t zero,
               int32_t* out) {
-  const hn::Repartition<uint64_t, D> wide;
-  for (int64_t row = 0; row < rows; ++row, x += pitch) {
-    auto sum = hn::Zero(wide);
-    int64_t k = 0;
-    for (; k + kVectorBytes <= depth; k += kVectorBytes)
-      sum = sum + hn::SumsOf8(hn::LoadU(Unsigned(), x + k));
-    sum = sum + hn::SumsOf8(hn::LoadN(Unsigned(), x + k, depth - k));
-    out[row] = static_cast<int32_t>(hn::ReduceSum(wide, sum) - depth * zero);
-  }
+  const auto sum_with = [&](auto d) EP_LAMBDA {
+    constexpr int64_t kCount = hn::MaxLanes(d);
+    const hn::Repartition<uint64_t, decltype(d)> wide;
+    for (int64_t row = 0; row < rows; ++row, x += pitch) {
+      auto sum = hn::Zero(wide);
+      int64_t k = 0;
+      for (; k + kCount < depth; k += kCount) sum = sum + hn::SumsOf8(hn::LoadU(d, x + k));
+      sum = sum + hn::SumsOf8(hn::LoadN(d, x + k, depth - k));
+      out[row] = static_cast<int32_t>(hn::ReduceSum(wide, sum) - depth * zero);
+    }
+  };
+  depth <= 32 ? sum_with(hn::Full128<uint8_t>()) : sum_with(Unsigned());
 }
 
 void interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,

@@ -66,23 +66,32 @@ void add_scaled(float* y, const float* x, int64_t count, float scale) {
   });
 }
 
+// Turns the pairs from `i` on, with vectors of this size and then with ever narrower ones.
+template <bool interleaved, size_t lanes = kLanes>
+HWY_INLINE void rotate_pairs(const float* x, float* y, const float* cos, const float* sin,
+                             int64_t pairs, int64_t i) {
+  const hn::CappedTag<float, lanes> d;
+  for (; i + int64_t{lanes} <= pairs; i += lanes) {
+    const auto c = hn::LoadU(d, cos + i), s = hn::LoadU(d, sin + i);
+    if constexpr (interleaved) {
+      hn::Vec<decltype(d)> real, imaginary;
+      hn::LoadInterleaved2(d, x + 2 * i, real, imaginary);
+      hn::StoreInterleaved2(real * c - imaginary * s, real * s + imaginary * c, d, y + 2 * i);
+    } else {
+      const auto real = hn::LoadU(d, x + i), imaginary = hn::LoadU(d, x + pairs + i);
+      hn::StoreU(real * c - imaginary * s, d, y + i);
+      hn::StoreU(real * s + imaginary * c, d, y + pairs + i);
+    }
+  }
+  if constexpr (lanes > 1) {
+    if (i < pairs) rotate_pairs<interleaved, lanes == 4 ? 1 : lanes / 2>(x, y, cos, sin, pairs, i);
+  }
+}
+
 void rotate_row(const float* x, float* y, int64_t count, const float* cos, const float* sin,
                 int64_t pairs, bool interleaved) {
-  if (interleaved) {
-#pragma GCC ivdep
-    for (int64_t i = 0; i < pairs; ++i) {
-      const float real = x[2 * i], imaginary = x[2 * i + 1];
-      y[2 * i] = real * cos[i] - imaginary * sin[i],
-            y[2 * i + 1] = real * sin[i] + imaginary * cos[i];
-    }
-  } else {
-    for_vectors(0, pairs, [&](int64_t i, auto lanes) EP_LAMBDA {
-      const V real = lanes.load(x + i), imaginary = lanes.load(x + pairs + i);
-      const V c = lanes.load(cos + i), s = lanes.load(sin + i);
-      lanes.store(real * c - imaginary * s, y + i),
-          lanes.store(real * s + imaginary * c, y + pairs + i);
-    });
-  }
+  interleaved ? rotate_pairs<true>(x, y, cos, sin, pairs, 0)
+              : rotate_pairs<false>(x, y, cos, sin, pairs, 0);
   std::copy(x + 2 * pairs, x + count, y + 2 * pairs);
 }
 

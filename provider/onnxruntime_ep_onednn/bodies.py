@@ -76,6 +76,12 @@ def _reshape_rows(b: Builder, x: Value, shape: Value, columns: int, allowzero: i
     return b.reshape_to(x, b.shape(b.reshape(like, shape, allowzero), 0, -1), b.size(x, 1))
 
 
+def _triangle(b: Builder, x: Value, diagonal: Value, upper: int) -> Value:
+    rows = b.unsqueeze(b.positions(b.size(x, -2)), [1])
+    pair = b.reshape(diagonal, []), b.sub(b.positions(b.size(x, -1)), rows)
+    return b.where(b.apply("less_equal", *pair[:: 1 if upper else -1]), x, 0)
+
+
 # Each takes the instruction's operands and attributes.
 BODIES: dict[str, Callable[..., Value]] = {
     "swish": _swish,
@@ -90,6 +96,7 @@ BODIES: dict[str, Callable[..., Value]] = {
     "repeat_heads": _repeat_heads,
     "crop_mask": _crop_mask,
     "reshape_rows": _reshape_rows,
+    "triangle": _triangle,
 }
 
 

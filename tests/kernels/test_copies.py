@@ -82,3 +82,15 @@ def test_an_image_is_padded_for_the_caller_or_for_another_op(then, mode, layout)
     images = [integers(np.int32, *shape) for shape in [(1, 19, 40, 50), (2, 3, 4, 5)]]
     body, feeds = in_layout(layout, f'p = Pad<mode="{mode}">(x, pads)  y = {then}(p)', images)
     assert_matches_cpu(body, feeds, {"pads": i64(0, 1, 2, 3, 0, 0, 1, 2)})
+
+
+@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+@pytest.mark.parametrize("slice_size", [1, 2, 4, 5])
+def test_short_slices_are_scattered(slice_size, reduction):
+    rows = np.arange(50)[:, None] * 7 % (50 if reduction == "none" else 13)
+    feed = {
+        "x": sample(np.float32, 60, slice_size),
+        "i": rows,
+        "u": sample(np.float32, 50, slice_size),
+    }
+    assert_matches_cpu(f'y = ScatterND<reduction="{reduction}">(x, i, u)', feed)

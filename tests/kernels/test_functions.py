@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import SPECIAL, WIDTHS
-from tests.support import assert_matches_cpu, build_model, f32, normal, open_claimed, run
+from tests.support import assert_matches_cpu, booleans, build_model, f32, normal, open_claimed, run
 
 
 def assert_within(steps, body, function, **feed):
@@ -78,3 +78,9 @@ def test_a_chain_changes_short_rows_in_place(columns):
     weights = {"a": normal(columns), "b": normal(columns)}
     feeds = [{"x": normal(rows, columns)} for rows in (1, 2, 5, 19, 1000)]
     assert_matches_cpu("t = Tanh(x)  m = Mul(t, a)  s = Sub(m, b)  y = Abs(s)", feeds, weights)
+
+
+@pytest.mark.parametrize("shape", [(20001,), (3, 7001), (5, 6, 7, 31)], ids=str)
+def test_a_long_chain_of_bytes(shape):
+    feed = {"a": booleans(*shape), "b": booleans(shape[-1]), "c": booleans(*shape[:-1], 1)}
+    assert_matches_cpu("p = Xor(a, b)  q = And(p, c)  y = Or(q, b)", feed, threads=3)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.kernels.layouts import LAYOUTS, in_layout
 from tests.ops.cases import WIDTHS
-from tests.support import assert_matches_cpu, f32, integers, node, normal
+from tests.support import assert_matches_cpu, f32, integers, node, normal, sample
 
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
@@ -95,3 +95,13 @@ def test_windows_that_lie_mostly_in_the_pads(group, weight):
     w[1, 0, 0, 0] = weight
     body = node("Conv", "x, w", group=group, dilations=[6, 6], pads=[6] * 4)
     assert_matches_cpu(body, {"x": normal(2, 24, 5, 9)}, {"w": w})
+
+
+@each_layout
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize("pads", [[0, 0, 0, 0], [0, 0, 1, 2], [1, 0, 0, 0]], ids=str)
+def test_one_tap_with_strides(pads, dtype, layout):
+    op = "Conv" if dtype == np.float32 else "ConvInteger"
+    images = [sample(dtype, 2, 6, *sides) for sides in ((1, 1), (8, 9), (31, 40))]
+    graph = in_layout(layout, node(op, "x, w", strides=[2, 3], pads=pads), images)
+    assert_matches_cpu(*graph, {"w": sample(dtype, 20, 6, 1, 1)})

@@ -12,7 +12,18 @@ REPORTED = {"onednn": r"brg.*", "streamed": "streamed", "dots": "dots"}
 # Round the heights of register blocks and of primitives, and the widths of vectors and of panels.
 FEW_ROWS = [1, 2, 3, 5, 6, 7, 8, 9, 13]
 MANY_ROWS = [48, 49, 97, 192, 251]
-SIZES = [(1, 1), (3, 17), (33, 8), (70, 40), (64, 64), (257, 130), (1025, 95), (2100, 16)]
+SIZES = [
+    (1, 1),
+    (3, 17),
+    (5, 16),
+    (8, 700),
+    (33, 8),
+    (70, 40),
+    (64, 64),
+    (257, 130),
+    (1025, 95),
+    (2100, 16),
+]
 
 
 def rows_for(kernel):
@@ -213,3 +224,12 @@ def test_more_threads_than_panels(rows, columns, fed, imagine_threads):
     if fed:
         feed, weights = feed | weights, {}
     assert_matches_cpu("p = MatMul(x, w) s = Add(p, b) y = Relu(s)", feed, weights)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("columns", [5, 21, 4200])
+@pytest.mark.parametrize("depth", range(1, 10))
+def test_each_shallow_depth(depth, columns, fed):
+    w = normal(depth, columns)
+    feeds = [{"x": normal(rows, depth)} for rows in (1, 2, 27)]
+    check("streamed", lambda x, **_: x @ w, "y = MatMul(x, w)", feeds, {"w": w}, fed)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from tests.ops.cases import (
     INDEX_TYPES,
@@ -16,11 +17,14 @@ from tests.support import (
     assert_matches_cpu,
     assert_matches_numpy,
     booleans,
+    build_model,
     f32,
     i64,
     integers,
     normal,
+    open_claimed,
     positive,
+    run,
     sample,
 )
 
@@ -90,6 +94,32 @@ def test_integer_division_follows_the_signs(op, dtype):
     divisors = np.array([[-7], [-2], [1], [3], [100]]).astype(dtype)
     dividends = np.append(sample(dtype, 40), integers(dtype, 9, low=0, high=127))
     assert_matches_cpu(f"y = {op}(a, b)", {"a": dividends, "b": divisors})
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32])
+def test_integer_division_is_exact_at_the_limits(dtype):
+    limits = np.iinfo(dtype)
+    edges = np.array([limits.min, limits.min + 1, limits.max - 1, limits.max, -1, 1, 3]).astype(
+        dtype
+    )
+    dividends = np.append(edges, integers(dtype, 100))
+    divisors = np.append(edges, integers(dtype, 30))
+
+    def expected(a, b):
+        wide, divisor = a.astype(np.int64), b.astype(np.int64)
+        return ((wide - np.fmod(wide, divisor)) // divisor).astype(dtype)
+
+    feed = {"a": dividends, "b": divisors[divisors != 0, None]}
+    assert_matches_numpy(expected, "y = Div(a, b)", feed)
+
+
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+@pytest.mark.parametrize("shape", [(), (70,), (9, 1), (9, 70)], ids=str)
+def test_the_last_divisor_being_zero_is_an_error(shape, op):
+    feed = {"a": integers(np.int32, 9, 70), "b": np.ones(shape, np.int32)}
+    feed["b"].flat[-1] = 0
+    with pytest.raises(InvalidArgument, match="division by zero"):
+        run(open_claimed(build_model(f"y = {op}(a, b)", feed)), feed)
 
 
 def test_int64_division_does_not_go_through_floats():

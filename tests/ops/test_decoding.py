@@ -288,6 +288,15 @@ def test_rotary_embedding(shape, pairs, attributes, at, interleaved):
     assert_matches_cpu(body, feed, weights)
 
 
+@pytest.mark.parametrize("interleaved", [0, 1])
+@pytest.mark.parametrize("pairs", [1, 3, 4, 12, 31])
+@pytest.mark.parametrize("rank", [3, 4])
+def test_rotary_embedding_in_tasks_that_end_within_a_head(rank, pairs, interleaved):
+    x = normal(3, 5, 701, 2 * pairs) if rank == 4 else normal(3, 701, 5 * 2 * pairs)
+    feed = {"x": x, "at": integers(np.int64, 3, 701, low=0, high=700)}
+    assert_matches_cpu(rotary(interleaved=interleaved), feed, tables(701, pairs), threads=3)
+
+
 def test_rotary_embedding_with_a_table_as_wide_as_the_head():
     feed = {"x": normal(2, 3, 120), "at": i64(2)}
     assert_matches_cpu(rotary(num_heads=3, rotary_embedding_dim=8), feed, tables(10, 20))

@@ -162,10 +162,18 @@ def test_tile(repeats, fed):
 def test_trilu(upper):
     feeds = [
         {"x": normal(*shape), "k": np.int64(k)}
-        for shape in [(2, 5, 17), (1, 9, 3), (1, 0, 3)]
-        for k in (0, 2, -1, 100, -100)
+        for shape in [(2, 5, 17), (1, 9, 3), (1, 0, 3), (9000, 3, 4), (3, 301, 70), (7, 2, 9000)]
+        for k in (0, 2, -1, 69, 100, -100, 2**40, -(2**40))
     ]
-    assert_matches_cpu(f"y = Trilu<upper={upper}>(x, k)  z = Trilu<upper={upper}>(x)", feeds)
+    body = f"y = Trilu<upper={upper}>(x, k)  z = Trilu<upper={upper}>(x)"
+    assert_matches_cpu(body, feeds, threads=3)
+
+
+@pytest.mark.parametrize("upper", [0, 1])
+@pytest.mark.parametrize("k", [2**63 - 1, -(2**63)])
+def test_trilu_at_the_furthest_diagonals(k, upper):
+    feed, keeps_all = {"x": normal(20, 30), "k": np.int64(k)}, (k < 0) == upper
+    assert_matches_numpy(lambda x, k: x * keeps_all, f"y = Trilu<upper={upper}>(x, k)", feed)
 
 
 @pytest.mark.parametrize(

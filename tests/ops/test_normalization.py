@@ -53,7 +53,7 @@ def test_layer_norm(axis, fed):
 
 @pytest.mark.parametrize("op", ["LayerNormalization", "RMSNormalization"])
 def test_rows_of_every_width(op):
-    feeds = [{"x": normal(rows, w), "s": normal(w)} for w in WIDTHS for rows in (0, 3)]
+    feeds = [{"x": normal(rows, w), "s": normal(w)} for w in WIDTHS for rows in (0, 3, 530)]
     assert_matches_cpu(f"y = {op}(x, s)", feeds, opset=23)
 
 

@@ -91,9 +91,10 @@ def test_axes_and_aspect_ratio(policy):
     )
 
 
-def test_nearest_on_bytes():
-    feed = {"x": integers(np.uint8, 1, 17, 4, 5)}
-    assert_matches_cpu('y = Resize(x, "", s)', feed, {"s": f32(1, 1, 2, 2)})
+@pytest.mark.parametrize("scale", [2, 1.03, 0.97, 0.3])
+def test_nearest_on_bytes(scale):
+    feeds = [{"x": integers(np.uint8, 1, 17, 4, width)} for width in (5, 16, 45, 700)]
+    assert_matches_cpu('y = Resize(x, "", s)', feeds, {"s": f32(1, 1, 2, scale)})
 
 
 @pytest.mark.parametrize("threads", THREADS)

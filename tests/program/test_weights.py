@@ -81,6 +81,18 @@ def test_a_weight_is_held_once(name, alone):
     assert alone(held_when_shared, name) < 24
 
 
+def held_when_equal():
+    w = normal(SIDE, SIDE)
+    model = build_model("a = MatMul(x, w)  y = MatMul(a, v)", X, {"w": w, "v": w})
+    Path("model.onnx").write_bytes(model)
+    return held_mb("model.onnx", X)
+
+
+@measures_memory
+def test_so_are_equal_weights_with_different_names(alone):
+    assert alone(held_when_equal) < 24
+
+
 @measures_memory
 def test_sessions_of_one_model_share_its_weights(alone):
     assert alone(held_when_shared, "transposed uses", 3) < 24

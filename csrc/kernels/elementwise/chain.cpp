@@ -10,7 +10,7 @@ namespace ep {
 namespace {
 
 // Elements in a block: a few blocks of floats fit in the first-level cache together.
-constexpr int64_t kBlock = 1536;
+constexpr int64_t kBlock = 1536, kBlockOfBytes = 4 * kBlock;
 constexpr int64_t kTransposedColumns = 48;
 // Rows shorter than a vector are gathered, so that an op sees one long row.
 constexpr int64_t kNarrow = 8;
@@ -55,7 +55,7 @@ struct Chain::Slot {
 
 Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, Layout layout,
              std::optional<Source> source)
-    : shape_(out.shape), source_size_(source ? size_of(source->type) : 0) {
+    : shape_(out.shape), source_size_(source ? size_of(source->type) : 0), block_(kBlock) {
   std::vector<Tensor> tensors{out};
   std::vector<int> values{source ? source->value : kAbsent, kAbsent};  // by slot
   for (const Instruction* op : ops) {
@@ -80,7 +80,14 @@ Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, La
   }
   arrange_axes(tensors, layout);
   if (ops.empty()) return;
-  const int64_t block = std::min(kBlock, out.count());
+  const auto is_bytes = [&](int value) {
+    return value == kAbsent || size_of(planner.type_of(value)) == 1;
+  };
+  const auto makes_bytes = [&](const Instruction* op) { return is_bytes(op->outputs[0]); };
+  if (!transposes_ && std::ranges::all_of(values, is_bytes) &&
+      std::ranges::all_of(ops, makes_bytes))
+    block_ = kBlockOfBytes;
+  const int64_t block = std::min(block_, out.count());
   for (size_t i = 1; i < operands_.size(); ++i) {
     operands_[i].staging = step.reserve(block * operands_[i].size);
   }
@@ -123,8 +130,11 @@ void Chain::arrange_axes(const std::vector<Tensor>& tensors, const Layout& layou
     return innermost[merged] < 0 ? merged == 0 : tensor.strides[innermost[merged]];
   };
   // An operand in another layout is read down the rows, so make its contiguous axis the next one.
+  // One that repeats down the rows is gathered only once.
   for (const Tensor& tensor : tensors) {
-    if (layout.columns != 0 || transposes_ || std::abs(stride(tensor, 0)) <= 1) continue;
+    if (layout.columns != 0 || transposes_ || std::abs(stride(tensor, 0)) <= 1 ||
+        stride(tensor, 1) == 0)
+      continue;
     for (size_t merged = 1; merged < sizes.size() && !transposes_; ++merged) {
       if (stride(tensor, merged) != 1) continue;
       transposes_ = true;
@@ -251,8 +261,8 @@ std::byte* Chain::output(const Task& task, int64_t row, int64_t column) const {
 }
 
 void Chain::run(const Task& task, const Region& region, std::byte* tile, int64_t tile_pitch) const {
-  const int64_t block_columns = std::min(region.columns, transposes_ ? kTransposedColumns : kBlock);
-  const int64_t block_rows = kBlock / block_columns, end = region.row + region.rows;
+  const int64_t block_columns = std::min(region.columns, transposes_ ? kTransposedColumns : block_);
+  const int64_t block_rows = block_ / block_columns, end = region.row + region.rows;
   Slot slots[kMaxSlots];
   Slot* const operand_slots = slots + kOut;
   for (size_t i = 0; i < operands_.size(); ++i) operand_slots[i].staged_from = nullptr;

@@ -82,6 +82,7 @@ class Chain {
   Dims shape_, row_shape_;
   int64_t columns_ = 1;
   int64_t source_size_ = 0;
+  int64_t block_;  // the most elements that the ops take at a time
   bool transposes_ = false;
   std::vector<Operand> operands_;  // the output first
   std::vector<Op> ops_;

@@ -141,7 +141,8 @@ void plan_chain(Planner& planner, const Ops& all_ops) {
     return;
   }
   const Ops ops = hoist_small_ops(planner, all_ops, shapes);
-  const Order order = layout_for(planner, ops, shape);
+  const Order order =
+      planner.is_output(value) ? row_major(std::ssize(shape)) : layout_for(planner, ops, shape);
   Step step;
   Chain chain(planner, step, ops, planner.allocate_result(value, shape, order), {order}, {});
   emit_chain(planner, std::move(step), std::move(chain), ops.size());

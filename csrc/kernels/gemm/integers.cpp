@@ -67,8 +67,10 @@ void IntegerOperands::widen_right_zeros(const Task& task, int64_t batch, int64_t
                                         int64_t columns, int32_t* out) const {
   const uint8_t flip = is_right_signed_ ? 0 : 128, none = 0;
   const uint8_t* zeros = right_zero_.ref ? right_zero_.at<uint8_t>(task, batch, column) : &none;
-  for (int64_t i = 0; i < columns; ++i)
-    out[i] = static_cast<int8_t>(zeros[i * right_zero_.stride] ^ flip);
+  const auto widened = [&](int64_t i) -> int32_t { return static_cast<int8_t>(zeros[i] ^ flip); };
+  const int64_t stride = right_zero_.stride;
+  if (stride == 0) return void(std::fill_n(out, columns, widened(0)));
+  for (int64_t i = 0; i < columns; ++i) out[i] = widened(i * stride);
 }
 
 void IntegerOperands::set_scales(const Task& task, int64_t batch, int64_t column,

@@ -70,8 +70,9 @@ bool has_few_filters(const Instruction& instruction, const Window& window, const
 // gains.
 bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
                          const Window& window, const Tensor& filters) {
-  constexpr int64_t kMostInputs = 15;
-  return filters.shape[1] <= kMostInputs && window.pixels() >= 4 * planner.tuning().lanes &&
+  constexpr int64_t kMostInputs = 15, kMostDepth = 9 * kMostInputs;
+  return filters.shape[1] <= kMostInputs && element_count(filters.shape, 1) <= kMostDepth &&
+         window.pixels() >= 4 * planner.tuning().lanes &&
          (window.is_pointwise() || !is_depthwise(instruction, filters)) &&
          !planner.leads_to({"conv", "conv_transpose", "pool", "resize", "transpose"});
 }

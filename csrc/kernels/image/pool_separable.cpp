@@ -180,7 +180,7 @@ bool plan_separable_pool(Planner& planner, const Tensor& x, int result, const Wi
   }
   const bool is_planar = x.shape[1] == 1 || x.strides[1] != 1;
   const bool has_wide_pixels = x.shape[1] * size_of(x.type) >= kWideBytes;
-  const bool has_short_rows = width.input * size_of(x.type) < kWideBytes;
+  const bool has_short_rows = width.input * size_of(x.type) <= kWideBytes;
   const bool saves_taps =
       window.taps() > kFewTaps && window.taps() > width.kernel && width.stride < width.kernel;
   const bool suits_pixels = !saves_taps && (!is_planar || element_count(x.shape, 2) <= kSmallPlane);

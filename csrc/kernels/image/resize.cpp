@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/lanes/lanes.h"
+#include "kernels/elementwise/elementwise.h"
 #include "program/verify.h"
 #include "simd/resample.h"
 
@@ -40,42 +40,106 @@ simd::Sampling sampling_of(const Instruction& instruction, const Stretch& axis) 
           instruction.integer("exclude_outside") != 0};
 }
 
-Tensor resize_along(Planner& planner, const Instruction& instruction, const Tensor& input,
-                    int64_t along, const Stretch& axis) {
-  const Lanes x = lanes_of(planner, input, axis_mask({along}, input.rank()), false);
-  const simd::Sampling sampling = sampling_of(instruction, axis);
-  Dims shape = input.shape;
-  shape[along] = axis.to;
-  const Tensor y = planner.allocate(input.type, shape, x.order);
+// Resizes [outer, sampling.from, inner].
+struct Pass {
+  simd::Sampling sampling;
+  int64_t outer, inner, bytes;
+
+  int64_t results() const { return outer * sampling.to * inner; }
+
+  // The places from `left` on that `samples` has, of so many lanes from `top` on.
+  void run(const simd::Samples& samples, const std::byte* x, std::byte* y, int64_t top,
+           int64_t lanes, int64_t left) const {
+    simd::resample(sampling, samples,
+                   {x + top * sampling.from * inner * bytes,
+                    y + (top * sampling.to + left) * inner * bytes, lanes, inner, bytes});
+  }
+};
+
+void emit_pass(Planner& planner, const Pass& pass, const Tensor& x, const Tensor& y) {
   Step step;
-  const Ref from = planner.read(step, x.tensor), to = planner.write(step, y);
+  const Ref from = planner.read(step, x), to = planner.write(step, y);
   const int64_t table = step.reserve(sizeof(simd::Samples));
-  const int64_t outer = x.outer, inner = x.inner, bytes = size_of(y.type);
-  const int64_t width = std::min({axis.to, simd::Samples::kMost, ceil_div(kTileElements, inner)});
+  const int64_t outer = pass.outer, inner = pass.inner, places = pass.sampling.to;
+  const int64_t width = std::min({places, simd::Samples::kMost, ceil_div(kTileElements, inner)});
   const int64_t height = std::min(outer, ceil_div(kTileElements, width * inner));
   // A group of tiles shares one table, and is small enough for the prefetcher to follow its lanes.
   constexpr int64_t kGroupLanes = 16;
   const int64_t group = ceil_div(std::min(outer, kGroupLanes), height);
-  const int64_t across = ceil_div(axis.to, width), groups = ceil_div(outer, group * height);
-  planner.emit_ranges(std::move(step), groups * across * group,
-                      static_cast<double>(sampling.taps * height * width * inner),
-                      [=](const Task& task, int64_t begin, int64_t end) {
-                        simd::Samples& samples = *task.scratch<simd::Samples>(table);
-                        for (int64_t unit = begin, sampled = -1; unit < end; ++unit) {
-                          const int64_t left = unit / group % across * width;
-                          const int64_t top =
-                              (unit / group / across * group + unit % group) * height;
-                          if (top >= outer) continue;
-                          if (std::exchange(sampled, left) != left) {
-                            simd::sample(sampling, left, std::min(width, axis.to - left), samples);
-                          }
-                          simd::resample(sampling, samples,
-                                         {task.data(from) + top * axis.from * inner * bytes,
-                                          task.data(to) + (top * axis.to + left) * inner * bytes,
-                                          std::min(height, outer - top), inner, bytes});
-                        }
-                      });
-  return y;
+  const int64_t across = ceil_div(places, width), groups = ceil_div(outer, group * height);
+  planner.emit_ranges(
+      std::move(step), groups * across * group,
+      static_cast<double>(pass.sampling.taps * height * width * inner),
+      [=](const Task& task, int64_t begin, int64_t end) {
+        simd::Samples& samples = *task.scratch<simd::Samples>(table);
+        for (int64_t unit = begin, sampled = -1; unit < end; ++unit) {
+          const int64_t left = unit / group % across * width;
+          const int64_t top = (unit / group / across * group + unit % group) * height;
+          if (top >= outer) continue;
+          if (std::exchange(sampled, left) != left) {
+            simd::sample(pass.sampling, left, std::min(width, places - left), samples);
+          }
+          pass.run(samples, task.data(from), task.data(to), top, std::min(height, outer - top),
+                   left);
+        }
+      });
+}
+
+// Whether both passes can take a few planes at a time, so that what lies between stays in cache.
+bool go_by_planes(const Pass& first, const Pass& second, const Planner& planner) {
+  const int64_t planes = std::min(first.outer, second.outer);
+  return planes >= planner.threads() &&
+         std::max(first.sampling.to, second.sampling.to) <= simd::Samples::kMost &&
+         first.results() / planes * first.bytes <= planner.settings().cache_bytes / 4;
+}
+
+void emit_planes(Planner& planner, const Pass& first, const Pass& second, const Tensor& x,
+                 const Tensor& y) {
+  const int64_t planes = std::min(first.outer, second.outer), size = first.results() / planes;
+  const int64_t height = ceil_div(kTileElements, size), bytes = first.bytes;
+  const int64_t x_pitch = x.bytes() / planes, y_pitch = y.bytes() / planes;
+  Step step;
+  const Ref from = planner.read(step, x), to = planner.write(step, y);
+  const int64_t tables = step.reserve(2 * sizeof(simd::Samples)),
+                between = step.reserve(height * size * bytes);
+  planner.emit_ranges(
+      std::move(step), planes, static_cast<double>(second.sampling.taps) * (size + y_pitch / bytes),
+      [=](const Task& task, int64_t begin, int64_t end) {
+        simd::Samples* samples = task.scratch<simd::Samples>(tables);
+        simd::sample(first.sampling, 0, first.sampling.to, samples[0]);
+        simd::sample(second.sampling, 0, second.sampling.to, samples[1]);
+        for (int64_t top = begin; top < end; top += height) {
+          const int64_t count = std::min(height, end - top);
+          first.run(samples[0], task.data(from) + top * x_pitch, task.scratch(between), 0,
+                    first.outer / planes * count, 0);
+          second.run(samples[1], task.scratch(between), task.data(to) + top * y_pitch, 0,
+                     second.outer / planes * count, 0);
+        }
+      });
+}
+
+// Resizes the axes one after another, in the layout that `x` has.
+Tensor plan_passes(Planner& planner, const Instruction& instruction, Tensor x, const Order& axes,
+                   const std::vector<Stretch>& stretches) {
+  if (axes.empty()) return x;
+  const Order order = memory_order(x);
+  std::vector<Tensor> tensors{dense(planner, x, order)};
+  std::vector<Pass> passes;
+  for (const int64_t along : axes) {
+    const Dims sizes = transposed(tensors.back(), order).shape;
+    const int64_t place = std::ranges::find(order, along) - order.begin();
+    passes.push_back({sampling_of(instruction, stretches[along]), element_count(sizes, 0, place),
+                      element_count(sizes, place + 1), size_of(x.type)});
+    x.shape[along] = stretches[along].to;
+    tensors.push_back(planner.allocate(x.type, x.shape, order));
+  }
+  if (passes.size() == 2 && go_by_planes(passes[0], passes[1], planner)) {
+    emit_planes(planner, passes[0], passes[1], tensors[0], tensors[2]);
+  } else {
+    for (size_t i = 0; i < passes.size(); ++i)
+      emit_pass(planner, passes[i], tensors[i], tensors[i + 1]);
+  }
+  return tensors.back();
 }
 
 std::vector<Stretch> stretches_of(Planner& planner, const Instruction& instruction,
@@ -129,13 +193,11 @@ void plan(Planner& planner, const Instruction& instruction) {
   const auto growing = std::ranges::stable_partition(
       order, [&](int64_t along) { return stretches[along].to < stretches[along].from; });
   std::ranges::reverse(growing);
-  const bool unchanged = shape == x.shape;
-  for (const int64_t along : order) {
+  std::erase_if(order, [&](int64_t along) {
     const Stretch& axis = stretches[along];
-    if (unchanged || (axis.scale == 1 && axis.from == axis.to)) continue;
-    x = resize_along(planner, instruction, x, along, axis);
-  }
-  planner.set(instruction.outputs[0], x);
+    return shape == x.shape || (axis.scale == 1 && axis.from == axis.to);
+  });
+  planner.set(instruction.outputs[0], plan_passes(planner, instruction, x, order, stretches));
 }
 
 void check(const Program& program, const Instruction& instruction) {

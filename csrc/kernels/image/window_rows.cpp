@@ -5,6 +5,8 @@
 namespace ep {
 namespace {
 
+constexpr int64_t kShortRow = 32;  // bytes
+
 // Copies rows of `size` to twice `size` bytes as two moves that overlap.
 template <int64_t size>
 void copy_short_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
@@ -17,9 +19,11 @@ void copy_short_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int
 
 void copy_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
                int64_t rows, int64_t bytes) {
-  if (bytes < 4 || bytes > 32)
+  if (bytes < 1 || bytes > kShortRow)
     return simd::copy_block({to, to_pitch, 1}, {from, from_pitch, 1}, rows, bytes, 1);
-  (bytes < 8    ? copy_short_rows<4>
+  (bytes < 2    ? copy_short_rows<1>
+   : bytes < 4  ? copy_short_rows<2>
+   : bytes < 8  ? copy_short_rows<4>
    : bytes < 16 ? copy_short_rows<8>
                 : copy_short_rows<16>)(to, to_pitch, from, from_pitch, rows, bytes);
 }
@@ -73,10 +77,14 @@ class WindowPieces {
   // `pitch` counts bytes.
   void gather(const Task& task, int64_t group, int64_t first, int64_t pixels, std::byte* out,
               int64_t pitch) const {
+    std::byte outside[kShortRow];
+    std::memset(outside, padding(task), sizeof outside);
     for_runs(task, group, first, pixels, [&](const Run& run) {
       std::byte* to = out + run.pixel * pitch + run.piece * bytes();
       if (run.taps == piece_taps_)
         return copy_rows(to, pitch, run.source, step(), run.pixels, bytes());
+      if (run.taps == 0 && bytes() <= kShortRow)
+        return copy_rows(to, pitch, outside, 0, run.pixels, bytes());
       for (int64_t i = 0; i < run.pixels; ++i) copy_partly(task, run, to + i * pitch);
     });
   }
@@ -126,6 +134,8 @@ class WindowPieces {
         } else if (piece_taps_ > 1) {
           const auto [low, high] = axis.taps(x);
           run.skipped = low, run.taps = high - low;
+        } else {
+          run.pixels = (x < whole.first ? std::min(whole.first, xs.end) : xs.end) - x;
         }
         if (run.taps > 0)
           run.source = line + (axis.start(x) + (tap + run.skipped) * axis.dilation) * pitches_[2];

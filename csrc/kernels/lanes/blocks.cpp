@@ -8,7 +8,7 @@ namespace ep {
 namespace {
 
 // Columns are shared out in whole cache lines of floats, and fewer than half of one are narrow.
-constexpr int64_t kColumnStep = 16, kNarrow = 8;
+constexpr int64_t kColumnStep = 16, kNarrow = 8, kTallLength = 256;
 // A transposed block and its result stay in the first-level cache.
 constexpr int64_t kTurnedElements = 4096;
 // A slab, which is [length, inner], of fewer elements costs less than a call of the loop.
@@ -87,6 +87,10 @@ void emit_turned(Planner& planner, Step step, Operands o, LaneLoop loop) {
 
 bool are_narrow_columns(const Lanes& x) {
   return x.inner > 1 && x.inner < kNarrow && !is_turned(x, 0);
+}
+
+bool are_tall_columns(const Lanes& x) {
+  return are_narrow_columns(x) || (x.inner > 1 && x.inner < kColumnStep && x.length > kTallLength);
 }
 
 void emit_lanes(Planner& planner, Step step, const Lanes& x, const Tensor& y, LaneLoop loop) {

@@ -17,6 +17,8 @@ struct LaneLoop {
 
 // Whether lanes of this shape fill a vector neither as they lie nor transposed in the cache.
 bool are_narrow_columns(const Lanes& x);
+// Or they fill it in part, and are so long that several passes would repay a copy.
+bool are_tall_columns(const Lanes& x);
 
 // `y` has the shape and the order of `x`, or one element for each lane.
 void emit_lanes(Planner& planner, Step step, const Lanes& x, const Tensor& y, LaneLoop loop);

@@ -8,7 +8,7 @@ namespace ep {
 namespace {
 
 constexpr int64_t kTileElements = 6144;
-constexpr int64_t kLeastColumns = 16, kMostColumns = 256, kLeastTallRows = 256;
+constexpr int64_t kLeastColumns = 16, kMostColumns = 256;
 // Shorter rows wait on their sums across lanes, so they become columns in the cache.
 constexpr int64_t kLeastRowLength = 24;
 
@@ -135,8 +135,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   }
   const std::vector<bool> marked = normalised_axes(instruction, input.rank());
   Lanes x = lanes_of(planner, input, marked, false);
-  const bool is_tall = x.inner > 1 && x.inner < kLeastColumns && x.length > kLeastTallRows;
-  if (is_tall || are_narrow_columns(x)) x = lanes_of(planner, x.tensor, marked, true);
+  if (are_tall_columns(x)) x = lanes_of(planner, x.tensor, marked, true);
   const Settings settings{instruction.integer("centre") != 0, instruction.real("epsilon")};
   Epilogue epilogue(planner, instruction, input.shape,
                     {x.order, x.inner == 1 ? x.length : x.inner});

@@ -199,14 +199,16 @@ void plan_gather_nd(Planner& planner, const Instruction& instruction) {
               });
 }
 
-// A call of the op for each single element would cost several times the element.
+// A call of the op for each short slice would cost several times its elements.
+constexpr int64_t kShortSlice = 4;
+
 template <class Number>
 void combine_floats(std::string_view op, float* y, const float* updates, int64_t count,
-                    Number number) {
+                    int64_t slice, Number number) {
   const auto each = [&](auto combine) {
     for (int64_t i = 0; i < count; ++i) {
-      float& target = y[number(i)];
-      target = combine(target, updates[i]);
+      float* target = y + number(i) * slice;
+      for (int64_t j = 0; j < slice; ++j) target[j] = combine(target[j], *updates++);
     }
   };
   if (op == "add") return each(std::plus());
@@ -245,9 +247,9 @@ void plan_scatter_nd(Planner& planner, const Instruction& instruction) {
                  };
                  // The result may be the caller's cache, which a bad index must leave as it was.
                  for (int64_t i = 0; is_output && i < count; ++i) number(i);
-                 if (combine && slice == 1 && type == DType::F32) {
+                 if (combine && slice <= kShortSlice && type == DType::F32) {
                    return combine_floats(reduction, task.data<float>(to), task.data<float>(from),
-                                         count, number);
+                                         count, slice, number);
                  }
                  if (!combine && slice == 1) {
                    return with_word(bytes, [&]<class T>(T) {

@@ -28,22 +28,33 @@ void plan(Planner& planner, const Instruction& instruction) {
   Step step;
   const Rotation rotation(planner, step, cos, planner.input(instruction, 3), x.shape[3],
                           instruction.integer("pairs"), instruction.integer("interleaved"));
-  const HeadRows from = HeadRows::read(planner, step, x),
-                 to = HeadRows::write(planner, step, by_head(y));
+  const HeadRows from = HeadRows::read(planner, step, x);
+  const Ref to = planner.write(step, y);
   const Ref at = planner.read(step, dense(planner, positions));
-  planner.emit_ranges(std::move(step), x.shape[0] * length, 2.0 * heads * x.shape[3],
-                      [=](const Task& task, int64_t begin, int64_t end) {
-                        for (int64_t token = begin; token < end; ++token) {
-                          const int64_t batch = token / length, row = token % length,
-                                        first = task.data<int64_t>(at)[is_offset ? 0 : token];
-                          rotation.check(first, is_offset ? length : 1);
-                          for (int64_t head = 0; head < heads; ++head) {
-                            rotation.apply(task, is_offset ? first + row : first,
-                                           from.at<float>(task, batch, head, row),
-                                           to.at<float>(task, batch, head, row));
-                          }
-                        }
-                      });
+  // In the order in which the result lies, where each token's heads may be together or far apart.
+  const int64_t outer = given.rank() == 4 ? heads : 1, inner = heads / outer, size = x.shape[3];
+  planner.emit_ranges(
+      std::move(step), x.shape[0] * outer * length, 2.0 * inner * size,
+      [=](const Task& task, int64_t begin, int64_t end) {
+        const Rotation::Tables tables = rotation.tables(task);
+        while (begin < end) {
+          const int64_t batch = begin / length / outer, head = begin / length % outer;
+          const int64_t* places = task.data<int64_t>(at) + (is_offset ? 0 : batch * length);
+          const int64_t first = begin % length, last = std::min(length, first + end - begin);
+          float* target = task.data<float>(to) + begin * inner * size;
+          const float* source = from.at<float>(task, batch, head, first);
+          const int64_t head_stride =
+              from.at<float>(task, batch, head + (inner > 1), first) - source;
+          const int64_t row_stride = from.pitch(task) / size_of(DType::F32);
+          for (int64_t row = first; row < last; ++row, source += row_stride) {
+            rotation.check(places[is_offset ? 0 : row], is_offset ? length : 1);
+            const int64_t position = is_offset ? places[0] + row : places[row];
+            for (int64_t i = 0; i < inner; ++i, target += size)
+              tables.apply(position, source + i * head_stride, target);
+          }
+          begin += last - first;
+        }
+      });
 }
 
 const Kind kRotate(

@@ -17,9 +17,19 @@ class Rotation {
     require(first >= 0 && first <= positions_ - count, "the rotation table has ", positions_,
             " positions, but ", count, " from position ", first, " on are needed");
   }
-  void apply(const Task& task, int64_t position, const float* x, float* y) const {
-    simd::rotate_row(x, y, size_, task.data<float>(cos_) + position * pairs_,
-                     task.data<float>(sin_) + position * pairs_, pairs_, interleaved_);
+
+  struct Tables {
+    const float *cos, *sin;
+    int64_t size, pairs;
+    bool interleaved;
+
+    void apply(int64_t position, const float* x, float* y) const {
+      simd::rotate_row(x, y, size, cos + position * pairs, sin + position * pairs, pairs,
+                       interleaved);
+    }
+  };
+  Tables tables(const Task& task) const {
+    return {task.data<float>(cos_), task.data<float>(sin_), size_, pairs_, interleaved_};
   }
 
  private:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..builder import Unsupported
 from ..graph import Node
-from ..program import Type, Value
+from ..program import Type, Value, constant
 from .registry import ANY, NUMBERS, NodeBuilder, choice, op
 
 
@@ -50,8 +50,5 @@ def tensor_scatter(b: NodeBuilder, node: Node) -> Value:
 @op("Trilu", types=ANY)
 def trilu(b: NodeBuilder, node: Node) -> Value:
     (x,), (k,) = b.inputs(node, 1), b.optional(node, 1, 1)
-    rows = b.unsqueeze(b.positions(b.size(x, -2)), [1])
-    distance = b.sub(b.positions(b.size(x, -1)), rows)
-    diagonal = 0 if k is None else b.reshape(k, [])
-    order = (diagonal, distance) if node.attribute("upper", 1) else (distance, diagonal)
-    return b.where(b.apply("less_equal", *order), x, 0)
+    diagonal, upper = k or constant(0, Type.I64), node.attribute("upper", 1)
+    return b.emit("triangle", x, diagonal, rank=x.rank, has_axes=True, upper=upper)
