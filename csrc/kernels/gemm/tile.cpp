@@ -47,8 +47,9 @@ double GemmProblem::cost(const Tuning& tuning) const {
   const double lanes = right.block == 1 ? right.columns : round_up(right.columns, tuning.lanes);
   const double words =
       static_cast<double>(right.depth) / (left_type() == DType::U8 ? 2 + 2 * tuning.vnni : 1);
-  return batches * lanes *
-         (2 * words * std::max(rows, kRowsPerFetch) / tuning.flops_per_operation + rows / 2.0);
+  const double arithmetic =
+      2 * lanes * words * std::max(rows, kRowsPerFetch) / tuning.flops_per_operation;
+  return batches * (arithmetic + rows * (lanes + words) / 2);
 }
 
 simd::TileOp GemmProblem::converter(DType type) const {

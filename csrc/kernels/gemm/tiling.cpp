@@ -65,14 +65,15 @@ int64_t tile_height(const GemmProblem& problem, int64_t wanted, int64_t row_bloc
   return std::min(problem.rows, loses_tasks ? height - row_block : height);
 }
 
-// What fits the cache and leaves `wanted` tiles across. If it can, it divides the columns evenly,
-// so that all tiles share their primitives.
-int64_t tile_width(const GemmProblem& problem, int64_t height, int64_t wanted,
+// What fits the cache and leaves about `wanted` tiles across, and at least `needed`. If it can, it
+// divides the columns evenly, so that all tiles share their primitives.
+int64_t tile_width(const GemmProblem& problem, int64_t height, int64_t wanted, int64_t needed,
                    const Shares& shares) {
   const int64_t unit = column_unit(problem), units = ceil_div(problem.right.columns, unit);
   const int64_t fitting =
       std::min(shares.right / depth_bytes(problem), shares.out / (height * 4)) / unit;
-  const int64_t most = std::clamp<int64_t>(fitting, 1, ceil_div(units, wanted));
+  const int64_t most =
+      std::max<int64_t>(1, std::min({fitting, ceil_div(units, wanted), units / needed}));
   int64_t width = most;
   while (2 * width > most && units % width != 0) --width;
   return std::min(problem.right.columns, (2 * width > most ? width : most) * unit);
@@ -108,7 +109,9 @@ Tiling choose_tiling(const GemmProblem& problem, bool can_stack, const Tuning& t
   // Tasks side by side would each stage the same rows, so there are only as many as threads need.
   const int64_t across = ceil_div(problem.stages_rows ? std::min<int64_t>(tasks, threads) : tasks,
                                   ceil_div(problem.rows, height));
-  const int64_t width = tile_width(problem, height, across, shares);
+  const int64_t needed = ceil_div(std::min<int64_t>(all_tasks, threads),
+                                  problem.batches * ceil_div(problem.rows, height));
+  const int64_t width = tile_width(problem, height, across, needed, shares);
   const int64_t tiles_across = ceil_div(problem.right.columns, width);
   const Tiling tiling{1, height, width,
                       problem.stages_rows ? std::min(across, tiles_across) : tiles_across};

@@ -241,9 +241,14 @@ void plan_depthwise(Planner& planner, const Instruction& instruction, Window win
   const auto depthwise =
       std::make_shared<const Depthwise>(planner, step, instruction, window, image, epilogue);
   step.banding->body = [depthwise](const Task& task, Pixels range) { (*depthwise)(task, range); };
-  const int64_t unit = line <= kTileMultiple ? line : line % kTileMultiple == 0 ? kTileMultiple : 1;
-  const double cost =
-      step.flops / pixels / planner.tuning().flops_per_operation * 2 + filters.shape[0];
+  const double moved = filters.shape[0] + static_cast<double>(image.count()) / pixels;
+  const double cost = step.flops / pixels / planner.tuning().flops_per_operation * 2 + moved;
+  // A task takes whole blocks of the kernel's, unless threads would then be idle.
+  const int64_t block = line <= kTileMultiple       ? line
+                        : line % kTileMultiple == 0 ? kTileMultiple
+                                                    : 1;
+  const int64_t busy = std::min<int64_t>(planner.tasks_for(cost * pixels), planner.threads());
+  const int64_t unit = pixels / block < busy ? 1 : block;
   planner.emit_ranges(std::move(step), pixels / unit, cost * unit,
                       [=](const Task& task, int64_t begin, int64_t end) {
                         (*depthwise)(task, {begin * unit, end * unit});
