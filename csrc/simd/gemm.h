@@ -2,10 +2,17 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 
 #include "simd/simd.h"
 
 namespace ep::simd {
+
+// Rows that what follows a product reads or writes, with an element for each of its results.
+struct Upcoming {
+  const std::byte* data;
+  int64_t pitch, element_bytes;
+};
 
 // out = left x right. A word is four bytes of depth: a float, two of bf16 or four of int8. The
 // right matrix is in panels of `block` columns, and each step down a panel is one word for each
@@ -28,7 +35,8 @@ struct Product {
   // For so few rows that they wait for memory, which gives a core a third more if it reads several
   // places at once. Floats are then summed in another order.
   bool in_streams = false;
-  const std::byte* padding = nullptr;  // a piece that adds nothing to any sum
+  const std::byte* padding = nullptr;       // a piece that adds nothing to any sum
+  std::span<const Upcoming> upcoming = {};  // a product of bytes fetches them as it goes
 };
 
 // Past eight rows, their addresses no longer fit the registers.

@@ -132,6 +132,16 @@ class Risks {
   int64_t places_[kMost + kMostVectors];
 };
 
+HWY_INLINE void fetch_upcoming(const Product& product, int64_t row, int rows, int64_t column,
+                               int64_t columns) {
+  for (const Upcoming& next : product.upcoming) {
+    const std::byte* first = next.data + row * next.pitch + column * next.element_bytes;
+    for (int64_t at = 0; at < columns * next.element_bytes; at += kCacheLine) {
+      for (int r = 0; r < rows; ++r) prefetch(first + r * next.pitch + at);
+    }
+  }
+}
+
 void multiply_bytes(const Product& product, ByteProducts how, const Rescale& rescale) {
   static constexpr auto kVnni = block_table<Block<VnniDot>>(),
                         kSaturating = block_table<Block<SaturatingDot>>(),
@@ -164,6 +174,7 @@ void multiply_bytes(const Product& product, ByteProducts how, const Rescale& res
       const auto& blocks = how == ByteProducts::Vnni                  ? kVnni
                            : how == ByteProducts::Saturating || mends ? kSaturating
                                                                       : kSplit;
+      fetch_upcoming(product, row, rows, column, columns);
       blocks[vectors - 1][rows - 1](pass, results.offsets(), sums + (row - stored) * kPanel);
       if (row + rows - stored < kRescaledRows && row + rows < product.rows) return;
       // Past half of the vectors, splitting every byte is quicker for the rows that are left.

@@ -260,6 +260,19 @@ std::byte* Chain::output(const Task& task, int64_t row, int64_t column) const {
   return task.data(out.ref) + (row * out.row_strides[0] + column) * out.size;
 }
 
+std::span<simd::Upcoming> Chain::streams(const Task& task, const Region& region,
+                                         std::span<simd::Upcoming> room) const {
+  size_t count = 0;
+  for (const Operand& one : operands_) {
+    if (count == room.size() || row_shape_.size() > 1) break;
+    if (!one.ref || one.column_stride != 1 || one.row_strides[0] == 0) continue;
+    const int64_t pitch = one.row_strides[0] * one.size;
+    room[count++] = {task.data(one.ref) + region.row * pitch + region.column * one.size, pitch,
+                     one.size};
+  }
+  return room.first(count);
+}
+
 void Chain::run(const Task& task, const Region& region, std::byte* tile, int64_t tile_pitch) const {
   const int64_t block_columns = std::min(region.columns, transposes_ ? kTransposedColumns : block_);
   const int64_t block_rows = block_ / block_columns, end = region.row + region.rows;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "plan/planner.h"
-#include "simd/simd.h"
+#include "simd/gemm.h"
 
 namespace ep {
 
@@ -43,6 +43,11 @@ class Chain {
   // If the chain only copies its tile into rows of one pitch: that pitch, in elements.
   std::optional<int64_t> plain_pitch() const;
   std::byte* output(const Task& task, int64_t row, int64_t column) const;
+
+  // Fills in where a region starts in the output and in the operands that are as large. Returns
+  // those that it has filled.
+  std::span<simd::Upcoming> streams(const Task& task, const Region& region,
+                                    std::span<simd::Upcoming> room) const;
 
   void run(const Task& task, const Region& region, std::byte* tile = nullptr,
            int64_t tile_pitch = 0) const;

@@ -37,6 +37,8 @@ class TileSink {
   // The pitch that `produce` gives a tile of so many columns, in elements.
   int64_t pitch(int64_t columns) const { return plain_pitch_.value_or(columns); }
 
+  const Chain& chain() const { return chain_; }
+
   // Where to compute a region: the result itself, or else `spare`.
   template <class T>
   T* target(const Task& task, const Region& region, T* spare) const {
@@ -74,6 +76,7 @@ class Epilogue {
   Epilogue(Planner& planner, const Tensor& out, const Chain::Layout& layout);
 
   bool fills_buffer() const { return planner_.fills_buffer(out_, layout_.order); }
+  int64_t bytes() const { return out_.bytes(); }
   bool is_empty() const { return out_.count() == 0; }
 
   // Takes out of the epilogue what the kernel will apply itself.

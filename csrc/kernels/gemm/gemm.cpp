@@ -41,6 +41,7 @@ class GemmStep {
   Finishing finishing_;
   std::optional<TileSink> sink_;
   std::shared_ptr<const Tile> whole_, last_;  // the last tile of a row may be narrower
+  bool fetches_results_;  // and their residual, which are too large to be in cache
   int64_t scratch_ = 0, row_sums_ = 0, right_zeros_ = 0;
 };
 
@@ -83,6 +84,7 @@ GemmStep::GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue)
     row_sums_ = step.reserve(tiling_.rows * sizeof(int32_t));
     right_zeros_ = step.reserve(tiling_.columns * sizeof(int32_t));
   }
+  fetches_results_ = integers_ && epilogue.bytes() > tuning.l2 / 2 * planner.threads();
   step.flops = problem().flops();
 }
 
@@ -115,6 +117,9 @@ void GemmStep::multiply(const Task& task, const Rows& rows, int64_t column, int6
                 task.scratch(scratch_),
                 finishing_.at(task, region_of(rows, column, columns))};
   call.padding = left_.padding(task);
+  simd::Upcoming upcoming[2];
+  if (fetches_results_)
+    call.upcoming = sink_->chain().streams(task, region_of(rows, column, columns), upcoming);
   if (integers_) {
     simd::Rescale& rescale = call.results;
     right_.describe_bytes(task, matrix, column, call);

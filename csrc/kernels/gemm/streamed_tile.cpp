@@ -42,7 +42,8 @@ class OwnTile final : public Tile {
         pieces_,
         call.risks,
         in_streams_,
-        call.padding};
+        call.padding,
+        call.upcoming};
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) return simd::multiply_bytes(product, bytes_, call.results);
     if (right_.narrow) return simd::multiply_narrow(product, *right_.narrow, call.results.finish);

@@ -64,6 +64,7 @@ struct TileCall {
   simd::Rescale results = {};          // products of floats read only its `finish`
   const uint8_t* risks = nullptr;      // of an int8 panel
   const std::byte* padding = nullptr;  // see simd::Product
+  std::span<const simd::Upcoming> upcoming = {};
 };
 
 class Tile {
