@@ -58,8 +58,8 @@ def cast(case: Case) -> None:
 def binary(case: Case) -> None:
     shape = case.any_shape()
     op = case.pick("Equal", "Less", "GreaterOrEqual", "And", "Xor", "Div", "PRelu", "Min", "Sum")
-    dtype = case.pick(np.float32, np.float32, np.int32, np.int64)
-    dtype = np.bool_ if op in ("And", "Xor") else np.float32 if op in ("PRelu", "Sum") else dtype
+    only = {"And": np.bool_, "Xor": np.bool_, "PRelu": np.float32, "Sum": np.float32}
+    dtype = only.get(op, case.pick(np.float32, np.float32, np.int32, np.int64))
     other = case.values(case.pick(shape, case.broadcast(shape), []), dtype)
     other = abs(other) + 1 if op == "Div" else other
     case.node(op, case.tensor(shape, dtype), case.weight(np.asarray(other, dtype)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..builder import Builder, Unsupported
 from ..graph import Node
@@ -22,8 +22,7 @@ CELLS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Layer:
+class Layer(NamedTuple):
     cell: str
     hidden: int
     direction: str

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..builder import HALVES, Builder, Unsupported
 from ..codes import Codes
@@ -98,8 +97,7 @@ Lowering = Callable[[NodeBuilder, Node], Results]
 L = TypeVar("L", bound=Lowering)
 
 
-@dataclass(frozen=True, slots=True)
-class Op:
+class Op(NamedTuple):
     lower: Lowering
     types: frozenset[Type]  # of the first input
     limits: str  # what it declines, for the docs

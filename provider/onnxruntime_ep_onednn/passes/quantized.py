@@ -164,7 +164,7 @@ def _integer_product(b: Rewriter, uses: Uses, product: Instruction) -> Value | N
         product.kind,
         x,
         constant(w),
-        left_zero=b.cast(x_zero, x.type),
+        left_zero=constant(x_zero.data, x.type),
         right_zero=constant(zero.ravel().astype(w.dtype)) if zero.any() else None,
         left_scale=x_scale,
         right_scale=constant(scale.ravel()),

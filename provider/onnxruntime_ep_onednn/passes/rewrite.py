@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, cast
+from types import MappingProxyType
+from typing import Any, NamedTuple, cast
 
 from ..builder import Builder
 from ..program import Instruction, Program, Value, origins_of, scalar_for
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
+class Settings(NamedTuple):
     fusion: bool = True
     precision: str = "f32"
     f32_nodes: Sequence[str] = ()
     # The products by quantised weights that round their activations, and in what blocks.
-    rounding_nodes: Mapping[str, int] = field(default_factory=dict)
+    rounding_nodes: Mapping[str, int] = MappingProxyType({})
 
 
 class Uses:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import suppress
 
 from .. import _native
 from ..graph import Array
@@ -54,7 +55,7 @@ def _fold(instruction: Instruction) -> bool:
     kind = instruction.kind
     if kind in ("unpack", "spread") or (kind == "dequantize" and arrays[0].itemsize == 1):
         return False
-    results = _as_view(instruction, arrays[0])
+    results = _as_view(instruction, *arrays)
     if results is None:
         outputs = [
             Instruction("output", [value], [], {"index": index})
@@ -69,13 +70,14 @@ def _fold(instruction: Instruction) -> bool:
     return True
 
 
-def _as_view(instruction: Instruction, data: Array) -> list[Array] | None:
-    """A transposed weight is packed straight from the original, with no copy between."""
+def _as_view(instruction: Instruction, data: Array, *others: Array) -> list[Array] | None:
+    """A transposed or reshaped weight is packed straight from the original, with no copy."""
     perm = instruction.attributes.get("perm")
-    if (
-        instruction.kind == "transpose"
-        and isinstance(perm, tuple)
-        and sorted(perm) == [*range(data.ndim)]
-    ):
+    if instruction.kind == "transpose" and perm and sorted(perm) == [*range(data.ndim)]:
         return [data.transpose(perm)]
+    if instruction.kind == "reshape" and others[0].ndim == 1 and data.flags.c_contiguous:
+        shape = others[0].tolist()
+        if all(size > 0 or size == -1 for size in shape):  # which NumPy reads as ONNX does
+            with suppress(ValueError):
+                return [data.reshape(shape)]
     return None
