@@ -47,6 +47,27 @@ def function(case: Case) -> None:
         case.node(op, case.fed(abs(x) + 0.1 if op in ("Log", "Sqrt") else x))
 
 
+def rare_function(case: Case) -> None:
+    op = case.pick(
+        *("Abs", "Neg", "Sign", "Clip", "Floor", "Ceil", "Celu", "ThresholdedRelu", "HardSigmoid"),
+        *("IsNaN", "IsInf", "Not", "Mean", "LRN", "ReduceProd", "ReduceLogSum"),
+    )
+    shape = case.shape(4) if op == "LRN" else case.any_shape()
+    integers = (np.int32, np.int64, np.int8) if op in ("Abs", "Neg", "Sign", "Clip") else ()
+    dtype = np.bool_ if op == "Not" else case.pick(np.float32, *integers)
+    if op.startswith("Reduce"):
+        case.node(
+            op, case.fed(abs(case.values(shape, scale=1e-4)) + 1), case.constant([case.axis(shape)])
+        )
+    elif op == "LRN":
+        case.node(op, case.tensor(shape), size=case.pick(3, 5))
+    elif op == "Clip":
+        limits = [case.weight(np.asarray(limit, dtype)) for limit in (0, 6)]
+        case.node(op, case.tensor(shape, dtype), *limits)
+    else:
+        case.node(op, *(case.tensor(shape, dtype) for _ in range(3 if op == "Mean" else 1)))
+
+
 def cast(case: Case) -> None:
     types = [np.float32, np.float32, np.float16, np.int32, np.int64, np.uint8, np.int8, np.bool_]
     source = case.pick(*types)
@@ -119,4 +140,4 @@ def scan(case: Case) -> None:
         case.node("CumSum", x, case.constant(axis), **flags)
 
 
-KINDS = (elementwise, function, cast, binary, pool, reduce, softmax, norm, scan)
+KINDS = (elementwise, function, rare_function, cast, binary, pool, reduce, softmax, norm, scan)

@@ -20,7 +20,12 @@ HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
 FEWEST_ELEMENTS, MOST_ELEMENTS = 30_000, 2_000_000
 SHORT_SIDES = (1, 2, 3, 4, 5, 8)
 LONGEST_SHOWN = 8
-UNREAD = {"DynamicQuantizeLinear": 2}  # outputs after the first that an op must have
+# How many outputs an op must have after the first.
+UNREAD = {
+    "DynamicQuantizeLinear": 2,
+    "com.microsoft.GroupQueryAttention": 2,
+    "com.microsoft.EmbedLayerNormalization": 1,
+}
 
 
 class Case:

@@ -142,7 +142,7 @@ def attention(case: Case) -> None:
 
 
 def recurrent(case: Case) -> None:
-    op, gates = case.pick(("LSTM", 4), ("GRU", 3))
+    op, gates = case.pick(("LSTM", 4), ("GRU", 3), ("RNN", 1))
     direction, passes = case.pick(("forward", 1), ("bidirectional", 2))
     inputs, hidden, batch = case.size(4, 512), case.size(8, 512), case.pick(1, 1, case.size(2, 64))
     step = passes * batch * gates * hidden * (inputs + hidden)

@@ -96,9 +96,18 @@ def copy(case: Case) -> None:
         case.node(op, x, case.constant([1, *repeats]))
 
 
+def generate(case: Case) -> None:
+    dtype = case.pick(np.float32, np.int32, np.int64)
+    if case.chance(0.5):
+        limits = (np.asarray(limit, dtype) for limit in (3, case.elements(), 1))
+        case.node("Range", *map(case.fed, limits))
+    else:
+        case.node("ConstantOfShape", case.fed(np.asarray(case.any_shape())))
+
+
 def triangle(case: Case) -> None:
     x = case.fed(case.values(case.shape(case.pick(2, 3, 4)), case.pick(np.float32, np.int64)))
     case.node("Trilu", x, upper=case.pick(0, 1))
 
 
-KINDS = (gather, scatter, resize, pad, transpose, copy, triangle)
+KINDS = (gather, scatter, resize, pad, transpose, copy, generate, triangle)

@@ -34,6 +34,33 @@ def fused_attention(case: Case) -> None:
     case.node("com.microsoft.MultiHeadAttention", *operands, num_heads=heads)
 
 
+def embedding(case: Case) -> None:
+    hidden, words = case.size(16, 1024), case.size(100, 8000)
+    shape = case.shape(2, case.elements() // hidden)
+    words_at, segments_at = (case.fed(case.indices(shape, n).astype(np.int32)) for n in (words, 2))
+    tables = [case.constant(case.values([n, hidden])) for n in (words, shape[1], 2)]
+    affine = [case.constant(case.values([hidden])) for _ in range(2)]
+    case.node("com.microsoft.EmbedLayerNormalization", words_at, segments_at, *tables, *affine)
+
+
+def grouped_attention(case: Case) -> None:
+    size, groups, sharing = case.pick(16, 32, 64, 128), case.size(1, 8), case.pick(1, 2, 4)
+    queries = case.pick(1, 1, case.size(2, 256))
+    batch = case.pick(1, case.size(1, 16)) if queries == 1 else 1
+    past = case.size(1, case.elements() // (batch * groups * size))
+    past = min(past, 100_000 // queries)
+    heads = (groups * sharing, groups, groups)
+    case.node(
+        "com.microsoft.GroupQueryAttention",
+        *(case.fed(case.values([batch, queries, count * size])) for count in heads),
+        *(case.fed(case.values([batch, groups, past, size])) for _ in range(2)),
+        case.fed(np.full(batch, past + queries - 1, np.int32)),
+        case.fed(np.asarray(past + queries, np.int32)),
+        num_heads=heads[0],
+        kv_num_heads=groups,
+    )
+
+
 def einsum(case: Case) -> None:
     equation = case.pick(
         *("bij,bjk->bik", "bij,bkj->bik", "bhid,bhjd->bhij", "bihd,bjhd->bhij", "bi,bj->bij"),
@@ -49,4 +76,4 @@ def einsum(case: Case) -> None:
     case.node("Einsum", *(case.fed(case.values(one)) for one in shapes[:-1]), equation=equation)
 
 
-KINDS = (fused_layer, rotary, fused_attention, einsum)
+KINDS = (fused_layer, rotary, fused_attention, embedding, grouped_attention, einsum)

@@ -32,5 +32,7 @@ void softmax(const LaneBlock& block, bool logarithm);
 // Lanes must not be empty, and columns must be shorter than 2^31.
 void arg_extreme(const LaneBlock& block, DType type, bool largest, bool last);
 void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse);
+// Fills `out` with integers of 32 or 64 bits that go up by `step`, and wrap.
+void count_up(void* out, DType type, uint64_t first, uint64_t step, int64_t count);
 
 }  // namespace ep::simd

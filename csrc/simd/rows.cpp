@@ -138,17 +138,16 @@ void column_moments(const float* x, int64_t pitch, int64_t rows, int64_t columns
                    EP_LAMBDA { return lanes.load(x + row * pitch + i); });
   for (int64_t i = 0; i < columns; ++i) means[i] /= size;
   sum_squares();
-  const auto is_coarse = [&](int64_t i)
-                             EP_LAMBDA { return needs_finer_mean(means[i], scales[i] / size); };
-  bool has_coarse = false;
-  for (int64_t i = 0; i < columns; ++i) has_coarse |= is_coarse(i);
+  bool is_coarse[kMostLaneColumns], has_coarse = false;
+  for (int64_t i = 0; i < columns; ++i)
+    has_coarse |= is_coarse[i] = needs_finer_mean(means[i], scales[i] / size);
   if (centre && has_coarse) {
-    // The other columns start from their means, since their first element may be an outlier.
-    for (int64_t i = 0; i < columns; ++i) means[i] = is_coarse(i) ? x[i] : means[i];
+    for (int64_t i = 0; i < columns; ++i) means[i] = is_coarse[i] ? x[i] : means[i];
     Sum::columns(rows, columns, scales, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
       return lanes.load(x + row * pitch + i) - lanes.load(means + i);
     });
-    for (int64_t i = 0; i < columns; ++i) means[i] += scales[i] / size;
+    // The other columns keep their means, so that none depends on its neighbours.
+    for (int64_t i = 0; i < columns; ++i) means[i] += is_coarse[i] ? scales[i] / size : 0;
     sum_squares();
   }
   for (int64_t i = 0; i < columns; ++i) scales[i] = 1 / std::sqrt(scales[i] / size + epsilon);

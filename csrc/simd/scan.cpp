@@ -181,6 +181,17 @@ void cumsum(const LaneBlock& block, bool exclusive, bool reverse) {
   exclusive ? running_sums<T, true>(block, reverse) : running_sums<T, false>(block, reverse);
 }
 
+template <class T>
+void count_up(void* out, uint64_t first, uint64_t step, int64_t count) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kCount = hn::MaxLanes(d);
+  auto next = hn::Iota(d, 0) * hn::Set(d, static_cast<T>(step)) + hn::Set(d, static_cast<T>(first));
+  for (int64_t i = 0; i < count; i += kCount) {
+    hn::StoreN(next, d, static_cast<T*>(out) + i, count - i);
+    next = next + hn::Set(d, static_cast<T>(step * kCount));
+  }
+}
+
 }  // namespace
 }  // namespace ep::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -199,6 +210,11 @@ void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse) {
   if (type == DType::I32) return EP_DISPATCH(cumsum<uint32_t>)(block, exclusive, reverse);
   if (type == DType::I64) return EP_DISPATCH(cumsum<uint64_t>)(block, exclusive, reverse);
   EP_DISPATCH(cumsum<float>)(block, exclusive, reverse);
+}
+
+void count_up(void* out, DType type, uint64_t first, uint64_t step, int64_t count) {
+  if (type == DType::I32) return EP_DISPATCH(count_up<uint32_t>)(out, first, step, count);
+  EP_DISPATCH(count_up<uint64_t>)(out, first, step, count);
 }
 
 }  // namespace ep::simd

@@ -76,3 +76,12 @@ def test_only_a_nan_that_comes_first_is_an_extreme(shape):
 def test_running_sums_keep_their_order(dtype, exclusive, reverse):
     body = f"y = CumSum<exclusive={exclusive}, reverse={reverse}>(x, axis)"
     assert_matches_cpu(body, feeds(dtype), {"axis": np.int64(1)}, tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("limits", [(3, 4, 1), (-5, 28, 2), (2**31 - 1, -(2**31), -30011)], ids=str)
+def test_ranges_of_integers(limits, dtype):
+    feed = {name: dtype(limit) for name, limit in zip("abc", limits, strict=True)}
+    assert_matches_numpy(
+        lambda **_: np.arange(*limits).astype(dtype), "y = Range(a, b, c)", feed, threads=3
+    )

@@ -2,7 +2,17 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import NEWEST_OPSET, RANKS, THREADS, WIDTHS, fed_or_constant, shape_of_rank
-from tests.support import assert_matches_cpu, assert_matches_numpy, f32, node, normal, positive
+from tests.support import (
+    assert_matches_cpu,
+    assert_matches_numpy,
+    build_model,
+    f32,
+    node,
+    normal,
+    open_claimed,
+    positive,
+    run,
+)
 
 SOFTMAXES = ["Softmax", "LogSoftmax"]
 
@@ -176,3 +186,12 @@ def test_a_channel_of_equal_values_becomes_its_bias(op, perm):
         {"b": bias},
         tolerance=0,
     )
+
+
+def test_a_short_row_does_not_depend_on_equal_values_beside_it():
+    x, scale = normal(40, 7), {"s": normal(7)}
+    beside = x.copy()
+    beside[0] = 1000.1
+    session = open_claimed(build_model("y = LayerNormalization(x, s)", {"x": x}, scale))
+    (alone,), (together,) = run(session, {"x": x}), run(session, {"x": beside})
+    np.testing.assert_array_equal(alone[1:], together[1:])

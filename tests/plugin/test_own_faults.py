@@ -1,7 +1,5 @@
 """A fault of ours never costs the user a session that the CPU provider would have opened."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 
@@ -22,7 +20,7 @@ def test_a_lowering_that_breaks_a_signature_is_declined_before_compiling(monkeyp
     def misspelt(b, node):
         return b.apply("clip", *b.inputs(node), alhpa=0.0, beta=1.0)
 
-    relu = dataclasses.replace(ops.REGISTRY["", "Relu"], lower=misspelt)
+    relu = ops.REGISTRY["", "Relu"]._replace(lower=misspelt)
     monkeypatch.setitem(ops.REGISTRY, ("", "Relu"), relu)
     assert_runs("no attribute 'alhpa'", {"Relu"})
 

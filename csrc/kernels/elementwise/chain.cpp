@@ -32,9 +32,8 @@ class RowCounter {
     return std::inner_product(strides.begin(), strides.end(), at_, int64_t{0});
   }
   void next_stretch() {
-    size_t axis = shape_.size() - 1;
-    do at_[axis] = 0;
-    while (axis > 0 && (--axis, ++at_[axis] == shape_[axis]));
+    at_[shape_.size() - 1] = 0;
+    for (size_t axis = shape_.size() - 1; axis-- > 0 && ++at_[axis] == shape_[axis];) at_[axis] = 0;
   }
 
  private:

@@ -69,8 +69,8 @@ void IntegerOperands::widen_right_zeros(const Task& task, int64_t batch, int64_t
   const uint8_t* zeros = right_zero_.ref ? right_zero_.at<uint8_t>(task, batch, column) : &none;
   const auto widened = [&](int64_t i) -> int32_t { return static_cast<int8_t>(zeros[i] ^ flip); };
   const int64_t stride = right_zero_.stride;
-  if (stride == 0) return void(std::fill_n(out, columns, widened(0)));
-  for (int64_t i = 0; i < columns; ++i) out[i] = widened(i * stride);
+  if (stride == 0) std::fill_n(out, columns, widened(0));
+  for (int64_t i = 0; stride != 0 && i < columns; ++i) out[i] = widened(i * stride);
 }
 
 void IntegerOperands::set_scales(const Task& task, int64_t batch, int64_t column,

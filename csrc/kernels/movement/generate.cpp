@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "plan/planner.h"
+#include "simd/lanes.h"
 
 namespace ep {
 namespace {
@@ -18,11 +19,11 @@ void plan_shape(Planner& planner, const Instruction& instruction) {
               planner.known(DType::I64, {end - start}, x.shape.data() + start));
 }
 
-template <class T, class Number>
+template <class Number>
 void emit_range(Planner& planner, const Instruction& instruction, Number start, Number limit,
                 Number delta) {
   require(delta != 0, "the step is 0");
-  const long double steps = std::is_integral_v<T>
+  const long double steps = std::is_integral_v<Number>
                                 ? (static_cast<long double>(limit) - start) / delta
                                 : (static_cast<double>(limit) - start) / delta;
   require(steps < 0x1p62, "impossible size: the range has too many steps");
@@ -31,12 +32,18 @@ void emit_range(Planner& planner, const Instruction& instruction, Number start, 
   planner.set(instruction.outputs[0], y);
   Step step;
   const Ref to = planner.write(step, y);
-  planner.emit_ranges(std::move(step), count, 2, [=](const Task& task, int64_t begin, int64_t end) {
-    using Wide = std::conditional_t<std::is_integral_v<T>, uint64_t, float>;
-    T* out = task.data<T>(to);
-    for (int64_t i = begin; i < end; ++i)
-      out[i] = static_cast<T>(Wide(start) + Wide(i) * Wide(delta));
-  });
+  planner.emit_ranges(
+      std::move(step), count, 2, [=, type = y.type](const Task& task, int64_t begin, int64_t end) {
+        if constexpr (std::is_integral_v<Number>) {
+          const auto stride = static_cast<uint64_t>(delta);
+          simd::count_up(task.data(to) + begin * size_of(type), type, start + begin * stride,
+                         stride, end - begin);
+        } else {
+          float* out = task.data<float>(to);
+          const float first = start, stride = delta;  // copies, which the stores cannot alias
+          for (int64_t i = begin; i < end; ++i) out[i] = first + static_cast<float>(i) * stride;
+        }
+      });
 }
 
 void plan_range(Planner& planner, const Instruction& instruction) {
@@ -46,11 +53,9 @@ void plan_range(Planner& planner, const Instruction& instruction) {
   };
   const auto real = [&](size_t index) { return planner.reals(operand(index))[0]; };
   const auto integer = [&](size_t index) { return planner.integers(operand(index))[0]; };
-  const DType type = operand(0).type;
-  if (type == DType::F32) return emit_range<float>(planner, instruction, real(0), real(1), real(2));
-  (type == DType::I64
-       ? emit_range<int64_t, int64_t>
-       : emit_range<int32_t, int64_t>)(planner, instruction, integer(0), integer(1), integer(2));
+  if (operand(0).type == DType::F32)
+    return emit_range(planner, instruction, real(0), real(1), real(2));
+  emit_range(planner, instruction, integer(0), integer(1), integer(2));
 }
 
 const Kind kShape({.name = "shape",
