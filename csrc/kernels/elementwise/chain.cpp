@@ -11,7 +11,7 @@ namespace {
 
 // Elements in a block: a few blocks of floats fit in the first-level cache together.
 constexpr int64_t kBlock = 1536, kBlockOfBytes = 4 * kBlock;
-constexpr int64_t kTransposedColumns = 48;
+constexpr int64_t kTransposedRows = 32;
 // Rows shorter than a vector are gathered, so that an op sees one long row.
 constexpr int64_t kNarrow = 8;
 // Setting a block up takes longer than so many elements do.
@@ -246,7 +246,9 @@ void Chain::find_numbers() {
   }
 }
 
-int64_t Chain::least_rows() const { return transposes_ ? kBlock / kTransposedColumns : 1; }
+int64_t Chain::least_rows() const {
+  return transposes_ ? std::min(kTransposedRows, row_shape_.back()) : 1;
+}
 
 std::optional<int64_t> Chain::plain_pitch() const {
   const Operand& out = operands_[0];
@@ -273,7 +275,7 @@ std::span<simd::Upcoming> Chain::streams(const Task& task, const Region& region,
 }
 
 void Chain::run(const Task& task, const Region& region, std::byte* tile, int64_t tile_pitch) const {
-  const int64_t block_columns = std::min(region.columns, transposes_ ? kTransposedColumns : block_);
+  const int64_t block_columns = std::min(region.columns, block_ / least_rows());
   const int64_t block_rows = block_ / block_columns, end = region.row + region.rows;
   Slot slots[kMaxSlots];
   Slot* const operand_slots = slots + kOut;

@@ -141,8 +141,10 @@ void plan_chain(Planner& planner, const Ops& all_ops) {
     return;
   }
   const Ops ops = hoist_small_ops(planner, all_ops, shapes);
+  // The caller's layout spares a copy, but bytes are quicker to turn than what they are made from.
+  const bool suits_the_caller = planner.is_output(value) && size_of(planner.type_of(value)) > 1;
   const Order order =
-      planner.is_output(value) ? row_major(std::ssize(shape)) : layout_for(planner, ops, shape);
+      suits_the_caller ? row_major(std::ssize(shape)) : layout_for(planner, ops, shape);
   Step step;
   Chain chain(planner, step, ops, planner.allocate_result(value, shape, order), {order}, {});
   emit_chain(planner, std::move(step), std::move(chain), ops.size());
