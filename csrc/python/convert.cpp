@@ -114,8 +114,8 @@ class ProgramReader {
 }  // namespace
 
 py::dtype numpy_type(DType type) {
-  // Indexed by ONNX's numbers.
-  return py::dtype(std::string(1, " fBbHhil ?edIL  H"[static_cast<int>(type)]));
+  // Indexed by ONNX's numbers. NumPy takes its letters as numbers too, with no parsing.
+  return py::dtype(int{" fBbHhil ?edIL  H"[static_cast<int>(type)]});
 }
 
 py::array view_of(const BorrowedTensor& tensor) {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,12 +11,14 @@ from . import _native, ops, passes
 from .builder import Unsupported
 from .debug.stderr import warn
 from .graph import Array, Graph, Node
+from .ops.registry import PACKED
 from .partition import around_declined, early_sources, partition, schedule
 from .program import Program
 from .states import OVERWRITES_STATE, protect_states
 
 NO_HEAVY_OP = "its group has no convolution, matrix product, attention or recurrent op (claim=auto)"
 IN_DECLINED_GROUP = "the CPU provider may fuse it with a declined node (claim=auto)"
+CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Claim(NamedTuple):
@@ -90,9 +92,10 @@ class Backend:
         nodes = graph.nodes
         reasons = [""] * len(nodes)
         heavy = set()
+        accepted: set[Hashable] = set()
         for at, node in enumerate(nodes):
             try:
-                if self._try_node(graph, node):
+                if self._try_node(graph, node, accepted):
                     heavy.add(at)
             except Unsupported as reason:
                 reasons[at] = str(reason)
@@ -117,8 +120,11 @@ class Backend:
             reasons[at] = OVERWRITES_STATE
         return Claim(groups, awaited, order, reasons)
 
-    def _try_node(self, graph: Graph, node: Node) -> bool:
-        """Whether the node is a heavy op. Raises Unsupported if we do not take it."""
+    def _try_node(self, graph: Graph, node: Node, accepted: set[Hashable]) -> bool:
+        """Whether the node is a heavy op. Raises Unsupported if we do not take it.
+
+        `accepted` collects the forms of the conversions that have been lowered.
+        """
         if node.provider:
             raise Unsupported(f"{node.provider} has taken it")
         if graph.owner not in ("", "If", "Loop", "Scan"):
@@ -133,9 +139,12 @@ class Backend:
             raise Unsupported("exclude_ops names its op type")
         if node.name in self._excluded_nodes:
             raise Unsupported("exclude_nodes names it")
+        if (form := _form_of_conversion(graph, node)) in accepted:
+            return False
         try:
             program = ops.lower_node(graph, node)
             _native.verify(program)
+            accepted.update(filter(None, [form]))
             return ops.is_heavy(program.instructions)
         except (Unsupported, MemoryError):
             raise
@@ -143,6 +152,17 @@ class Backend:
             reason = f"its lowering failed with {error!r}"
             warn(f"node '{node.name}' ({node.op_type}) is left to the CPU provider: {reason}")
             raise Unsupported(reason) from None
+
+
+def _form_of_conversion(graph: Graph, node: Node) -> Hashable | None:
+    """All that decides on a QuantizeLinear or DequantizeLinear, most of a QDQ model's nodes."""
+    if node.op_type not in CONVERSIONS or node.attributes.get("block_size"):
+        return None
+    tensors = [graph.tensors[name] for name in (*node.inputs, *node.outputs) if name]
+    if any(tensor.type in PACKED for tensor in tensors):
+        return None
+    kinds = [(one.type, None if one.data is None else one.data.ndim) for one in tensors]
+    return node.op_type, node.domain, node.version, str(node.attributes), *kinds
 
 
 def _heavy_groups(

@@ -72,6 +72,14 @@ def test_a_declined_node_runs_on_the_cpu_provider_with_a_reason(case):
         assert bool(entry["reason"]) == (entry["op_type"] in declined)
 
 
+def test_a_conversion_is_not_taken_for_an_earlier_one_of_other_types():
+    body = "q = QuantizeLinear(x, s, narrow)  c = Cast<to=1>(q)  y = QuantizeLinear(c, s, wide)"
+    feed = {"x": normal(2, 4)}
+    weights = {"s": np.float32(0.1), "narrow": np.uint8(3), "wide": np.uint16(3)}
+    nodes = report(build_model(body, feed, weights, opset=21))["nodes"]
+    assert [entry["name"] for entry in nodes if entry["reason"]] == ["y"]
+
+
 @pytest.mark.parametrize("values", [np.float64([1 + 1e-12]), np.uint64([2**63 + 1])], ids=repr)
 def test_wide_types_keep_every_bit(values):
     assert_matches_cpu(
