@@ -290,10 +290,10 @@ def test_rotary_embedding(shape, pairs, attributes, at, interleaved):
 
 @pytest.mark.parametrize("interleaved", [0, 1])
 @pytest.mark.parametrize("pairs", [1, 3, 4, 12, 31])
-@pytest.mark.parametrize("rank", [3, 4])
-def test_rotary_embedding_in_tasks_that_end_within_a_head(rank, pairs, interleaved):
-    x = normal(3, 5, 701, 2 * pairs) if rank == 4 else normal(3, 701, 5 * 2 * pairs)
-    feed = {"x": x, "at": integers(np.int64, 3, 701, low=0, high=700)}
+@pytest.mark.parametrize(("rank", "length"), [(3, 701), (4, 701), (4, 1)])
+def test_rotary_embedding_of_any_width_on_several_threads(rank, length, pairs, interleaved):
+    x = normal(3, 5, length, 2 * pairs) if rank == 4 else normal(3, length, 5 * 2 * pairs)
+    feed = {"x": x, "at": integers(np.int64, 3, length, low=0, high=700)}
     assert_matches_cpu(rotary(interleaved=interleaved), feed, tables(701, pairs), threads=3)
 
 

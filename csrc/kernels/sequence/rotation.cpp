@@ -32,7 +32,8 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Ref to = planner.write(step, y);
   const Ref at = planner.read(step, dense(planner, positions));
   // In the order in which the result lies, where each token's heads may be together or far apart.
-  const int64_t outer = given.rank() == 4 ? heads : 1, inner = heads / outer, size = x.shape[3];
+  const int64_t outer = given.rank() == 4 && length > 1 ? heads : 1, inner = heads / outer,
+                size = x.shape[3];
   planner.emit_ranges(
       std::move(step), x.shape[0] * outer * length, 2.0 * inner * size,
       [=](const Task& task, int64_t begin, int64_t end) {
