@@ -130,6 +130,7 @@ class Graph:
         self.unsized = set()  # inputs whose length the model must not declare
         self.serials = itertools.count()
         self.nodes = []
+        self.nesting = 0  # of the body that nodes go into
         self.feeds = [{}, {}]
         self.weights = {}
         self.values = []
@@ -148,7 +149,9 @@ class Graph:
         """Nodes that are added meanwhile go into a Body, and their values stay there."""
         body, outer = Body(self), (self.nodes, self.values, self.computed)
         self.nodes, self.values, self.computed = body.nodes, list(self.values), []
+        self.nesting += 1
         yield body
+        self.nesting -= 1
         self.nodes, self.values, self.computed = outer
 
     def chance(self, probability):

@@ -24,9 +24,11 @@ from tests.support import (
     build_model,
     i64,
     instructions,
+    integers,
     node,
     normal,
     open_claimed,
+    open_cpu_session,
     positive,
     run,
     session_options,
@@ -321,3 +323,19 @@ def test_a_body_reads_four_bit_weights_from_outside():
     assert_matches_numpy(
         lambda x, c: times(x, matrix), body, feed, weights, on_cpu=["If"], optimise=False
     )
+
+
+def test_a_body_within_a_body_rounds_as_the_main_graph_does():
+    feed = {"x": normal(3, 64), "c": np.bool_(True)}
+    weights = {"w": integers(np.uint8, 40, 2, 32), "s": normal(40, 2) / 100}
+    sizes = "K=64, N=40, bits=8, block_size=32, accuracy_level=4"
+    product = f"com.microsoft.MatMulNBits<{sizes}>(x, w, s)"
+
+    def branch(taken, name):
+        return f"""If(c) <then_branch = yes () => (float[?,?] {name}) {{ {name} = {taken} }},
+            else_branch = no () => (float[?,?] not_{name}) {{ not_{name} = Neg(x) }}>"""
+
+    nested = build_model(f"y = {branch(branch(product, 'inner'), 'outer')}", feed, weights)
+    plain = build_model(f"y = {product}", feed, weights)
+    session = open_claimed(nested, on_cpu={"If"})
+    assert_close(run(session, feed), run(open_cpu_session(plain), feed), 2e-5)

@@ -42,6 +42,8 @@ def coded_operands(g, columns, depth, bits, block):
 def n_bit_product(g):
     # Rounding magnifies the last bit in which the providers differ, so it meets only an input.
     level = g.choose(0, 1, 4)
+    if g.nesting > 1:  # where the CPU provider ignores a level of 4
+        level = min(level, 1)
     x = g.input([g.size(), g.choose(16, 70, 257)]) if level == 4 else features(g)
     depth, columns = x.shape[-1].fixed, g.choose(*COLUMNS)
     bits, block = g.choose(2, 4, 4, 8), g.choose(16, 32, 32, 128)
