@@ -129,10 +129,15 @@ def conv_transpose(case: Case) -> None:
     )
 
 
-def attention(case: Case) -> None:
+def attention_sizes(case: Case) -> tuple[int, int, int, int, int]:
     keys, size, heads = case.size(4, 1024), case.pick(8, 16, 32, 40, 64, 128), case.size(1, 16)
     queries = case.pick(1, keys, keys, case.size(1, keys))
     batch = max(case.elements() // (heads * keys * max(queries, size)), 1)
+    return batch, heads, queries, keys, size
+
+
+def attention(case: Case) -> None:
+    batch, heads, queries, keys, size = attention_sizes(case)
     q, k, v = (case.fed(case.values([batch, heads, n, size])) for n in (queries, keys, keys))
     scores = case.node("MatMul", q, case.node("Transpose", k, perm=[0, 1, 3, 2]))
     scores = case.node("Mul", scores, case.constant(size**-0.5, np.float32))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks.cliffs.case import Case
+from benchmarks.cliffs.heavy import attention_sizes
 
 
 def fused_layer(case: Case) -> None:
@@ -25,9 +26,7 @@ def rotary(case: Case) -> None:
 
 
 def fused_attention(case: Case) -> None:
-    keys, size, heads = case.size(4, 1024), case.pick(8, 16, 32, 40, 64, 128), case.size(1, 16)
-    queries = case.pick(1, keys, keys, case.size(1, keys))
-    batch = max(case.elements() // (heads * keys * max(queries, size)), 1)
+    batch, heads, queries, keys, size = attention_sizes(case)
     operands = [case.fed(case.values([batch, n, heads * size])) for n in (queries, keys, keys)]
     if case.chance(0.5):
         operands += ["", case.fed(case.indices([batch], keys).astype(np.int32) + 1)]
