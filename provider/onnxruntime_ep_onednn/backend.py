@@ -144,7 +144,8 @@ class Backend:
         try:
             program = ops.lower_node(graph, node)
             _native.verify(program)
-            accepted.update(filter(None, [form]))
+            if form:
+                accepted.add(form)
             return ops.is_heavy(program.instructions)
         except (Unsupported, MemoryError):
             raise
