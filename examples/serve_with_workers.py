@@ -51,7 +51,8 @@ def work(listener: socket.socket, model: str, threads: int) -> None:
 
     server = HTTPServer(listener.getsockname(), Handler, bind_and_activate=False)
     server.socket = listener
-    print(f"worker {os.getpid()} is ready on port {listener.getsockname()[1]}", flush=True)
+    # One write, line end included, so that two workers' lines do not mix.
+    print(f"worker {os.getpid()} is ready on port {server.server_address[1]}\n", end="", flush=True)
     with suppress(KeyboardInterrupt):
         server.serve_forever()
 
