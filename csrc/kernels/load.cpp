@@ -41,8 +41,9 @@ void widen_for_f32_products(Program& program) {
 }
 
 WeightStore::Pack packer(const WeightView& view, const Constant& constant) {
-  return [view, data = constant.data](int64_t panel, const PanelTarget& target) {
-    pack_panel(view, data, panel, target);
+  return [view, &constant](int64_t panel, const PanelTarget& target) {
+    if (constant.parts.empty()) return pack_panel(view, constant.data, panel, target);
+    pack_panel(view.layout, constant.parts, panel, target);
   };
 }
 
@@ -52,6 +53,7 @@ void give_up_borrowed_memory(Program& program) {
     tensor.strides = dense_strides(tensor.shape, row_major(tensor.rank()));
     constant.data = constant.plain ? constant.plain->data : nullptr;
     constant.mapping = nullptr;
+    constant.parts.clear();
   }
 }
 
@@ -62,7 +64,7 @@ class Loader {
   void order_weights(Program& program) {
     for_each_constant_read(
         program, [&](Instruction& instruction, const Constant& constant, Role role) {
-          require(constant.data ||
+          require(constant.data || !constant.parts.empty() ||
                       (instruction.weight && (role == Role::Weight || role == Role::Table)),
                   "a constant has no contents");
           if (role != Role::Weight || instruction.weight) return;
@@ -70,7 +72,7 @@ class Loader {
           auto view = instruction.kind->prepare(instruction, constant.tensor, options_.tuning);
           if (!view) return;
           if (may_narrow(instruction, view->layout, options_.tuning))
-            view->layout.narrow = narrow_type(constant.tensor, constant.data);
+            view->layout.narrow = narrow_type(constant);
           order(*view, constant, instruction.weight);
         });
   }
@@ -110,7 +112,7 @@ class Loader {
   void make_dense(Program& program) {
     for (auto& [value, constant] : program.constants) {
       Tensor& tensor = constant.tensor;
-      if (is_dense(tensor, row_major(tensor.rank()))) continue;
+      if (constant.parts.empty() && is_dense(tensor, row_major(tensor.rank()))) continue;
       copy(constant);
       constant.data = constant.plain->data;
       tensor.strides = dense_strides(tensor.shape, row_major(tensor.rank()));
@@ -123,8 +125,10 @@ class Loader {
   using Place = std::shared_ptr<const Weight>;
 
   void order(const WeightView& view, const Constant& constant, Place& place) {
-    const auto [entry, is_new] = ordered_.try_emplace(
-        joined({reinterpret_cast<intptr_t>(constant.data)}, view.source.key()));
+    const void* origin =
+        constant.parts.empty() ? constant.data : static_cast<const void*>(&constant);
+    const auto [entry, is_new] =
+        ordered_.try_emplace(joined({reinterpret_cast<intptr_t>(origin)}, view.source.key()));
     if (is_new || orders_[entry->second].layout != view.layout)
       entry->second = add_order(view.layout, packer(view, constant));
     waiting_.emplace_back(&place, entry->second);
@@ -147,9 +151,12 @@ class Loader {
   void copy(Constant& constant) {
     const Tensor& tensor = constant.tensor;
     if (constant.plain) return;
-    order(
-        {Matrices::of(tensor, 0, tensor.rank()), WeightLayout::plain(tensor.type, tensor.count())},
-        constant, constant.plain);
+    const Dims& shape = tensor.shape;
+    const WeightLayout layout =
+        constant.parts.empty()
+            ? WeightLayout::plain(tensor.type, tensor.count())
+            : WeightLayout{tensor.type, 1, shape[0], shape[1], std::max<int64_t>(shape[1], 1)};
+    order({Matrices::of(tensor, 0, tensor.rank()), layout}, constant, constant.plain);
     fulfil_orders();
   }
 
@@ -169,8 +176,7 @@ class Loader {
         view.layout.narrow = type;
         auto weight = WeightStore::instance().find(view.layout, packer(view, table));
         // A table may differ from it in the bits that narrowing drops.
-        if (weight && narrow_type(table.tensor, table.data) == type)
-          return gather.weight = weight, true;
+        if (weight && narrow_type(table) == type) return gather.weight = weight, true;
       }
     }
     return false;
@@ -184,7 +190,7 @@ class Loader {
         rows.shape[1] < kLeastLength || rows.bytes() < Mapping::kLeastBytes)
       return false;
     WeightLayout layout{DType::F32, 1, rows.shape[1], rows.shape[0], 1};
-    if (!(layout.narrow = narrow_type(rows, table.data))) return false;
+    if (!(layout.narrow = narrow_type(table))) return false;
     gather.picks_columns = true;
     order({table_matrix(gather, rows), layout}, table, gather.weight);
     fulfil_orders();

@@ -82,6 +82,9 @@ struct Constant {
   const std::byte* data = nullptr;
   std::shared_ptr<const Mapping> mapping;  // of the file that `data` is in, if any
   std::shared_ptr<const Weight> plain;
+  // Until then, a matrix of f32 that only products read may have these in place of `data`. They lie
+  // side by side, and a copy that joined them would add to the peak of memory.
+  std::vector<Constant> parts = {};
 };
 
 struct Program {

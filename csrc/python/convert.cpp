@@ -36,6 +36,29 @@ SharedMapping mapping_under(py::object array) {
   return *py::capsule(array).get_pointer<SharedMapping>();
 }
 
+Constant borrowed(const py::handle& data, DType type) {
+  ensure(py::isinstance<py::array>(data), "a constant must be an array");
+  const auto array = py::reinterpret_borrow<py::array>(data);
+  ensure(array.dtype().equal(numpy_type(type)), "a constant has the wrong type");
+  Tensor tensor{type, Dims(array.shape(), array.shape() + array.ndim()), {}};
+  for (int axis = 0; axis < array.ndim(); ++axis)
+    tensor.strides.push_back(array.strides(axis) / size_of(type));
+  return {std::move(tensor), static_cast<const std::byte*>(array.data()), mapping_under(array), {}};
+}
+
+Constant side_by_side(const py::tuple& matrices) {
+  Constant whole;
+  int64_t columns = 0;
+  for (const py::handle matrix : matrices) {
+    const Dims& shape = whole.parts.emplace_back(borrowed(matrix, DType::F32)).tensor.shape;
+    ensure(shape.size() == 2 && shape[0] == whole.parts[0].tensor.shape[0],
+           "a constant's parts must be matrices of one depth");
+    columns += shape[1];
+  }
+  whole.tensor = {DType::F32, {whole.parts[0].tensor.shape[0], columns}, {columns, 1}};
+  return whole;
+}
+
 class ProgramReader {
  public:
   Program read(const py::handle& program) {
@@ -56,16 +79,9 @@ class ProgramReader {
     const auto type = static_cast<DType>(value.attr("type").cast<int>());
     program_.types.push_back(type);
     if (const py::object data = value.attr("data"); !data.is_none()) {
-      ensure(py::isinstance<py::array>(data), "a constant must be an array");
-      const py::array array(data);
-      ensure(array.dtype().equal(numpy_type(type)), "a constant has the wrong type");
-      Constant& constant = program_.constants[entry->second];
-      constant.tensor = {type, Dims(array.shape(), array.shape() + array.ndim()), {}};
-      for (int axis = 0; axis < array.ndim(); ++axis) {
-        constant.tensor.strides.push_back(array.strides(axis) / size_of(type));
-      }
-      constant.data = static_cast<const std::byte*>(array.data());
-      constant.mapping = mapping_under(array);
+      program_.constants[entry->second] = borrowed(data, type);
+    } else if (const py::tuple parts = value.attr("parts"); !parts.empty()) {
+      program_.constants[entry->second] = side_by_side(parts);
     }
     return entry->second;
   }

@@ -58,6 +58,8 @@ class Value:
     data: Array | None = field(default=None, repr=False)  # a constant's contents
     name: str = ""  # of the ONNX tensor that it is, if any
     has_axes: bool = False  # it is proven to be no scalar, although its rank may be unknown
+    # Of a constant matrix of f32 that has no `data`. They lie side by side, and packing joins them.
+    parts: tuple[Array, ...] = field(default=(), repr=False)
 
     @property
     def least_rank(self) -> int:
@@ -186,6 +188,8 @@ class _Printer:
     def value(self, value: Value | None) -> str:
         if value is None:
             return "_"
+        if value.parts:
+            return f"{value.type!s}{[len(value.parts[0]), sum(p.shape[1] for p in value.parts)]}"
         if value.data is None:
             return f"%{self.numbers.setdefault(value, len(self.numbers))}"
         if value.data.size > self.LONGEST_SHOWN or value.data.ndim > 1:

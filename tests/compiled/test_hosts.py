@@ -120,6 +120,13 @@ def test_every_form_of_constant_attribute_and_name_reaches_the_child(host):
     assert "supported: [0]" not in said and r"name: [n\xff\x1be]" in said
 
 
+def test_merged_weights_come_back_from_the_child(host):
+    body = """p = MatMul(x, v) q = MatMul(x, w) a = Reshape(p, heads) b = Reshape(q, heads)
+        y = Concat<axis=2>(b, a)"""
+    model = build_model(body, X, {"v": normal(8, 70), "w": normal(8, 5), "heads": i64(0, 1, -1)})
+    assert "f32[8, 75]" in host(LIBRARY, model, ORT_DNNL_DEBUG_LOG="1")
+
+
 def test_the_childs_warnings_and_dumps(host):
     said = host(LIBRARY, MODEL, ORT_DNNL_DUMP_SUBGRAPHS="inputs", ORT_DNNL_DUMP_DIR="dumps é")
     (dump,) = Path("dumps é").glob("*.onnx")

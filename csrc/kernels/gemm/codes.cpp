@@ -95,7 +95,7 @@ WeightLayout Codes::layout(const Data* data) const {
                       .block = kColumns,
                       .coding = coding_};
   if (data && depth_ > 0)
-    layout.coding.scale_type = narrow_type(scales_, data->scales).value_or(DType::F32);
+    layout.coding.scale_type = narrow_type({scales_, data->scales, {}, {}}).value_or(DType::F32);
   return layout;
 }
 

@@ -94,6 +94,16 @@ void for_blocks(const Matrices& matrices, int64_t top, int64_t height, int64_t l
   });
 }
 
+bool is_exact_in(DType type, const Constant& constant) {
+  if (!constant.parts.empty()) {
+    return std::ranges::all_of(constant.parts,
+                               [&](const Constant& part) { return is_exact_in(type, part); });
+  }
+  const Tensor& tensor = constant.tensor;
+  return is_dense(tensor, memory_order(tensor)) &&
+         simd::are_exact_in(type, reinterpret_cast<const float*>(constant.data), tensor.count());
+}
+
 }  // namespace
 
 Precision precision_of(const Instruction& instruction, const Tuning& tuning) {
@@ -132,10 +142,9 @@ bool can_narrow(const WeightLayout& layout, const Tuning& tuning) {
          tuning.forced_kernel != "onednn";
 }
 
-std::optional<DType> narrow_type(const Tensor& tensor, const std::byte* data) {
-  if (!is_dense(tensor, memory_order(tensor))) return std::nullopt;
+std::optional<DType> narrow_type(const Constant& constant) {
   for (const DType type : kNarrowTypes) {
-    if (simd::are_exact_in(type, reinterpret_cast<const float*>(data), tensor.count())) return type;
+    if (is_exact_in(type, constant)) return type;
   }
   return std::nullopt;
 }
@@ -158,6 +167,26 @@ void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
                                               rows, count, size);
                            });
               });
+}
+
+void pack_panel(const WeightLayout& layout, std::span<const Constant> parts, int64_t panel,
+                const PanelTarget& target) {
+  constexpr int64_t kSize = sizeof(float);
+  const int64_t left = panel * layout.block, width = std::min(layout.block, layout.columns - left);
+  const auto fill = [&](int64_t top, int64_t rows, std::byte* to) {
+    int64_t start = -left;  // of a part, counted from the panel's first column
+    for (const Constant& part : parts) {
+      const Dims& strides = part.tensor.strides;
+      const int64_t first = std::max<int64_t>(start, 0), end = start + part.tensor.shape[1];
+      if (const int64_t count = std::min(end, width) - first; count > 0) {
+        const int64_t from = top * strides[0] + (first - start) * strides[1];
+        simd::copy_block({to + first * kSize, layout.block, 1},
+                         {part.data + from * kSize, strides[0], strides[1]}, rows, count, kSize);
+      }
+      start = end;
+    }
+  };
+  pack_chunks(layout, DType::F32, layout.depth, width, target, fill);
 }
 
 void pack_block(const WeightLayout& layout, simd::Strided<const std::byte> source, int64_t depth,

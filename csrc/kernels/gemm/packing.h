@@ -21,11 +21,14 @@ WeightView product_view(const Matrices& source, Precision precision, const Tunin
 constexpr DType kNarrowTypes[] = {DType::F16, DType::BF16};
 // Whether a matmul's constant would be held in 16 bits, if they lost nothing.
 bool can_narrow(const WeightLayout& layout, const Tuning& tuning);
-// The first of those types that holds all of a tensor of f32 exactly.
-std::optional<DType> narrow_type(const Tensor& tensor, const std::byte* data);
+// The first of those types that holds all of a constant of f32 exactly.
+std::optional<DType> narrow_type(const Constant& constant);
 
 // Packs one panel of the whole stack, from the tensor whose first element is at `data`.
 void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
+                const PanelTarget& target);
+// The same for a matrix whose parts lie side by side.
+void pack_panel(const WeightLayout& layout, std::span<const Constant> parts, int64_t panel,
                 const PanelTarget& target);
 // Packs a plain matrix of floats, which may be smaller than the layout's. Panels that it does not
 // reach are left alone.

@@ -49,7 +49,7 @@ def _projection(uses: Uses, product: Instruction) -> Projection | None:
 def _merge(b: Builder, group: list[Projection]) -> None:
     first = group[0].instructions[0]
     b.origins = origins_of(one for member in group for one in member.instructions)
-    weights = constant(np.concatenate([member.weights for member in group], axis=1))
+    weights = Value(Type.F32, 2, parts=tuple(member.weights for member in group))
     merged = b.matmul(first.operands[0], weights, **first.attributes)
     if any(len(member.instructions) > 1 for member in group):
         merged = b.add(merged, constant(np.concatenate([member.bias for member in group])))
