@@ -61,27 +61,28 @@ class Loader {
  public:
   explicit Loader(const LoadOptions& options) : options_(options), allowance_(options.most_bytes) {}
 
-  void order_weights(Program& program) {
+  void request_weights(Program& program) {
     for_each_constant_read(
         program, [&](Instruction& instruction, const Constant& constant, Role role) {
           require(constant.data || !constant.parts.empty() ||
                       (instruction.weight && (role == Role::Weight || role == Role::Table)),
                   "a constant has no contents");
           if (role != Role::Weight || instruction.weight) return;
-          if (instruction.is("matmul_codes")) return order_codes(program, instruction);
+          if (instruction.is("matmul_codes")) return request_codes(program, instruction);
           auto view = instruction.kind->prepare(instruction, constant.tensor, options_.tuning);
           if (!view) return;
           if (may_narrow(instruction, view->layout, options_.tuning))
             view->layout.narrow = narrow_type(constant);
-          order(*view, constant, instruction.weight);
+          request(*view, constant, instruction.weight);
         });
   }
 
   // All at once, so that each thread has weights of its own.
-  void fulfil_orders() {
-    WeightStore::instance().fulfil(std::span(orders_).subspan(fulfilled_), options_.threads);
-    for (; fulfilled_ < orders_.size(); ++fulfilled_) orders_[fulfilled_].storage = {};
-    for (const auto& [place, number] : std::exchange(waiting_, {})) *place = orders_[number].weight;
+  void fulfil_requests() {
+    WeightStore::instance().fulfil(std::span(requests_).subspan(fulfilled_), options_.threads);
+    for (; fulfilled_ < requests_.size(); ++fulfilled_) requests_[fulfilled_].storage = {};
+    for (const auto& [place, number] : std::exchange(waiting_, {}))
+      *place = requests_[number].weight;
   }
 
   // After all the weights, since a table may be one of them.
@@ -124,28 +125,28 @@ class Loader {
  private:
   using Place = std::shared_ptr<const Weight>;
 
-  void order(const WeightView& view, const Constant& constant, Place& place) {
+  void request(const WeightView& view, const Constant& constant, Place& place) {
     const void* origin =
         constant.parts.empty() ? constant.data : static_cast<const void*>(&constant);
     const auto [entry, is_new] =
-        ordered_.try_emplace(joined({reinterpret_cast<intptr_t>(origin)}, view.source.key()));
-    if (is_new || orders_[entry->second].layout != view.layout)
-      entry->second = add_order(view.layout, packer(view, constant));
+        requested_.try_emplace(joined({reinterpret_cast<intptr_t>(origin)}, view.source.key()));
+    if (is_new || requests_[entry->second].layout != view.layout)
+      entry->second = add_request(view.layout, packer(view, constant));
     waiting_.emplace_back(&place, entry->second);
   }
 
-  void order_codes(const Program& program, Instruction& matmul) {
-    const bool is_ordered = !waiting_.empty() && waiting_.back().first == &matmul.weight;
-    const auto found = is_ordered ? std::nullopt : ConstantCodes::of(program, matmul);
+  void request_codes(const Program& program, Instruction& matmul) {
+    const bool is_requested = !waiting_.empty() && waiting_.back().first == &matmul.weight;
+    const auto found = is_requested ? std::nullopt : ConstantCodes::of(program, matmul);
     if (!found) return;
     const WeightLayout layout = found->codes.layout(&found->data);
-    waiting_.emplace_back(&matmul.weight, add_order(layout, found->packer(layout)));
+    waiting_.emplace_back(&matmul.weight, add_request(layout, found->packer(layout)));
   }
 
-  size_t add_order(const WeightLayout& layout, WeightStore::Pack pack) {
+  size_t add_request(const WeightLayout& layout, WeightStore::Pack pack) {
     allowance_.take(std::max(layout.bytes(), layout.all_panels()));
-    orders_.push_back({layout, std::move(pack), slab_.take(layout.bytes())});
-    return orders_.size() - 1;
+    requests_.push_back({layout, std::move(pack), slab_.take(layout.bytes())});
+    return requests_.size() - 1;
   }
 
   void copy(Constant& constant) {
@@ -156,8 +157,8 @@ class Loader {
         constant.parts.empty()
             ? WeightLayout::plain(tensor.type, tensor.count())
             : WeightLayout{tensor.type, 1, shape[0], shape[1], std::max<int64_t>(shape[1], 1)};
-    order({Matrices::of(tensor, 0, tensor.rank()), layout}, constant, constant.plain);
-    fulfil_orders();
+    request({Matrices::of(tensor, 0, tensor.rank()), layout}, constant, constant.plain);
+    fulfil_requests();
   }
 
   // An embedding is often also the weight of a model's last product, and then its only copy.
@@ -192,8 +193,8 @@ class Loader {
     WeightLayout layout{DType::F32, 1, rows.shape[1], rows.shape[0], 1};
     if (!(layout.narrow = narrow_type(table))) return false;
     gather.picks_columns = true;
-    order({table_matrix(gather, rows), layout}, table, gather.weight);
-    fulfil_orders();
+    request({table_matrix(gather, rows), layout}, table, gather.weight);
+    fulfil_requests();
     return true;
   }
 
@@ -208,11 +209,11 @@ class Loader {
   const LoadOptions& options_;
   Allowance allowance_;
   Slab slab_;
-  std::vector<WeightStore::Order> orders_;
+  std::vector<WeightStore::Request> requests_;
   size_t fulfilled_ = 0;
-  std::vector<std::pair<Place*, size_t>> waiting_;  // and for which order
+  std::vector<std::pair<Place*, size_t>> waiting_;  // and for which request
   // By where they came from, which spares comparing the contents of one that many layers read.
-  std::map<CacheKey, size_t> ordered_;
+  std::map<CacheKey, size_t> requested_;
 };
 
 }  // namespace
@@ -221,8 +222,8 @@ bool pack(std::vector<Program>& programs, const LoadOptions& options) {
   for (const Program& program : programs) verify(program);
   const auto unpacked = unpack_unsuitable(programs, options.tuning, Allowance(options.most_bytes));
   Loader loader(options);
-  for (Program& program : programs) loader.order_weights(program);
-  loader.fulfil_orders();
+  for (Program& program : programs) loader.request_weights(program);
+  loader.fulfil_requests();
   for (Program& program : programs) loader.keep_other_constants(program);
   return loader.has_packed();
 }

@@ -40,12 +40,12 @@ CacheKey key_of(const WeightLayout& layout, const std::byte* first_panel) {
 }
 
 struct Panels {
-  const WeightStore::Order& order;
+  const WeightStore::Request& request;
   int64_t first, end;
 
   void pack() const {
     for (int64_t panel = first; panel < end; ++panel)
-      order.pack(panel, PanelTarget::in(order.layout, order.storage.data(), panel));
+      request.pack(panel, PanelTarget::in(request.layout, request.storage.data(), panel));
   }
 };
 
@@ -119,22 +119,23 @@ std::shared_ptr<const Weight> WeightStore::intern(std::shared_ptr<const Weight> 
   return weight;
 }
 
-void WeightStore::fulfil(std::span<Order> orders, int threads) {
+void WeightStore::fulfil(std::span<Request> requests, int threads) {
   std::vector<Panels> tasks;
   int64_t bytes = 0;
-  for (Order& order : orders) {
-    if ((order.weight = find(order.layout, order.pack))) continue;
-    bytes += order.layout.bytes();
-    const int64_t panels = order.layout.all_panels();
-    const int64_t most = ceil_div(kBytesPerTask, std::max<int64_t>(order.layout.panel_bytes(), 1));
+  for (Request& request : requests) {
+    if ((request.weight = find(request.layout, request.pack))) continue;
+    bytes += request.layout.bytes();
+    const int64_t panels = request.layout.all_panels();
+    const int64_t most =
+        ceil_div(kBytesPerTask, std::max<int64_t>(request.layout.panel_bytes(), 1));
     for (int64_t first = 0; first < panels; first += most)
-      tasks.push_back({order, first, std::min(first + most, panels)});
+      tasks.push_back({request, first, std::min(first + most, panels)});
   }
   temporary_threads(static_cast<int>(std::clamp<int64_t>(bytes / kBytesPerThread, 1, threads)))
       .parallel(std::ssize(tasks), [&](int64_t task, int) { tasks[task].pack(); });
-  for (Order& order : orders) {
-    if (!order.weight)
-      order.weight = intern(std::make_shared<Weight>(order.layout, std::move(order.storage)));
+  for (Request& request : requests) {
+    if (!request.weight)
+      request.weight = intern(std::make_shared<Weight>(request.layout, std::move(request.storage)));
   }
 }
 

@@ -103,7 +103,7 @@ struct Weight {
 class WeightStore {
  public:
   using Pack = std::function<void(int64_t panel, const PanelTarget&)>;
-  struct Order {
+  struct Request {
     WeightLayout layout;
     Pack pack;
     Block storage;
@@ -114,8 +114,8 @@ class WeightStore {
 
   // A weight that is alive and holds what `pack` would give, or null.
   std::shared_ptr<const Weight> find(const WeightLayout& layout, const Pack& pack) const;
-  // Gives each order that, or else a new one in its storage, packed on up to so many threads.
-  void fulfil(std::span<Order> orders, int threads);
+  // Gives each request that, or else a new one in its storage, packed on up to so many threads.
+  void fulfil(std::span<Request> requests, int threads);
   // Another form of `source`, which lives only as long as a plan holds it.
   std::shared_ptr<const Weight> derive(const Weight& source, const WeightLayout& layout,
                                        const std::function<void(std::byte*)>& fill);
