@@ -33,6 +33,24 @@ HWY_INLINE hn::Vec<Words> pairs(VI x, VI w) {
   return hn::SatWidenMulPairwiseAdd(Words(), hn::BitCast(Unsigned(), x), hn::BitCast(Signed(), w));
 }
 
+HWY_INLINE VI widened(hn::Vec<Words> sums) {
+  return hn::WidenMulPairwiseAdd(DI(), sums, hn::Set(Words(), 1));
+}
+
+struct SaturatingDot {
+  static constexpr int kTemporaries = 2;
+  static HWY_INLINE VI add(VI sum, VI x, VI w) { return add_into(sum, widened(pairs(x, w))); }
+};
+
+// Neither a byte's top bit nor its other seven can saturate alone.
+struct SplitDot {
+  static constexpr int kTemporaries = 3;
+  static HWY_INLINE VI add(VI sum, VI x, VI w) {
+    const VI low = x & hn::Set(DI(), 0x7F7F7F7F);
+    return SaturatingDot::add(SaturatingDot::add(sum, low, w), x ^ low, w);
+  }
+};
+
 }  // namespace ep::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 #endif

@@ -68,7 +68,7 @@ struct Rescale {
   const int32_t* column_sums = nullptr;  // of the right matrix
   int32_t left_zero = 0;
   const int32_t* row_sums = nullptr;  // of the left less its zero; null if the right's zero is 0
-  const int32_t* right_zeros = nullptr;
+  PerColumn<int32_t> right_zeros;
 
   DType type = DType::I32;  // of the results; integers of 32 bits take none of the following
   float left_scale = 1;
@@ -84,6 +84,9 @@ enum class ByteProducts {
   Mended,      // exact without VNNI: the words that may have saturated are summed again
 };
 void multiply_bytes(const Product& product, ByteProducts how, const Rescale& rescale);
+// The same for so many words or fewer, with rows that are not in pieces and results of 32 bits.
+constexpr int kMostShallowWords = 4;
+void multiply_shallow_bytes(const Product& product, ByteProducts how, const Rescale& rescale);
 // For sums that another kernel has made. `sums_pitch` counts elements, and `out_pitch` bytes.
 void rescale_sums(const int32_t* sums, int64_t sums_pitch, int64_t rows, int64_t columns,
                   const Rescale& rescale, std::byte* out, int64_t out_pitch);

@@ -18,24 +18,6 @@ constexpr int64_t kRescaledRows = 24;
 // With fewer, finding the words that are at risk takes longer than splitting every byte.
 constexpr int64_t kLeastMendedRows = 4;
 
-HWY_INLINE VI widened(hn::Vec<Words> sums) {
-  return hn::WidenMulPairwiseAdd(DI(), sums, hn::Set(Words(), 1));
-}
-
-struct SaturatingDot {
-  static constexpr int kTemporaries = 2;
-  static HWY_INLINE VI add(VI sum, VI x, VI w) { return add_into(sum, widened(pairs(x, w))); }
-};
-
-// Neither a byte's top bit nor its other seven can saturate alone.
-struct SplitDot {
-  static constexpr int kTemporaries = 3;
-  static HWY_INLINE VI add(VI sum, VI x, VI w) {
-    const VI low = x & hn::Set(DI(), 0x7F7F7F7F);
-    return SaturatingDot::add(SaturatingDot::add(sum, low, w), x ^ low, w);
-  }
-};
-
 template <class Dot>
 struct Block {
   template <int rows, int vectors>
@@ -216,21 +198,25 @@ void sum_rows(const uint8_t* x, int64_t pitch, int64_t rows, int64_t depth, int3
 void interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
                       int32_t* sums, uint8_t* risks) {
   // 255 times a pair of the same sign fits 16 bits as long as the pair's sum is within this.
-  constexpr int32_t kSafePair = 128;
+  constexpr int16_t kSafePair = 128;
+  constexpr int64_t kNarrowestBlock = 16;
+  const hn::FixedTag<int8_t, kNarrowestBlock> d;
+  const VI ones = hn::Set(DI(), 0x01010101);
+  for (int64_t top = 0; top < 4 * words * block; top += 4 * block) {
+    for (int64_t i = 0; i < block; i += kNarrowestBlock) {
+      const auto row = [&](int k) EP_LAMBDA { return hn::LoadU(d, rows + top + k * block + i); };
+      hn::StoreInterleaved4(row(0), row(1), row(2), row(3), d, panel + top + 4 * i);
+    }
+  }
+  const auto* packed = reinterpret_cast<const int32_t*>(panel);
   std::fill_n(risks, words, 0);
   for (int64_t column = 0; column < block; column += kLanes) {
     VI sum = hn::LoadU(DI(), sums + column);
     for (int64_t word = 0; word < words; ++word) {
-      VI w[4], packed = hn::Zero(DI());
-      EP_UNROLL for (int i = 0; i < 4; ++i) {
-        w[i] = load_widened(Whole(), rows + (word * 4 + i) * block + column);
-        packed = packed | hn::ShiftLeftSame(w[i] & hn::Set(DI(), 0xFF), 8 * i);
-      }
-      hn::StoreU(packed, DI(), reinterpret_cast<int32_t*>(panel) + word * block + column);
-      const VI peak = hn::Max(hn::Abs(w[0] + w[1]), hn::Abs(w[2] + w[3]));
-      const bool is_risky = !hn::AllFalse(DI(), peak > hn::Set(DI(), kSafePair));
+      const auto halves = pairs(ones, hn::LoadU(DI(), packed + word * block + column));
+      const bool is_risky = !hn::AllFalse(Words(), hn::Abs(halves) > hn::Set(Words(), kSafePair));
       risks[word] |= is_risky * risks_of(static_cast<int>(column / kLanes));
-      sum = sum + w[0] + w[1] + w[2] + w[3];
+      sum = sum + widened(halves);
     }
     hn::StoreU(sum, DI(), sums + column);
   }

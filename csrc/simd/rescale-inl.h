@@ -12,6 +12,21 @@
 HWY_BEFORE_NAMESPACE();
 namespace ep::simd::HWY_NAMESPACE {
 
+// Zeros if there are none.
+template <class T, class Lanes>
+HWY_INLINE auto load_columns(PerColumn<T> values, int64_t column, Lanes lanes) {
+  const hn::Rebind<T, D> d;
+  if (values.varies) return lanes.load(d, values.data + column);
+  return hn::Set(d, values.data ? *values.data : 0);
+}
+
+// What the left zero point takes from each sum.
+template <class Lanes>
+HWY_INLINE VI column_offsets(const Rescale& rescale, int64_t column, Lanes lanes) {
+  if (!rescale.column_sums) return hn::Zero(DI());
+  return lanes.load(DI(), rescale.column_sums + column) * hn::Set(DI(), -rescale.left_zero);
+}
+
 // A Rescale for up to four vectors of columns: round(clamp((sum + offset) * scale + shift)) + zero.
 class PanelRescale {
  public:
@@ -22,15 +37,10 @@ class PanelRescale {
     const V step = all(rescale.step);
     for_vectors(0, columns, [&](int64_t i, auto lanes) EP_LAMBDA {
       const int64_t at = column + i, v = i / kLanes;
-      const auto integers = [&](const int32_t* from) EP_LAMBDA {
-        return from ? lanes.load(DI(), from + at) : hn::Zero(DI());
-      };
-      offsets_[v] = integers(rescale.column_sums) * hn::Set(DI(), -rescale.left_zero);
-      right_zeros_[v] = integers(rescale.right_zeros);
+      offsets_[v] = column_offsets(rescale, at, lanes);
+      right_zeros_[v] = load_columns(rescale.right_zeros, at, lanes);
       if (rescale.type == DType::I32) return;
-      const PerColumn<float> scale = rescale.right_scale;
-      scales_[v] =
-          (scale.varies ? lanes.load(scale.data + at) : all(*scale.data)) * all(rescale.left_scale);
+      scales_[v] = load_columns(rescale.right_scale, at, lanes) * all(rescale.left_scale);
       shifts_[v] = rescale.finish.bias ? lanes.load(rescale.finish.bias + at) : zero();
       if (rescale.type == DType::F32) return;
       if (rescale.step != 1) scales_[v] = scales_[v] / step, shifts_[v] = shifts_[v] / step;

@@ -126,10 +126,11 @@ void GemmStep::multiply(const Task& task, const Rows& rows, int64_t column, int6
     rescale.left_zero = integers_->unsigned_left_zero(task);
     integers_->set_scales(task, matrix, column, rescale);
     if (!integers_->is_centred()) {
-      integers_->widen_right_zeros(task, matrix, column, columns,
+      const bool varies = integers_->right_zero_varies();
+      integers_->widen_right_zeros(task, matrix, column, varies ? columns : 1,
                                    task.scratch<int32_t>(right_zeros_));
       rescale.row_sums = task.scratch<int32_t>(row_sums_);
-      rescale.right_zeros = task.scratch<int32_t>(right_zeros_);
+      rescale.right_zeros = {task.scratch<int32_t>(right_zeros_), varies};
     }
   }
   (columns == tiling_.columns ? whole_ : last_)->run(call);

@@ -27,6 +27,7 @@ class IntegerOperands {
   int32_t unsigned_left_zero(const Task& task) const {
     return left_zero(task) + (is_left_signed_ ? 128 : 0);
   }
+  bool right_zero_varies() const { return right_zero_.stride != 0; }
   void widen_right_zeros(const Task& task, int64_t batch, int64_t column, int64_t columns,
                          int32_t* out) const;
   // Sets the scales for the columns from `column`.

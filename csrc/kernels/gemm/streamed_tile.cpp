@@ -45,7 +45,12 @@ class OwnTile final : public Tile {
         call.padding,
         call.upcoming};
     if (right_.block == 1) return simd::multiply_by_dots(product);
-    if (right_.is_int8()) return simd::multiply_bytes(product, bytes_, call.results);
+    if (right_.is_int8()) {
+      const bool is_shallow =
+          !pieces_ && words <= simd::kMostShallowWords && size_of(call.results.type) == 4;
+      return (is_shallow ? simd::multiply_shallow_bytes : simd::multiply_bytes)(product, bytes_,
+                                                                                call.results);
+    }
     if (right_.narrow) return simd::multiply_narrow(product, *right_.narrow, call.results.finish);
     if (right_.type == DType::BF16) return simd::multiply_bf16(product, call.results.finish);
     const bool is_shallow = !pieces_ && words > 0 && words <= simd::kMostShallowDepth;

@@ -82,7 +82,7 @@ void StateProduct::multiply(const Task& task, int64_t direction, int64_t rows, c
       weights_.describe_bytes(task, direction, column, call);
       call.results.right_scale = {
           task.data<float>(grid_.scales) + direction * layout().columns + column, true};
-      if (!is_centred_) call.results.right_zeros = task.scratch<int32_t>(zeros_) + column;
+      if (!is_centred_) call.results.right_zeros = {task.scratch<int32_t>(zeros_) + column, true};
     }
     tile_->run(call);
   });
