@@ -99,6 +99,12 @@ Tensor transposed(const Tensor& tensor, const Order& permutation) {
   return result;
 }
 
+Tensor flipped(const Tensor& tensor) {
+  Order order = row_major(tensor.rank());
+  std::swap(order.end()[-1], order.end()[-2]);
+  return transposed(tensor, order);
+}
+
 Tensor expanded(const Tensor& tensor, const Dims& shape) {
   const int64_t added = std::ssize(shape) - tensor.rank();
   require(added >= 0, "cannot broadcast ", tensor.shape, " to ", shape);

@@ -44,6 +44,7 @@ bool same_view(const Tensor& a, const Tensor& b);
 
 // Views. None of them moves data.
 Tensor transposed(const Tensor& tensor, const Order& permutation);
+Tensor flipped(const Tensor& tensor);  // its last two axes
 Tensor expanded(const Tensor& tensor, const Dims& shape);
 Tensor sliced(Tensor tensor, int64_t axis, int64_t start, int64_t size, int64_t step = 1);
 Tensor with_axis(Tensor tensor, int64_t axis);

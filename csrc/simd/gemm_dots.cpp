@@ -78,17 +78,22 @@ HWY_INLINE void dot_block(const Side& few, int64_t i, const Side& many, int64_t 
   }
 }
 
-// For one row that fits a vector, and results side by side. Returns how many of them it has made.
-HWY_INLINE int64_t dots_with_a_vector(const float* one, const Side& many, int64_t depth,
-                                      float* out) {
-  const Partial lanes{static_cast<size_t>(depth)};
-  const V x = lanes.load(one);
+// For one row that fits one vector or two, and results side by side. Returns how many of them it
+// has made.
+template <int vectors>
+HWY_INLINE int64_t dots_with_a_short_row(const float* one, const Side& many, int64_t depth,
+                                         float* out) {
+  constexpr int64_t kLast = (vectors - 1) * kLanes;
+  const Partial lanes{static_cast<size_t>(depth - kLast)};
+  const V x = lanes.load(one + kLast), first = vectors > 1 ? hn::LoadU(D(), one) : zero();
   const std::byte* row = many.data;
   const int64_t count = many.count & -4, pitch = many.pitch;
   for (int64_t j = 0; j < count; j += 4) {
     V products[4];
     EP_UNROLL for (int c = 0; c < 4; ++c, row += pitch) {
-      products[c] = x * lanes.load(reinterpret_cast<const float*>(row));
+      const float* w = reinterpret_cast<const float*>(row);
+      const V last = lanes.load(w + kLast);
+      products[c] = vectors > 1 ? hn::MulAdd(x, last, first * hn::LoadU(D(), w)) : x * last;
     }
     hn::StoreU(sum_each(products), Four(), out + j);
   }
@@ -102,17 +107,24 @@ void multiply_by_dots(const Product& product) {
   const int64_t depth = product.words;
   std::byte* const out = product.out;
   int64_t j = 0;
-  if (depth <= kLanes && many.out_pitch == kWord) {
+  if (depth <= (few.count == 1 ? 2 : 1) * kLanes && many.out_pitch == kWord) {
     for (int64_t i = 0; i < few.count; ++i) {
       float* results = reinterpret_cast<float*>(out + i * few.out_pitch);
-      j = dots_with_a_vector(few.row(i), many, depth, results);
+      j = depth <= kLanes ? dots_with_a_short_row<1>(few.row(i), many, depth, results)
+                          : dots_with_a_short_row<2>(few.row(i), many, depth, results);
     }
   }
+  const bool has_short_rows = !product.next && many.pitch == depth * kWord &&
+                              4 * many.pitch <= kFetchDistance &&
+                              many.count * many.pitch > 4 * kFetchDistance;
   for (const std::byte* ahead = product.next; j < many.count; j += 4) {
     for (int64_t at = 0; ahead && at < 4 * depth * kWord; at += kCacheLine, ahead += kCacheLine) {
       __builtin_prefetch(many.data + j * many.pitch + at + kFetchDistance, 0, 3);
       prefetch(ahead);
     }
+    // The processor does not foresee short rows that are read four at a time.
+    for (int64_t at = 0; has_short_rows && at < 4 * many.pitch; at += kCacheLine)
+      __builtin_prefetch(many.data + j * many.pitch + at + kFetchDistance, 0, 3);
     int64_t i = 0;
     for (; i + kMostFew <= few.count; i += kMostFew)
       dot_block<kMostFew>(few, i, many, j, depth, out);

@@ -1,5 +1,5 @@
 // Products of floats so shallow that they mostly store. One operand stays in registers, and the
-// results are written in the order in which they lie.
+// results are written about in the order in which they lie.
 #include "simd/gemm.h"
 #include "simd/targets.h"
 
@@ -15,6 +15,8 @@ namespace {
 
 // So much of the right matrix stays in the first-level cache while the rows go by.
 constexpr int64_t kChunkBytes = 16384;
+// So much of a narrow result stays there while its vectors are made one after another.
+constexpr int64_t kNarrow = 256, kLeastRowsDown = 8;
 
 template <int depth>
 struct Shallow {
@@ -49,14 +51,18 @@ struct Shallow {
     store_results(lanes, clamp(sum, all(finish.low), all(finish.high)), y);
   }
 
-  // For columns that fit one vector.
-  HWY_INLINE void go_down() const {
-    for_vectors(0, p.columns, [&](int64_t, auto lanes) EP_LAMBDA {
-      V x[depth], w[depth];
-      load_right(p.right, lanes, w);
-      const V bias = bias_at(0, lanes);
-      for (int64_t row = 0; row < p.rows; ++row) load_left(row, x), put(row, 0, lanes, bias, x, w);
-    });
+  // For narrow results, whose rows are too short to repay loading the left operand for each.
+  HWY_INLINE void go_down(int64_t first, int64_t end) const {
+    const std::byte* panel = p.right;
+    for (int64_t left = 0; left < p.columns; left += p.block, panel += p.panel_pitch) {
+      for_vectors(0, std::min(p.block, p.columns - left), [&](int64_t i, auto lanes) EP_LAMBDA {
+        V x[depth], w[depth];
+        load_right(panel + i * kWord, lanes, w);
+        const V bias = bias_at(left + i, lanes);
+        for (int64_t row = first; row < end; ++row)
+          load_left(row, x), put(row, left + i, lanes, bias, x, w);
+      });
+    }
   }
 
   // `panel` is that of column `first`.
@@ -76,7 +82,13 @@ struct Shallow {
   static void run(const Product& product, const BiasClip& finish) {
     const Shallow own{product, finish};  // a copy, which the stores cannot alias
     const Product& p = own.p;
-    if (p.columns <= kLanes) return own.go_down();
+    if (p.columns <= kLanes) return own.go_down(0, p.rows);
+    if (p.columns <= kNarrow && p.rows >= kLeastRowsDown) {
+      const int64_t height = kLeastRowsDown * kNarrow / p.columns;
+      for (int64_t row = 0; row < p.rows; row += height)
+        own.go_down(row, std::min(p.rows, row + height));
+      return;
+    }
     const int64_t panels = kChunkBytes / (depth * kMostVectors * kVectorBytes);
     const std::byte* panel = p.right;
     for (int64_t first = 0, end; first < p.columns; first = end, panel += panels * p.panel_pitch) {

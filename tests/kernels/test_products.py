@@ -227,9 +227,55 @@ def test_more_threads_than_panels(rows, columns, fed, imagine_threads):
 
 
 @pytest.mark.parametrize("fed", [False, True])
-@pytest.mark.parametrize("columns", [5, 21, 4200])
+@pytest.mark.parametrize("columns", [5, 21, 250, 4200])
 @pytest.mark.parametrize("depth", range(1, 10))
 def test_each_shallow_depth(depth, columns, fed):
     w = normal(depth, columns)
-    feeds = [{"x": normal(rows, depth)} for rows in (1, 2, 27)]
+    feeds = [{"x": normal(rows, depth)} for rows in (1, 2, 27, 200)]
     check("streamed", lambda x, **_: x @ w, "y = MatMul(x, w)", feeds, {"w": w}, fed)
+
+
+@pytest.mark.parametrize("zeros", [(), (1100,)], ids=str)
+@pytest.mark.parametrize("depth", [1, 4, 5, 11, 16, 17])
+@pytest.mark.parametrize("left", [np.int8, np.uint8])
+def test_shallow_bytes_are_exact_and_may_be_scaled(left, depth, zeros, force):
+    force("streamed")
+    w, wz, xz = integers(np.uint8, depth, 1100), integers(np.uint8, *zeros), integers(left)
+    s, b = positive(1100) / 999, normal(1100)
+    feeds = [{"x": integers(left, rows, depth)} for rows in (1, 4, 7, 50)]
+
+    def sums(x):
+        return (x.astype(np.int32) - xz) @ (w.astype(np.int32) - wz)
+
+    def scaled(x, r):
+        return np.maximum(sums(x).astype(np.float32) * s + b + np.abs(r), 0)
+
+    weights = {"w": w, "xz": xz, "wz": wz}
+    check("streamed", sums, "y = MatMulInteger(x, w, xz, wz)", feeds, weights, tolerance=0)
+    body = """a = Abs(r) p = MatMulInteger(x, w, xz, wz) f = Cast<to=1>(p) m = Mul(f, s)
+        t = Add(m, b) u = Add(t, a) y = Relu(u)"""
+    feeds = [feed | {"r": normal(len(feed["x"]), 1100)} for feed in feeds]
+    check("streamed", scaled, body, feeds, weights | {"s": s, "b": b}, optimise=False)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("depth", [2, 5, 300, 5000])
+@pytest.mark.parametrize(
+    ("left", "right"), [((), ()), ((3,), ()), ((), (3,)), ((2, 1), (3,)), ((3,), None)], ids=str
+)
+def test_a_transposed_matrix_by_one_column(left, right, depth, fed):
+    """`left` and `right` are batches, and None stands for a vector."""
+    w = normal(depth) if right is None else normal(*right, depth, 1)
+    order = [*range(len(left)), len(left) + 1, len(left)]
+    body = f"t = Transpose<perm={order}>(x) p = MatMul(t, w) s = Add(p, b) y = Relu(s)"
+    weights = {"w": w / depth**0.5, "b": normal(37) if right is None else normal(37, 1)}
+    feed = {"x": normal(*left, depth, 37)}
+    if fed:
+        feed, weights = feed | weights, {}
+    assert_matches_cpu(body, feed, weights, optimise=False)
+
+
+@pytest.mark.parametrize("depth", [7, 8, 9, 16, 17, 31, 32, 33])
+def test_many_short_rows_by_one_column(depth):
+    w = normal(depth, 1)
+    check("dots", lambda x: x @ w, "y = MatMul(x, w)", {"x": normal(1003, depth)}, {"w": w})

@@ -52,3 +52,9 @@ def test_a_mask_that_enlarges_the_scores_runs_the_plain_instructions():
 
 def test_weights_that_are_an_output_stay_unfused():
     assert ops("a = MatMul(q, k)" + TAIL, outputs=["p", "y"]) == ["matmul", "softmax", "matmul"]
+
+
+def test_many_small_heads():
+    feed = {"q": normal(900, 3, 2, 8), "k": normal(900, 3, 8, 41), "v": normal(900, 3, 41, 8)}
+    found = fused("a = MatMul(q, k)" + TAIL, feed)
+    assert found == ["attention matmul softmax matmul"]

@@ -24,21 +24,48 @@ Tensor by_column(Tensor values, const Dims& right) {
   return without_axis(expanded(values, shape), std::ssize(shape) - 2);
 }
 
+// Whether the left matrices lie column by column and meet one column, which then takes their place.
+bool suits_turning(const Instruction& instruction, const Tensor& left, const Tensor& right,
+                   const Tuning& tuning) {
+  constexpr int64_t kMostCopied = 4096;
+  return left.type == DType::F32 && precision_of(instruction, tuning) == Precision::F32 &&
+         right.shape.back() == 1 && left.shape.end()[-2] >= tuning.lanes && left.shape.back() > 1 &&
+         left.strides.end()[-2] == 1 && left.strides.back() != 1 &&
+         (!instruction.weight || right.count() <= kMostCopied);
+}
+
+// The right matrices as a tensor, even if only their packed form is held.
+Tensor readable(Planner& planner, const Instruction& instruction, Tensor right) {
+  if (!instruction.weight) return right;
+  right.strides = dense_strides(right.shape, row_major(right.rank()));
+  std::vector<std::byte> contents(right.bytes());
+  unpack(*instruction.weight, Matrices::of(right, 1, 1), contents.data());
+  return planner.known(right.type, right.shape, contents.data());
+}
+
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor &a = planner.input(instruction, 0), &b = planner.input(instruction, 1);
   require(a.rank() > 0 && b.rank() > 0, "cannot multiply a scalar as a matrix");
   require(!instruction.integer("matrices_only") || (a.rank() == 2 && b.rank() == 2),
           "both operands must be matrices");
   Tensor left = a.rank() == 1 ? with_axis(a, 0) : a;
-  const Tensor right = as_right_matrices(b);
-  const int64_t rows = left.shape.end()[-2], columns = right.shape.back();
+  Tensor right = as_right_matrices(b);
   require(left.shape.back() == right.shape.end()[-2], "cannot multiply ", a.shape, " by ", b.shape);
-  const Dims right_batch = part(right.shape, 0, right.rank() - 2);
-  const Dims batch = broadcast(part(left.shape, 0, left.rank() - 2), right_batch);
+  const auto batch_of = [](const Tensor& matrices) {
+    return part(matrices.shape, 0, matrices.rank() - 2);
+  };
+  const Dims batch = broadcast(batch_of(left), batch_of(right));
   Dims shape = batch;
-  if (a.rank() > 1) shape.push_back(rows);
-  if (b.rank() > 1) shape.push_back(columns);
+  if (a.rank() > 1) shape.push_back(left.shape.end()[-2]);
+  if (b.rank() > 1) shape.push_back(right.shape.back());
 
+  const Weight* weight = instruction.weight.get();
+  if (element_count(shape) > 0 && suits_turning(instruction, left, right, planner.tuning())) {
+    right = flipped(std::exchange(left, flipped(readable(planner, instruction, right))));
+    weight = nullptr;
+  }
+  const int64_t rows = left.shape.end()[-2], columns = right.shape.back();
+  const Dims right_batch = batch_of(right);
   Epilogue epilogue(planner, instruction, shape, {row_major(std::ssize(shape)), columns});
   if (!epilogue.is_empty()) {
     // With one right matrix, all the batches are just more rows.
@@ -48,8 +75,8 @@ void plan(Planner& planner, const Instruction& instruction) {
                          dense_strides(right_batch, row_major(std::ssize(right_batch)))};
     Step step;
     Gemm gemm{rows_of(planner, step, left, batches.empty() ? left.rank() - 1 : 1, batches),
-              {planner, instruction.weight.get(), right, *view_of(instruction, b, planner.tuning()),
-               count, element_count(batch) * rows / count},
+              {planner, weight, right, *view_of(instruction, right, planner.tuning()), count,
+               element_count(batch) * rows / count},
               Axes::of(expanded(numbers, batch), 0, std::ssize(batch))};
     if (kBytes.contains(left.type)) {
       gemm.integers.emplace(planner, step, instruction,

@@ -25,13 +25,18 @@ struct Heads {
     const int64_t offset = batch.offset(head) + row * row_stride + column * column_stride;
     return {task.data(ref) + offset * int64_t{sizeof(float)}, row_stride, column_stride};
   }
-};
 
-Tensor flipped(const Tensor& tensor) {
-  Order order = row_major(tensor.rank());
-  std::swap(order.end()[-1], order.end()[-2]);
-  return transposed(tensor, order);
-}
+  void fetch(const Task& task, int64_t head, int64_t rows, int64_t columns) const {
+    if (row_stride != 1 && column_stride != 1) return;
+    const bool is_by_rows = column_stride == 1;
+    int64_t lines = is_by_rows ? rows : columns, bytes = (is_by_rows ? columns : rows) * kFloat;
+    const int64_t pitch = (is_by_rows ? row_stride : column_stride) * kFloat;
+    if (pitch == bytes) bytes *= std::exchange(lines, 1);
+    for (const std::byte* line = at(task, head, 0, 0).data; lines > 0; --lines, line += pitch) {
+      for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(line + i);
+    }
+  }
+};
 
 // Exporters reshape K and V to repeat or merge heads, which copies them. Reading through to the
 // copy's source leaves that copy with no reader, and the planner drops it.
@@ -181,7 +186,7 @@ class Attention {
   Attention(Planner& planner, Step& step, const Instruction& instruction, const Sizes& sizes,
             const Ops& score_ops, Epilogue& epilogue);
 
-  int64_t tasks() const { return element_count(s_.batch) * groups_; }
+  int64_t tasks() const { return tasks_; }
   void operator()(const Task& task) const;
 
  private:
@@ -198,7 +203,8 @@ class Attention {
   Heads q_, k_, v_;
   float scale_;
   bool zeroes_nan_;
-  int64_t blocks_, height_, groups_, score_pitch_;
+  int64_t blocks_, height_, groups_, tasks_, score_pitch_;
+  bool fetches_;  // the next head, since each is too small for the processor to foresee
   std::optional<BlockProduct> by_keys_, by_values_;
   std::optional<Chain> score_chain_;
   std::optional<TileSink> sink_;
@@ -232,6 +238,9 @@ Attention::Attention(Planner& planner, Step& step, const Instruction& instructio
   height_ = std::min(s_.queries, round_up(ceil_div(s_.queries, tiles),
                                           tuning.amx ? tuning.onednn_rows : kQueryBlock));
   groups_ = std::min(wanted, ceil_div(s_.queries, height_));
+  tasks_ = heads * groups_;
+  const int64_t head_bytes = (s_.queries * s_.depth + s_.keys * (s_.depth + s_.width)) * kFloat;
+  fetches_ = groups_ == 1 && head_bytes <= tuning.l1 / 2 && heads * head_bytes > tuning.l2;
 
   const Precision precision = precision_of(instruction, tuning);
   by_keys_.emplace(step, k_,
@@ -287,6 +296,11 @@ void Attention::attend(const Task& task, int64_t head, int64_t query, int64_t ro
 void Attention::operator()(const Task& task) const {
   const int64_t head = task.index / groups_, group = task.index % groups_;
   const int64_t tiles = ceil_div(s_.queries, height_);
+  if (fetches_ && task.index + 1 < tasks_) {
+    q_.fetch(task, head + 1, s_.queries, s_.depth);
+    k_.fetch(task, head + 1, s_.depth, s_.keys);
+    v_.fetch(task, head + 1, s_.keys, s_.width);
+  }
   for (int64_t block = 0; block < blocks_; ++block) {
     by_keys_->pack(task, key_block(task, head, block));
     by_values_->pack(task, value_block(task, head, block));
