@@ -18,7 +18,7 @@ template <int outputs, int vectors, class Lanes>
 HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes) {
   V sums[outputs][vectors];
   for (int o = 0; o < outputs; ++o) {
-    for (V& sum : sums[o]) sum = zero();
+    for (V& sum : sums[o]) sum = f.bias ? all(f.bias[o * f.bias_step]) : zero();
   }
   const auto add = [&](int64_t input, FilterTap tap) EP_LAMBDA {
     const float* x = f.source + input * f.source_pitch + tap.offset + place;
@@ -39,7 +39,8 @@ HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes) {
   }
   for (int o = 0; o < outputs; ++o) {
     float* y = f.out + o * f.out_pitch + place;
-    for (int v = 0; v < vectors; ++v) lanes.store(sums[o][v], y + v * kLanes);
+    for (int v = 0; v < vectors; ++v)
+      lanes.store(clamp(sums[o][v], all(f.low), all(f.high)), y + v * kLanes);
   }
 }
 
@@ -51,6 +52,10 @@ void filter_places(const RowFilter f) {
     return cover(f.places, kVectors * kLanes, [&](int64_t place) EP_LAMBDA {
       filter_block<outputs, kVectors>(f, place, Whole());
     });
+  }
+  if (f.places >= 2 * kLanes) {
+    return cover(f.places, 2 * kLanes,
+                 [&](int64_t place) EP_LAMBDA { filter_block<outputs, 2>(f, place, Whole()); });
   }
   for_vectors(0, f.places, [&](int64_t place, auto lanes) EP_LAMBDA {
     filter_block<outputs, 1>(f, place, lanes);

@@ -12,7 +12,8 @@ struct FilterTap {
 };
 
 // out[o][i] = the sum over inputs c and taps t of
-// weights[c * input_step + o * output_step + t.index] * source[c][i + t.offset]
+// weights[c * input_step + o * output_step + t.index] * source[c][i + t.offset],
+// plus bias[o * bias_step], and then clamped.
 struct RowFilter {
   const float* source;
   int64_t source_pitch, inputs;
@@ -23,6 +24,9 @@ struct RowFilter {
   int64_t outputs;  // up to kFilterOutputs
   float* out;
   int64_t out_pitch, places;
+  const float* bias;  // or null
+  int64_t bias_step;
+  float low, high;
 };
 void filter_rows(const RowFilter& filter);
 

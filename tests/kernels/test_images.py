@@ -105,3 +105,13 @@ def test_one_tap_with_strides(pads, dtype, layout):
     images = [sample(dtype, 2, 6, *sides) for sides in ((1, 1), (8, 9), (31, 40))]
     graph = in_layout(layout, node(op, "x, w", strides=[2, 3], pads=pads), images)
     assert_matches_cpu(*graph, {"w": sample(dtype, 20, 6, 1, 1)})
+
+
+@each_layout
+@pytest.mark.parametrize("pads", [[3, 3, 3, 3], [0, 2, 1, 0], [1, 0, 0, 4]], ids=str)
+@pytest.mark.parametrize(("dtype", "channels"), [(np.float32, 1), (np.float32, 4), (np.uint8, 7)])
+def test_small_pixels_between_side_pads(dtype, channels, pads, layout):
+    op, inputs = ("Conv", "x, w") if dtype == np.float32 else ("ConvInteger", "x, w, z")
+    images = [sample(dtype, 2, channels, 9, width) for width in (5, 8, 49, 200)]
+    graph = in_layout(layout, node(op, inputs, strides=[1, 2], pads=pads), images)
+    assert_matches_cpu(*graph, {"w": sample(dtype, 20, channels, 3, 5), "z": np.uint8(77)})

@@ -3,7 +3,16 @@
 import numpy as np
 import pytest
 
-from tests.support import assert_runs_on, build_model, node, normal, open_cpu_session, run
+from tests.kernels.layouts import LAYOUTS, arriving
+from tests.support import (
+    assert_matches_cpu,
+    assert_runs_on,
+    build_model,
+    node,
+    normal,
+    open_cpu_session,
+    run,
+)
 
 
 def check(body, feed, weights, fed, **settings):
@@ -74,9 +83,7 @@ def test_a_shallow_layer_before_another_goes_channels_last():
     assert_runs_on("streamed|onednn", lambda **given: run(cpu, given)[0], body, feed, weights)
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize(("inputs", "outputs", "group"), [(3, 1, 3), (19, 1, 1), (4, 11, 2)])
-@pytest.mark.parametrize(
+each_transposed_window = pytest.mark.parametrize(
     ("sides", "kernel", "window"),
     [
         ((3001,), (2,), {"strides": [2]}),
@@ -90,10 +97,42 @@ def test_a_shallow_layer_before_another_goes_channels_last():
     ],
     ids=str,
 )
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(3, 1, 3), (9, 1, 1), (4, 11, 2)])
+@each_transposed_window
 def test_transposed(sides, kernel, window, inputs, outputs, group, threads):
     body = node("ConvTranspose", "x, w, b", group=group, **window)
     weights = {"w": normal(inputs, outputs, *kernel), "b": normal(outputs * group)}
     check(body, {"x": normal(2, inputs, *sides)}, weights, fed=False, threads=threads)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(19, 1, 1), (66, 3, 2), (90, 16, 2)])
+@each_transposed_window
+def test_the_shares_of_few_outputs_are_added_in_planes(
+    sides, kernel, window, inputs, outputs, group, layout, fed
+):
+    body = node("ConvTranspose", "x, w, b", "c", group=group, **window) + " y = Relu(c)"
+    weights = {"w": normal(inputs, outputs, *kernel), "b": normal(outputs * group)}
+    fed |= kernel == (1, 1)  # or it would become a Conv
+    check(*arriving(layout, body, normal(2, inputs, *sides)), weights, fed, optimise=False)
+
+
+@pytest.mark.parametrize(
+    "shape", [(), (6, 1, 1), (2, 6, 1, 1), (2, 1, 1, 1), (6, 1, 41), (30, 1)], ids=str
+)
+def test_only_a_bias_for_each_channel_is_added_in_the_registers(shape):
+    body = "c = Conv<pads=[1,1,1,1], group=2>(x, w) s = Add(b, c) y = Clip(s, low, high)"
+    weights = {"w": normal(6, 2, 3, 3), "low": np.float32(-1), "high": np.float32(2)}
+    assert_matches_cpu(body, {"x": normal(2, 4, 30, 41), "b": normal(*shape)}, weights)
+
+
+def test_a_dilated_window_over_few_channels():
+    body = node("Conv", "x, w", dilations=[2, 2], pads=[6] * 4)
+    check(body, {"x": normal(1, 3, 12, 40)}, {"w": normal(20, 3, 7, 7)}, fed=False)
 
 
 def test_a_nan_reaches_only_the_windows_that_hold_it():

@@ -151,6 +151,22 @@ Finishing Epilogue::take_finishing(Step& step, Fuses fuses) {
   return finishing;
 }
 
+Finishing Epilogue::take_channel_finishing(Step& step) {
+  Finishing finishing{DType::F32};
+  if (leads_alone("add")) {
+    const Tensor bias = other_operand();
+    const auto is_by_channel = [&](int64_t axis) {
+      return bias.shape[axis] == 1 || bias.strides[axis] == (layout_.order[axis] == 1);
+    };
+    if (std::ranges::all_of(row_major(bias.rank()), is_by_channel)) {
+      finishing.bias = planner_.read(step, bias);
+      take_first();
+    }
+  }
+  take_clip(finishing);
+  return finishing;
+}
+
 TileSink Epilogue::bind(Step& step, int64_t most_elements, bool in_place) {
   return {step, Chain(planner_, step, fused_, out_, layout_, source_), most_elements, in_place};
 }

@@ -81,6 +81,8 @@ class Epilogue {
 
   // Takes out of the epilogue what the kernel will apply itself.
   Finishing take_finishing(Step& step, Fuses fuses);
+  // The same for a kernel whose rows each lie in one channel: a bias for each channel, and a clip.
+  Finishing take_channel_finishing(Step& step);
   TileSink bind(Step& step, int64_t most_elements, bool in_place = true);
 
   // Call after the kernel's step has been emitted, or instead if the result is empty.

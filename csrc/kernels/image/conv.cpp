@@ -35,12 +35,39 @@ std::optional<RowSource> pixels_as_rows(Planner& planner, Step& step, const Tens
   return RowSource{image.type, planner.read(step, image), pitch, {{groups}, {channels}}};
 }
 
-void plan_as_product(Planner& planner, const Instruction& instruction, const Window& window,
-                     const Tensor& image, Epilogue& epilogue) {
+// Each window that hangs over a side is made up on its own. Where they are many and their pixels
+// are small, a copy of the image with those pads is quicker.
+void write_side_pads(Planner& planner, const Instruction& instruction, Window& window,
+                     Tensor& image) {
+  constexpr int64_t kMostPixelBytes = 16, kWindowsPerEdge = 24;
+  WindowAxis& width = window.axes[2];
+  const int64_t before = width.pad_begin, axis = image.rank() - 1;
+  const int64_t after =
+      std::max<int64_t>(width.start(width.output - 1) + width.extent() - width.input, 0);
+  if (image.shape[1] * size_of(image.type) > kMostPixelBytes || width.dilation > 1 || before < 0 ||
+      before + after > width.input || (before + after) * kWindowsPerEdge < width.input ||
+      image.count() == 0)
+    return;
+  const int64_t nothing = 0;
+  const Tensor pad = instruction.has_input(kLeftZero)
+                         ? *reshaped(planner.input(instruction, kLeftZero), {})
+                         : planner.known(image.type, {}, &nothing);
+  Dims shape = image.shape;
+  shape[axis] += before + after;
+  const Tensor padded = planner.allocate(image.type, shape, channels_last(image.rank()));
+  plan_copy(planner, pad, padded);
+  plan_copy(planner, image, sliced(padded, axis, before, width.input));
+  image = padded;
+  width.input = shape[axis], width.pad_begin = width.pad_end = 0;
+}
+
+void plan_as_product(Planner& planner, const Instruction& instruction, Window window, Tensor image,
+                     Epilogue& epilogue) {
   const Tensor& filters = planner.input(instruction, kRight);
   const int64_t groups = instruction.integer("group");
   Step step;
   const auto integers = integer_operands(planner, step, instruction, groups);
+  write_side_pads(planner, instruction, window, image);
   std::optional<RowSource> rows;
   if (window.is_pointwise()) rows = pixels_as_rows(planner, step, image, groups);
   if (!rows)
@@ -70,8 +97,11 @@ bool has_few_filters(const Instruction& instruction, const Window& window, const
 // gains.
 bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
                          const Window& window, const Tensor& filters) {
-  constexpr int64_t kMostInputs = 15, kMostDepth = 9 * kMostInputs;
-  return filters.shape[1] <= kMostInputs && element_count(filters.shape, 1) <= kMostDepth &&
+  constexpr int64_t kMostInputs = 15, kMostDepth = 9 * kMostInputs, kFewInputs = 3;
+  // A product would gather those of a dilated window a few bytes at a time.
+  const bool has_scattered_taps = window.axes[2].dilation > 1 && filters.shape[1] <= kFewInputs;
+  return filters.shape[1] <= kMostInputs &&
+         (element_count(filters.shape, 1) <= kMostDepth || has_scattered_taps) &&
          window.pixels() >= 4 * planner.tuning().lanes &&
          (window.is_pointwise() || !is_depthwise(instruction, filters)) &&
          !planner.leads_to({"conv", "conv_transpose", "pool", "resize", "transpose"});

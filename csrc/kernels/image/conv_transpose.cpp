@@ -8,10 +8,9 @@ namespace ep {
 namespace {
 
 constexpr int64_t kTileElements = 16384;
-constexpr int64_t kNarrowRow = 3;  // is quicker to add one number at a time
 // Adding up a product's shares costs more than the product does if a group has few inputs, or few
-// outputs and not many inputs. With very few shares, the product's vectors are half empty too.
-constexpr int64_t kFewOutputs = 16, kFewInputs = 8, kInputsPerOutput = 20, kFewShares = 8;
+// outputs and not many inputs.
+constexpr int64_t kFewOutputs = 16, kFewInputs = 8, kInputsPerOutput = 10;
 
 // Filters [inputs, outputs, taps...] as [groups, inputs, taps..., outputs].
 Tensor as_matrices(const Tensor& filters, int64_t groups) {
@@ -20,20 +19,29 @@ Tensor as_matrices(const Tensor& filters, int64_t groups) {
   return transposed(split_groups(filters, groups), joined(order, {2}));
 }
 
-bool skips_the_product(const Instruction& instruction, const Tensor& filters,
-                       const Tuning& tuning) {
-  const int64_t inputs = filters.shape[0] / instruction.integer("group");
-  return precision_of(instruction, tuning) == Precision::F32 && has_planar_spread(instruction) &&
-         filters.count() > 0 &&
-         (inputs <= kFewInputs || element_count(filters.shape, 1) <= kFewShares ||
-          (filters.shape[1] <= kFewOutputs &&
-           inputs < kInputsPerOutput * std::min(filters.shape[1], simd::kFilterOutputs)));
+enum class Method {
+  Filter,          // no product: the planar kernel applies the filters
+  SharesInPlanes,  // the planar kernel adds the shares, which would not fill a pixel's vector
+  SharesInPixels,
+};
+
+Method method_of(const Instruction& instruction, const Tensor& filters, const Tuning& tuning) {
+  if (precision_of(instruction, tuning) != Precision::F32 || !has_planar_spread(instruction) ||
+      filters.count() == 0)
+    return Method::SharesInPixels;
+  const int64_t inputs = filters.shape[0] / instruction.integer("group"),
+                outputs = filters.shape[1];
+  if (inputs <= kFewInputs) return Method::Filter;
+  if (outputs > kFewOutputs) return Method::SharesInPixels;
+  const bool is_shallow = inputs < kInputsPerOutput * std::min(outputs, simd::kFilterOutputs);
+  return is_shallow ? Method::Filter : Method::SharesInPlanes;
 }
 
 std::optional<WeightView> view_of(const Instruction& instruction, const Tensor& filters,
                                   const Tuning& tuning) {
   const int64_t groups = instruction.integer("group");
-  if (!splits_into(filters, groups) || skips_the_product(instruction, filters, tuning))
+  if (!splits_into(filters, groups) ||
+      method_of(instruction, filters, tuning) != Method::SharesInPixels)
     return std::nullopt;
   return product_view(Matrices::of(as_matrices(filters, groups), 1, filters.rank() - 1),
                       precision_of(instruction, tuning), tuning);
@@ -76,13 +84,6 @@ void for_origins(const WindowAxis& axis, int64_t position, Body body) {
 
 void add_rows(float* to, int64_t to_pitch, const float* from, int64_t from_pitch, int64_t rows,
               int64_t columns) {
-  if (columns <= kNarrowRow) {
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = 0; row < rows; ++row)
-        to[row * to_pitch + column] += from[row * from_pitch + column];
-    }
-    return;
-  }
   static const simd::TileOp add = simd::find_op("add", DType::F32, DType::F32);
   auto* sums = reinterpret_cast<std::byte*>(to);
   add({rows,
@@ -127,12 +128,13 @@ void add_shares(const Window& window, const float* shares, int64_t groups, int64
   });
 }
 
-Tensor plan_shares(Planner& planner, const Instruction& instruction, int64_t groups) {
+// Gives [pixels, groups * columns], by a view of the filters.
+Tensor plan_shares(Planner& planner, const Instruction& instruction, const WeightView& view) {
   const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
+  const int64_t groups = instruction.integer("group");
   const Tensor image = dense(planner, x, channels_last(x.rank()));
   const int64_t pixels = x.shape[0] * element_count(x.shape, 2);
-  const RightOperand right(planner, instruction.weight.get(), filters,
-                           *view_of(instruction, filters, planner.tuning()), groups, pixels);
+  const RightOperand right(planner, instruction.weight.get(), filters, view, groups, pixels);
   const int64_t columns = groups * right.problem.right.columns;
   const Tensor shares = planner.allocate(DType::F32, {pixels, columns}, {0, 1});
   Epilogue store(planner, shares, {{0, 1}, columns});
@@ -141,6 +143,34 @@ Tensor plan_shares(Planner& planner, const Instruction& instruction, int64_t gro
       x.type, planner.read(step, image), x.shape[1], {{groups}, {x.shape[1] / groups}}};
   plan_gemm(planner, instruction, std::move(step), {rows, right, {{groups}, {1}}, true}, store);
   return shares;
+}
+
+// Gives an image whose channels are [groups, outputs, taps], in the layout that the input has.
+Tensor plan_share_planes(Planner& planner, const Instruction& instruction) {
+  const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
+  const int64_t images = x.shape[0], groups = instruction.integer("group");
+  const int64_t inputs = x.shape[1] / groups, shares = element_count(filters.shape, 1);
+  const Dims sides = part(x.shape, 2, x.rank()), shape = joined({images, groups * shares}, sides);
+  const auto view = [&](const Tensor& matrices, int64_t column_axes) {
+    return product_view(Matrices::of(matrices, 1, column_axes), Precision::F32, planner.tuning());
+  };
+  const int64_t pixels = element_count(sides);
+  if (x.strides[1] == 1 || pixels < planner.tuning().lanes) {
+    Tensor planes =
+        plan_shares(planner, instruction, view(split_groups(filters, groups), filters.rank() - 1));
+    planes.shape = shape, planes.strides = dense_strides(shape, channels_last(x.rank()));
+    return planes;
+  }
+  const Tensor left = *reshaped(dense(planner, filters), {groups, inputs, shares});
+  const Tensor right = *reshaped(dense(planner, x), {images, groups, inputs, pixels});
+  const Tensor planes = planner.allocate(DType::F32, {images * groups * shares, pixels}, {0, 1});
+  Epilogue store(planner, planes, {{0, 1}, pixels});
+  Step step;
+  Gemm gemm{rows_of(planner, step, flipped(left), 1, {images, groups}),
+            {planner, nullptr, right, view(right, 1), images * groups, shares},
+            {{images * groups}, {1}}};
+  plan_gemm(planner, instruction, std::move(step), std::move(gemm), store);
+  return *reshaped(planes, shape);
 }
 
 void plan(Planner& planner, const Instruction& instruction) {
@@ -153,7 +183,12 @@ void plan(Planner& planner, const Instruction& instruction) {
           " channels, but the weights take ", filters.shape[0]);
   const int64_t channels = checked_multiply(filters.shape[1], groups);
   const Dims shape = window.output_shape(x.shape[0], channels);
-  if (element_count(shape) > 0 && skips_the_product(instruction, filters, planner.tuning())) {
+  const Method method = method_of(instruction, filters, planner.tuning());
+  if (element_count(shape) > 0 && method == Method::SharesInPlanes) {
+    return plan_planar(planner, instruction, window, plan_share_planes(planner, instruction),
+                       PlanarFilters::adding_shares(channels));
+  }
+  if (element_count(shape) > 0 && method == Method::Filter) {
     const int64_t outputs = filters.shape[1], taps = window.taps();
     return plan_planar(planner, instruction, window, x,
                        {groups, outputs, filters.count() / groups, outputs * taps, taps, 1});
@@ -161,7 +196,8 @@ void plan(Planner& planner, const Instruction& instruction) {
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), channels});
   if (!epilogue.is_empty()) {
     Step step;
-    const Ref shares = planner.read(step, plan_shares(planner, instruction, groups));
+    const WeightView view = *view_of(instruction, filters, planner.tuning());
+    const Ref shares = planner.read(step, plan_shares(planner, instruction, view));
     const int64_t width = shape.back(),
                   stretch = std::min(width, std::max<int64_t>(kTileElements / channels, 64));
     const int64_t across = ceil_div(width, stretch);

@@ -71,17 +71,18 @@ Tensor plan_padding(Planner& planner, const Window& window, Tensor image) {
 }
 
 // The taps in the order of their phases, and where each phase's taps begin.
-std::pair<Tensor, Tensor> sort_taps(Planner& planner, const Window& window, int64_t tap_step) {
+std::pair<Tensor, Tensor> sort_taps(Planner& planner, const Window& window,
+                                    const PlanarFilters& filters) {
   const auto& [depth, height, width] = window.axes;
   std::vector<std::vector<simd::FilterTap>> by_phase(depth.stride * height.stride * width.stride);
   for (int64_t tap = 0; tap < window.taps(); ++tap) {
-    int64_t phase = 0, offset = 0, inner_taps = window.taps();
+    int64_t phase = 0, offset = filters.adds_shares ? tap : 0, inner_taps = window.taps();
     for (const WindowAxis& axis : window.axes) {
       const int64_t shift = tap / (inner_taps /= axis.kernel) % axis.kernel * axis.dilation;
       phase = phase * axis.stride + shift % axis.stride;
       offset = offset * Steps(axis).padded() + Steps(axis).reach - shift / axis.stride;
     }
-    by_phase[phase].push_back({offset, tap * tap_step});
+    by_phase[phase].push_back({offset, tap * filters.tap_step});
   }
   std::vector<simd::FilterTap> taps;
   Dims begins{0};
@@ -133,6 +134,7 @@ class Planar {
   bool joins_phases_;
   Dims tile_counts_;
   bool is_flat_;  // each output is one row, and needs no weaving
+  Finishing finishing_;
   TileSink sink_;
   int64_t sums_, woven_lines_, woven_tile_;
 };
@@ -143,11 +145,16 @@ Planar::Planar(Planner& planner, Step& step, const Instruction& instruction, con
       filters_(filters),
       packed_(instruction.weight.get()),
       is_flat_(window.rank == 1 && window.axes[2].stride == 1),
+      finishing_(epilogue.take_channel_finishing(step)),
       sink_(epilogue.bind(step, 0, is_flat_)) {
   const auto& [depth, height, width] = window.axes;
   image_ = planner.read(step, plan_padding(planner, window, image));
-  if (!packed_) weights_ = planner.read(step, dense(planner, planner.input(instruction, 1)));
-  const auto [taps, begins] = sort_taps(planner, window, filters.tap_step);
+  if (const float one = 1; filters.adds_shares) {
+    weights_ = planner.read(step, planner.known(DType::F32, {}, &one));
+  } else if (!packed_) {
+    weights_ = planner.read(step, dense(planner, planner.input(instruction, 1)));
+  }
+  const auto [taps, begins] = sort_taps(planner, window, filters);
   taps_ = planner.read(step, taps), begins_ = planner.read(step, begins);
   inputs_ = image.shape[1] / filters.groups, phases_ = height.stride * width.stride;
   line_ = Steps(width).padded(), plane_ = line_ * Steps(height).padded();
@@ -162,7 +169,8 @@ Planar::Planar(Planner& planner, Step& step, const Instruction& instruction, con
   pitch_ = round_up(places(most_lines_, most_width_), kCacheLine / kFloat);
   const int64_t fitting = kTileElements / (together * phases_ * pitch_);
   most_outputs_ = std::min(filters.outputs, std::max<int64_t>(fitting, 1) * together);
-  joins_phases_ = filters.outputs == 1 && std::ranges::all_of(window.axes, [](const WindowAxis& a) {
+  joins_phases_ = filters.outputs == 1 && !filters.adds_shares &&
+                  std::ranges::all_of(window.axes, [](const WindowAxis& a) {
                     return a.kernel == a.stride && a.dilation == 1;
                   });
   tile_counts_ = {image.shape[0] * filters.groups, Steps(depth).count,
@@ -172,8 +180,9 @@ Planar::Planar(Planner& planner, Step& step, const Instruction& instruction, con
   woven_lines_ = step.reserve(width.stride * pitch_ * kFloat);
   woven_tile_ = step.reserve(phases_ * pitch_ * kFloat);
   step.kernel = "planar";
-  step.flops = 2.0 * image.shape[0] * image.shape[1] * filters.outputs * window.taps() *
-               Steps(depth).count * steps_down_ * steps_across_;
+  step.flops = 2.0 * image.shape[0] * image.shape[1] * filters.outputs *
+               (filters.adds_shares ? 1 : window.taps()) * Steps(depth).count * steps_down_ *
+               steps_across_;
 }
 
 Planar::Tile Planar::tile_at(int64_t index) const {
@@ -217,12 +226,14 @@ void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase, Row
   const float* source = task.data<float>(image_) + tile.image_group * inputs_ * channel_ +
                         tile.z * plane_ + tile.y * line_ + tile.x;
   const int64_t* begins = task.data<int64_t>(begins_) + depth_phase * phases_;
+  const float* bias = task.data<float>(finishing_.bias);
+  if (bias) bias += group * filters_.outputs + tile.output;
   const int64_t phase_pitch = most_outputs_ * pitch_;
   const int64_t together = joins_phases_ ? simd::kFilterOutputs : 1;
   for (int64_t phase = 0; phase < phases_; phase += together) {
     simd::RowFilter rows{source,
                          channel_,
-                         inputs_,
+                         filters_.adds_shares ? 1 : inputs_,
                          task.data<simd::FilterTap>(taps_) + begins[phase],
                          begins[phase + 1] - begins[phase],
                          weights + filters_.offset(group, tile.output),
@@ -231,7 +242,11 @@ void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase, Row
                          std::min(tile.outputs, simd::kFilterOutputs),
                          sums.data + phase * phase_pitch,
                          sums.pitch,
-                         places(tile.lines, tile.width)};
+                         places(tile.lines, tile.width),
+                         bias,
+                         !joins_phases_,
+                         finishing_.low,
+                         finishing_.high};
     if (joins_phases_) {
       rows.outputs = std::min(together, phases_ - phase);
       rows.output_step = filters_.tap_step, rows.out_pitch = phase_pitch;
@@ -240,6 +255,7 @@ void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase, Row
     for (int64_t done = rows.outputs; done < tile.outputs; done += rows.outputs) {
       rows.weights = weights + filters_.offset(group, tile.output + done);
       rows.out += rows.outputs * rows.out_pitch;
+      if (bias) rows.bias = bias + done;
       rows.outputs = std::min(tile.outputs - done, simd::kFilterOutputs);
       simd::filter_rows(rows);
     }

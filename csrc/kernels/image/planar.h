@@ -13,6 +13,14 @@ struct PlanarFilters {
   int64_t group_step, input_step, output_step, tap_step, first = 0;
   // A packed weight keeps to the output's step only within a panel of so many outputs.
   int64_t panel_outputs = INT64_MAX, panel_step = 0;
+  // Each tap takes an input of its own, and every weight is 1.
+  bool adds_shares = false;
+
+  static PlanarFilters adding_shares(int64_t channels) {
+    PlanarFilters filters{channels, 1, 0, 0, 0, 0};
+    filters.adds_shares = true;
+    return filters;
+  }
 
   int64_t offset(int64_t group, int64_t output) const {
     return first + group * group_step + output / panel_outputs * panel_step +

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from ..graph import Array
 from ..ops.registry import BYTES
 from ..program import Instruction, Program, Type, Value, constant
@@ -23,6 +25,8 @@ MOVES = (
     "transpose",
     "unsqueeze",
 )
+# An image of so few channels fills no vector of bytes. So many products are exact in a float.
+FEW_CHANNELS, MOST_EXACT_PRODUCTS = 4, 2**24 // 255**2
 
 
 def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
@@ -39,7 +43,9 @@ def keep_tensors_quantized(program: Program, settings: Settings) -> Program:
 
 
 def multiply_integers(program: Program, settings: Settings) -> Program:
-    return _apply(program, settings, _integer_product, _scaled_sums, _float_filters)
+    return _apply(
+        program, settings, _integer_product, _scaled_sums, _sums_as_floats, _float_filters
+    )
 
 
 def combine_bytes(program: Program, settings: Settings) -> Program:
@@ -219,3 +225,23 @@ def _scaled_sums(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
                     product.kind, [*operands, *scales], [Value(Type.F32)], **product.attributes
                 )[0]
     return None
+
+
+def _sums_as_floats(b: Rewriter, uses: Uses, conv: Instruction) -> Value | None:
+    """Unscaled sums over a few channels are made in floats, which have a kernel for those."""
+    if conv.kind != "conv" or conv.outputs[0].type is not Type.I32:
+        return None
+    x, filters = conv.operands[0], conv.operands[1].data
+    x_zero, filter_zero = [*conv.inputs, None, None][2:4]
+    centre = filter_zero.scalar if filter_zero else 0
+    attributes = dict(conv.attributes)
+    if filters is None or filters.ndim < 3 or centre is None or not attributes.pop("exact", 1):
+        return None
+    channels, depth = filters.shape[1] * attributes.get("group", 1), math.prod(filters.shape[1:])
+    if channels > FEW_CHANNELS or depth > MOST_EXACT_PRODUCTS:
+        return None
+    if x_zero and not _is_one_number(uses, x_zero):
+        return None
+    image = b.onto("sub", b.cast(x, Type.F32), x_zero and b.cast(x_zero, Type.F32))
+    centred = constant(filters - float(centre), Type.F32)
+    return b.cast(b.emit("conv", image, centred, **attributes), Type.I32)
