@@ -135,3 +135,16 @@ def test_a_row_of_codes_takes_the_zero_point_of_the_block_that_it_names():
 def test_a_reflection_longer_than_the_data_is_not_refused():
     padded = result('y = Pad<mode="reflect">(x, p)', {"x": f32(1, 2)}, {"p": i64(0, 3)})
     assert padded.tolist() == [1, 2, 1, 2, 1]
+
+
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_a_nan_goes_through_gates_that_have_a_bias(op, gates):
+    x = normal(2, 2, 5)
+    x[0, 0, 1] = np.nan
+    weights = {
+        "w": normal(1, gates * 3, 5),
+        "r": normal(1, gates * 3, 3),
+        "b": normal(1, gates * 6),
+    }
+    y = result(node(op, "x, w, r, b", hidden_size=3), {"x": x}, weights)
+    assert np.isnan(y[:, :, 0]).all() and np.isfinite(y[:, :, 1]).all()

@@ -166,3 +166,9 @@ def test_a_large_quantised_lstm(batch, hidden, dtype):
     body, weights = quantized_lstm(dtype, 70, hidden, "forward", per_column=True)
     feed = {"x": normal(3, batch, 70), "n": np.full(batch, 3, np.int32)}
     assert_matches_cpu(body, feed, weights, tolerance=1e-2)
+
+
+def test_a_plain_cell_with_no_state_does_not_multiply_it():
+    body, weights = layer("RNN", "x, w, r, b", 5, 7)
+    weights["r"][0, 2, 3] = np.inf
+    assert_matches_cpu(body, {"x": normal(1, 3, 5)}, weights)

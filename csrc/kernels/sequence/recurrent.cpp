@@ -162,7 +162,13 @@ void Recurrence::advance(const Task& task, const Rows& rows, int64_t step) const
       simd::update_gru_state(cell, candidates + r * width_ + 2 * hidden_);
     });
   }
-  multiply(rows.h, 0, width_, gates);
+  // The CPU provider leaves this product out too, which shows where a weight is not finite.
+  const bool is_from_nothing = step == 0 && !inputs_[kHidden] && gate_count(cell_) == 1;
+  if (is_from_nothing) {
+    std::fill_n(gates, rows.count * width_, 0.0f);
+  } else {
+    multiply(rows.h, 0, width_, gates);
+  }
   for_cells([&](int64_t r, const auto& cell) {
     if (cell_ == CellKind::Lstm) return simd::lstm_cell(cell, rows.c + r * hidden_);
     cell_ == CellKind::Gru ? simd::gru_cell(cell) : simd::plain_cell(cell, cell_ == CellKind::Relu);
