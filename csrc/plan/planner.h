@@ -102,6 +102,10 @@ class Planner {
   bool fills_buffer(const Tensor& tensor, const Order& order) const;
 
   bool is_output(int value) const { return stage_.output_index[value] >= 0; }
+  // The order in which to make a value: the caller's for an output, which spares a copy.
+  Order order_for(int value, Order otherwise) const {
+    return is_output(value) ? row_major(std::ssize(otherwise)) : std::move(otherwise);
+  }
   // Whether an instruction of one of these kinds depends on the one that is being planned.
   bool leads_to(std::initializer_list<std::string_view> kinds) const;
   // Makes `tensor` the Program's output `index`, if its buffer can be the caller's own.

@@ -182,15 +182,17 @@ HWY_INLINE void transpose_by(Tag d, const Copy<T> c) {
   constexpr int kRows = squares * 16 / sizeof(T), kLine = kCacheLine / sizeof(T);
   constexpr int64_t kCount = hn::MaxLanes(d);
   const bool has_far_sources = std::abs(c.from_column) > kLine;
+  const bool is_flat = c.rows < kLine && c.columns > 8 * kLine;  // the next tile lies to the right
   for (int64_t top = 0; top < c.rows; top += kRows) {
     const int64_t row = std::min(top, c.rows - kRows);
+    const int64_t ahead = is_flat ? 4 * kLine : kRows * c.to_row + kCount - 1;
     for (int64_t left = 0; left < c.columns; left += kCount) {
       const int64_t column = std::min<int64_t>(left, c.columns - kCount);
       const T* from = c.from + row + column * c.from_column;
       T* to = c.to + row * c.to_row + column;
       EP_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        __builtin_prefetch(to + (kRows + i) * c.to_row + kCount - 1, 1, 3);
+        __builtin_prefetch(to + i * c.to_row + ahead, 1, 3);
       }
       EP_UNROLL
       for (int i = 0; i < kRows && has_far_sources; ++i) {

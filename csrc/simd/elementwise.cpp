@@ -269,9 +269,9 @@ HWY_INLINE T power(T base, T exponent) {
 
 template <class T>
 TileOp find_integer_op(std::string_view name) {
-  EP_SCALAR_OP("abs", T, T, a > 0 ? wrapping(a) : -wrapping(a))
+  EP_SCALAR_OP("abs", T, T, a > 0 ? a : T(-wrapping(a)))
   EP_SCALAR_OP("neg", T, T, -wrapping(a))
-  EP_SCALAR_OP("sign", T, T, a > 0 ? 1 : a == 0 ? 0 : -1)
+  EP_SCALAR_OP("sign", T, T, a > 0 ? T(1) : a == 0 ? T(0) : T(-1))
   EP_SCALAR_OP2("add", T, T, wrapping(a) + wrapping(b))
   EP_SCALAR_OP2("sub", T, T, wrapping(a) - wrapping(b))
   EP_SCALAR_OP2("mul", T, T, wrapping(a) * wrapping(b))

@@ -159,6 +159,7 @@ void running_sums(const LaneBlock block, bool reverse) {
   const int64_t height = block.lanes <= kLanes      ? length
                          : block.lanes < 8 * kLanes ? kRowsAtATime / 2
                                                     : 1;
+  const int64_t ahead = ceil_div(kPage / 2 / sizeof(T), block.lanes) * step;
   HWY_ALIGN T sums[kMostLaneColumns];
   for (int64_t top = 0; top < length; top += height) {
     const int64_t bottom = std::min(length, top + height);
@@ -167,7 +168,7 @@ void running_sums(const LaneBlock block, bool reverse) {
       for (int64_t row = top; row < bottom; ++row) {
         const int64_t at = first + row * step + i;
         const auto before = sum;
-        fetch_ahead(y + at);
+        __builtin_prefetch(x + at + ahead, 0, 3), __builtin_prefetch(y + at + ahead, 1, 3);
         sum = sum + lanes.load(d, x + at);
         lanes.store(d, exclusive ? before : sum, y + at);
       }
@@ -186,10 +187,11 @@ void count_up(void* out, uint64_t first, uint64_t step, int64_t count) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kCount = hn::MaxLanes(d);
   auto next = hn::Iota(d, 0) * hn::Set(d, static_cast<T>(step)) + hn::Set(d, static_cast<T>(first));
-  for (int64_t i = 0; i < count; i += kCount) {
-    hn::StoreN(next, d, static_cast<T*>(out) + i, count - i);
+  for_vectors_of<T>(count, [&](int64_t i, auto lanes) EP_LAMBDA {
+    fetch_ahead(static_cast<T*>(out) + i);
+    lanes.store(d, next, static_cast<T*>(out) + i);
     next = next + hn::Set(d, static_cast<T>(step * kCount));
-  }
+  });
 }
 
 }  // namespace

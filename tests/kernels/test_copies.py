@@ -63,7 +63,9 @@ def test_gather_elements_of_a_view_split_within_rows(axis, index_type, threads):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
-@pytest.mark.parametrize("shape", [(2, 3, 700, 9), (1, 2, 5, 3000), (3, 1, 300, 2)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(2, 3, 700, 9), (1, 2, 5, 3000), (3, 1, 300, 2), (3, 4, 8, 9)], ids=str
+)
 def test_rows_get_their_edges_a_tile_at_a_time(shape, mode, dtype):
     before, after = (0, 1, 2, 3), (1, 0, 1, 20)
     assert_matches_numpy(

@@ -162,7 +162,15 @@ def test_tile(repeats, fed):
 def test_trilu(upper):
     feeds = [
         {"x": normal(*shape), "k": np.int64(k)}
-        for shape in [(2, 5, 17), (1, 9, 3), (1, 0, 3), (9000, 3, 4), (3, 301, 70), (7, 2, 9000)]
+        for shape in [
+            (2, 5, 17),
+            (1, 9, 3),
+            (1, 0, 3),
+            (9000, 3, 4),
+            (41, 33, 61),
+            (3, 301, 70),
+            (7, 2, 9000),
+        ]
         for k in (0, 2, -1, 69, 100, -100, 2**40, -(2**40))
     ]
     body = f"y = Trilu<upper={upper}>(x, k)  z = Trilu<upper={upper}>(x)"
@@ -208,7 +216,7 @@ def test_other_types(dtype):
 
 @pytest.mark.parametrize("dtype", [np.int64, np.bool_])
 def test_trilu_makes_masks(dtype):
-    feeds = [{"x": sample(dtype, width, width)} for width in WIDTHS]
+    feeds = [{"x": sample(dtype, count, width, width)} for count in (1, 35) for width in WIDTHS]
     assert_matches_cpu("y = Trilu<upper=0>(x)", feeds)
 
 

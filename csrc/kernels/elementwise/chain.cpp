@@ -93,6 +93,7 @@ Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, La
   add_ops(planner, step, ops, std::move(values), block);
   join_products_to_sums();
   find_numbers();
+  takes_whole_rows_ = needs_no_scratch();
 }
 
 bool Chain::accepts(const Tensor& operand, const Layout& layout) {
@@ -246,6 +247,14 @@ void Chain::find_numbers() {
   }
 }
 
+bool Chain::needs_no_scratch() const {
+  const auto is_direct = [](const Operand& one) {
+    return one.column_stride == 1 || (one.column_stride == 0 && !one.is_read_as_rows);
+  };
+  return ops_.size() == 1 && operands_[0].column_stride == 1 &&
+         std::ranges::all_of(operands_, is_direct);
+}
+
 int64_t Chain::least_rows() const {
   return transposes_ ? std::min(kTransposedRows, row_shape_.back()) : 1;
 }
@@ -275,8 +284,9 @@ std::span<simd::Upcoming> Chain::streams(const Task& task, const Region& region,
 }
 
 void Chain::run(const Task& task, const Region& region, std::byte* tile, int64_t tile_pitch) const {
-  const int64_t block_columns = std::min(region.columns, block_ / least_rows());
-  const int64_t block_rows = block_ / block_columns, end = region.row + region.rows;
+  const int64_t block = takes_whole_rows_ && region.columns >= kNarrow ? INT64_MAX / 2 : block_;
+  const int64_t block_columns = std::min(region.columns, block / least_rows());
+  const int64_t block_rows = block / block_columns, end = region.row + region.rows;
   Slot slots[kMaxSlots];
   Slot* const operand_slots = slots + kOut;
   for (size_t i = 0; i < operands_.size(); ++i) operand_slots[i].staged_from = nullptr;

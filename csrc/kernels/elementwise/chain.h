@@ -82,6 +82,7 @@ class Chain {
   void join_products_to_sums();
   void find_numbers();
   bool is_number(int slot) const;
+  bool needs_no_scratch() const;
   void run_block(const Task& task, Slot* slots, int64_t rows, int64_t columns) const;
 
   Dims shape_, row_shape_;
@@ -89,6 +90,7 @@ class Chain {
   int64_t source_size_ = 0;
   int64_t block_;  // the most elements that the ops take at a time
   bool transposes_ = false;
+  bool takes_whole_rows_ = false;  // if they are not narrow, and however long
   std::vector<Operand> operands_;  // the output first
   std::vector<Op> ops_;
 };

@@ -57,8 +57,8 @@ void plan_concat(Planner& planner, const Instruction& instruction) {
   if (join_known_lists(planner, instruction, shape)) return;
 
   const int whole = instruction.outputs[0];
-  const Tensor& y =
-      planner.allocate_result(whole, shape, commonest_order(planner, instruction, *largest));
+  const Tensor& y = planner.allocate_result(
+      whole, shape, planner.order_for(whole, commonest_order(planner, instruction, *largest)));
   int64_t start = 0;
   for (const int value : instruction.inputs) {
     const Tensor& piece = planner.get(value);

@@ -8,7 +8,7 @@ namespace {
 
 // Rows get their edges about so many elements at a time, while they are in the first-level cache.
 // With fewer than the least, whole passes are quicker.
-constexpr int64_t kTileElements = 4096, kLeastTileElements = 256;
+constexpr int64_t kTileElements = 4096, kLeastTileElements = 64;
 
 struct Copy {
   Tensor from, to;
@@ -48,7 +48,8 @@ void add_edges(Copies& copies, std::string_view mode, const Tensor& value, const
   extend(copies, mode, sliced(y, axis, length - 1, length, -1), axis, size, length - before);
 }
 
-// The same rows of each copy in turn. Their shapes differ only in the last axis of `order`.
+// The same rows of each copy in turn. Their shapes differ only in the last axis of `order`, or in
+// the last two if those fit a tile.
 void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
   struct View {
     Ref ref;
@@ -56,7 +57,7 @@ void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
   };
   struct Part {
     View from, to;
-    int64_t columns;
+    int64_t rows, columns;
   };
   Step step;
   std::vector<Part> parts;
@@ -66,8 +67,10 @@ void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
     // An edge may repeat what this very step has written.
     const Ref source =
         from.buffer == to.buffer ? planner.write(step, from) : planner.read(step, from);
-    parts.push_back(
-        {{source, from.strides}, {planner.write(step, to), to.strides}, to.shape.back()});
+    parts.push_back({{source, from.strides},
+                     {planner.write(step, to), to.strides},
+                     to.shape.end()[-2],
+                     to.shape.back()});
   }
   const Tensor data = transposed(copies[0].to, order);
   const int64_t bytes = size_of(data.type), rows = data.shape.end()[-2];
@@ -87,18 +90,21 @@ void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
           for (const Part& one : parts) {
             const auto from = block(one.from);
             simd::copy_block(block(one.to), {from.data, from.row_stride, from.column_stride},
-                             std::min(height, rows - top), one.columns, bytes);
+                             down == 1 ? one.rows : std::min(height, rows - top), one.columns,
+                             bytes);
           }
         }
       });
 }
 
-// Whether the edges of the innermost axis would otherwise each take a pass over all of `y`.
-bool suits_rows(const Tensor& x, const Tensor& y, const Order& order) {
-  if (x.rank() < 2 || x.count() == 0 || order != memory_order(x)) return false;
-  const int64_t columns = x.shape[order.back()];
-  return y.shape[order.back()] > columns && columns <= kTileElements &&
-         columns * x.shape[order.end()[-2]] >= kLeastTileElements;
+// How many of the innermost axes get their edges by rows, where each would otherwise take a pass
+// over all of `y`.
+size_t axes_by_rows(const Tensor& x, const Tensor& y, const Order& order) {
+  if (x.rank() < 2 || x.count() == 0 || order != memory_order(x)) return 0;
+  const int64_t columns = x.shape[order.back()], plane = columns * x.shape[order.end()[-2]];
+  if (y.shape[order.back()] <= columns || columns > kTileElements || plane < kLeastTileElements)
+    return 0;
+  return plane <= kTileElements ? 2 : 1;
 }
 
 void plan(Planner& planner, const Instruction& instruction) {
@@ -120,8 +126,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   }
 
   const std::string_view mode = instruction.word("mode");
-  const Order order =
-      planner.is_output(instruction.outputs[0]) ? row_major(x.rank()) : memory_order(x);
+  const Order order = planner.order_for(instruction.outputs[0], memory_order(x));
   const Tensor y = planner.allocate(x.type, shape, order);
   planner.set(instruction.outputs[0], y);
   if (y.count() == 0) return;
@@ -138,7 +143,7 @@ void plan(Planner& planner, const Instruction& instruction) {
     for (const int64_t outer : std::span(order).first(depth))
       part = sliced(part, outer, before[outer], x.shape[outer]);
     add_edges(copies, mode, planner.input(instruction, 2), part, axis, before[axis], x.shape[axis]);
-    if (axis == order.back() && suits_rows(x, y, order))
+    if (order.size() - depth == axes_by_rows(x, y, order))
       plan_by_rows(planner, std::exchange(copies, {}), order);
   }
   for (const Copy& copy : copies) plan_copy(planner, copy.from, copy.to);

@@ -6,8 +6,8 @@
 namespace ep {
 namespace {
 
-// Small matrices are copied a tile at a time, and then cleared in the cache.
-constexpr int64_t kSmallMatrix = 128, kTileElements = 4096;
+// Many small matrices go through a mask, which covers about so many bytes of them.
+constexpr int64_t kMaskBytes = 8192, kLeastMasked = 16;
 
 template <class T>
 struct Triangle {
@@ -35,15 +35,21 @@ struct Triangle {
     }
   }
 
-  void keep_matrices(int64_t begin, int64_t end) const {
-    const int64_t size = rows * columns, tile = kTileElements / size * size;
-    for (int64_t first = begin * size; first < end * size; first += tile) {
-      const int64_t last = std::min(first + tile, end * size);
-      std::copy(x + first, x + last, y + first);
-      for (int64_t place = 0; place < size; ++place) {
-        if ((place % columns < edge_of(place / columns)) != is_upper) continue;
-        for (int64_t at = first + place; at < last; at += size) y[at] = 0;
-      }
+  // `spare` has room for two masks.
+  void keep_matrices(int64_t begin, int64_t end, T* spare) const {
+    static const simd::TileOp least = simd::find_op("min", DType::U8, DType::U8);
+    const int64_t size = rows * columns, bytes = size * sizeof(T);
+    const int64_t together = std::min(kMaskBytes / bytes, ceil_div(end - begin, kLeastMasked));
+    T* const mask = spare + together * size;
+    std::fill(spare, mask, static_cast<T>(-1));
+    Triangle{spare, mask, rows, columns, is_upper, shift}.keep_rows(0, together * rows);
+    for (int64_t first = begin; first < end; first += together) {
+      least({1,
+             std::min(together, end - first) * bytes,
+             reinterpret_cast<std::byte*>(y + first * size),
+             0,
+             {reinterpret_cast<const std::byte*>(x + first * size),
+              reinterpret_cast<const std::byte*>(mask)}});
     }
   }
 };
@@ -56,21 +62,25 @@ void plan(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], y);
   if (y.count() == 0) return;
   const int64_t rows = x.shape.end()[-2], columns = x.shape.back();
-  const bool is_upper = instruction.integer("upper"), is_small = rows * columns <= kSmallMatrix;
+  const bool is_upper = instruction.integer("upper");
+  const bool is_small =
+      rows * columns * size_of(x.type) <= std::min(kMaskBytes, y.bytes() / kLeastMasked);
   const int64_t item = is_small ? rows * columns : columns;
   Step step;
   const Ref from = planner.read(step, dense(planner, x)), at = planner.read(step, diagonal);
   const Ref to = planner.write(step, y);
-  planner.emit_ranges(
-      std::move(step), y.count() / item, item + 4.0,
-      [=, size = size_of(x.type)](const Task& task, int64_t begin, int64_t end) {
-        const int64_t shift = std::clamp(*task.data<int64_t>(at), -rows - 1, columns) + !is_upper;
-        with_word(size, [&]<class T>(T) {
-          const Triangle<T> triangle{
-              task.data<T>(from), task.data<T>(to), rows, columns, is_upper, shift};
-          is_small ? triangle.keep_matrices(begin, end) : triangle.keep_rows(begin, end);
-        });
-      });
+  const int64_t masks = step.reserve(is_small ? 2 * kMaskBytes : 0);
+  planner.emit_ranges(std::move(step), y.count() / item, item + 4.0,
+                      [=, size = size_of(x.type)](const Task& task, int64_t begin, int64_t end) {
+                        const int64_t shift =
+                            std::clamp(*task.data<int64_t>(at), -rows - 1, columns) + !is_upper;
+                        with_word(size, [&]<class T>(T) {
+                          const Triangle<T> triangle{
+                              task.data<T>(from), task.data<T>(to), rows, columns, is_upper, shift};
+                          is_small ? triangle.keep_matrices(begin, end, task.scratch<T>(masks))
+                                   : triangle.keep_rows(begin, end);
+                        });
+                      });
 }
 
 const Kind kTriangle({.name = "triangle",
