@@ -56,11 +56,11 @@ def test_the_whole_is_held_in_16_bits_only_if_every_part_loses_nothing(wide):
     assert all(np.array_equal(y[:, 0], w) for y, w in zip(results, matrices, strict=True))
 
 
-def test_a_compiled_model_holds_the_whole():
+def test_a_compiled_model_holds_the_whole(tmp_path):
     matrices = [normal(40, 70), normal(40, 9)]
     body, weights = projections(*matrices)
     x = normal(7, 40)
-    session = open_session(compiled(build_model(body, {"x": x}, weights)))
+    session = open_session(compiled(build_model(body, {"x": x}, weights), tmp_path / "net.onnx"))
     assert_close(run(session, {"x": x}), [(x @ w)[:, None] for w in matrices])
 
 
