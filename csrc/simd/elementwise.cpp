@@ -48,9 +48,6 @@ HWY_INLINE V circular(V x) {
   return by_lanes(x, x, [](float a, float) { return cosine ? std::cos(a) : std::sin(a); });
 }
 
-using Doubles = hn::Repartition<double, D>;
-using VD = hn::Vec<Doubles>;
-
 template <class Function>
 HWY_INLINE V in_doubles(V x, V y, Function function) {
   const Doubles d;

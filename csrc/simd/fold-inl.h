@@ -18,13 +18,11 @@ constexpr int64_t kStretch = 256;
 
 template <Reduction reduction>
 struct Fold {
-  static constexpr float kIdentity = reduction == Reduction::Sum       ? 0.0f
-                                     : reduction == Reduction::Product ? 1.0f
-                                     : reduction == Reduction::Max     ? -kInfinity
-                                                                       : kInfinity;
+  static constexpr float kIdentity = reduction == Reduction::Sum   ? 0.0f
+                                     : reduction == Reduction::Max ? -kInfinity
+                                                                   : kInfinity;
   static HWY_INLINE V combine(V a, V b) {
     if constexpr (reduction == Reduction::Sum) return a + b;
-    if constexpr (reduction == Reduction::Product) return a * b;
     if constexpr (reduction == Reduction::Max) return max_or_nan(a, b);
     if constexpr (reduction == Reduction::Min) return min_or_nan(a, b);
   }

@@ -18,6 +18,8 @@ using D = hn::ScalableTag<float>;
 using DI = hn::RebindToSigned<D>;
 using V = hn::Vec<D>;
 using VI = hn::Vec<DI>;
+using Doubles = hn::Repartition<double, D>;
+using VD = hn::Vec<Doubles>;
 constexpr int64_t kLanes = hn::MaxLanes(D());
 
 HWY_INLINE V all(float x) { return hn::Set(D(), x); }

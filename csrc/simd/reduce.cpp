@@ -1,4 +1,6 @@
 // Reductions of floats and of integers.
+#include <numeric>
+
 #include "simd/lanes.h"
 
 #include "simd/targets.h"
@@ -46,12 +48,56 @@ void fold_floats(const LaneBlock block, Term term) {
                  EP_LAMBDA { return lanes.load(partial + row * block.lanes + i); });
 }
 
+// Narrow rows that follow one another are taken several at once, as one row of so many columns.
+HWY_INLINE int64_t joined_width(const LaneBlock& block) {
+  constexpr int64_t kWide = 64;
+  const bool joins = block.pitch == block.lanes && block.lanes < kWide / 2 && block.length > kWide;
+  return joins ? kWide / block.lanes * block.lanes : block.lanes;
+}
+
+// Calls add(column, term) for every element, where the columns go up to `width`.
+template <class T, class Add>
+HWY_INLINE void for_terms(const LaneBlock block, int64_t width, Add add) {
+  const int64_t height = width / block.lanes;
+  for (int64_t row = 0; row < block.length; row += height) {
+    const T* x = static_cast<const T*>(block.in) + row * block.pitch;
+    const int64_t count = std::min(height, block.length - row) * block.lanes;
+    for (int64_t i = 0; i < count; ++i) add(i, x[i]);
+  }
+}
+
+// Products of floats near 1 round the same way again and again, so the error would pile up.
+void multiply_in_doubles(const LaneBlock block) {
+  const float* x = static_cast<const float*>(block.in);
+  float* y = static_cast<float*>(block.out);
+  if (block.pitch == 0) {
+    for (int64_t lane = 0; lane < block.lanes; ++lane, x += block.length) {
+      VD lower = hn::Set(Doubles(), 1), upper = lower;
+      for_vectors(0, block.length, [&](int64_t i, auto lanes) EP_LAMBDA {
+        const V terms = lanes.only(lanes.load(x + i), all(1.0f));
+        lower = lower * hn::PromoteLowerTo(Doubles(), terms);
+        upper = upper * hn::PromoteUpperTo(Doubles(), terms);
+      });
+      double parts[kLanes / 2];
+      hn::StoreU(lower * upper, Doubles(), parts);
+      y[lane] = static_cast<float>(std::reduce(parts, parts + kLanes / 2, 1.0, std::multiplies()));
+    }
+    return;
+  }
+  double products[kMostLaneColumns];
+  const int64_t width = joined_width(block);
+  std::fill_n(products, width, 1.0);
+  for_terms<float>(block, width, [&](int64_t i, float term) EP_LAMBDA { products[i] *= term; });
+  for (int64_t i = width - 1; i >= block.lanes; --i) products[i - block.lanes] *= products[i];
+  std::copy_n(products, block.lanes, y);
+}
+
 void reduce_floats(const LaneBlock& block, const Reducer& reducer) {
   using enum Reduction;
   const auto plain = [](V x) EP_LAMBDA { return x; };
   switch (reducer.reduction) {
     case Product:
-      return fold_floats<Product>(block, plain);
+      return multiply_in_doubles(block);
     case Max:
       return fold_floats<Max>(block, plain);
     case Min:
@@ -78,24 +124,6 @@ template <class Out, class T>
 HWY_INLINE Out saturated(T value) {
   using Limits = std::numeric_limits<Out>;
   return static_cast<Out>(std::clamp<T>(value, Limits::lowest(), Limits::max()));
-}
-
-// Narrow rows that follow one another are taken several at once, as one row of so many columns.
-HWY_INLINE int64_t joined_width(const LaneBlock& block) {
-  constexpr int64_t kWide = 64;
-  const bool joins = block.pitch == block.lanes && block.lanes < kWide / 2 && block.length > kWide;
-  return joins ? kWide / block.lanes * block.lanes : block.lanes;
-}
-
-// Calls add(column, term) for every element, where the columns go up to `width`.
-template <class T, class Add>
-HWY_INLINE void for_terms(const LaneBlock block, int64_t width, Add add) {
-  const int64_t height = width / block.lanes;
-  for (int64_t row = 0; row < block.length; row += height) {
-    const T* x = static_cast<const T*>(block.in) + row * block.pitch;
-    const int64_t count = std::min(height, block.length - row) * block.lanes;
-    for (int64_t i = 0; i < count; ++i) add(i, x[i]);
-  }
 }
 
 template <class T, class Out, class Combine>

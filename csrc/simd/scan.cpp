@@ -16,6 +16,7 @@ namespace {
 // Columns keep their state in memory between so many rows, which the prefetcher can follow.
 constexpr int64_t kRowsAtATime = 8;
 constexpr size_t kPage = 4096;
+constexpr int64_t kJoined = 32;
 
 // Bytes are compared as 32-bit numbers, beside which an index fits.
 template <class T>
@@ -93,6 +94,40 @@ void places_in_columns(const LaneBlock block) {
   std::copy_n(places, block.lanes, static_cast<int64_t*>(block.out));
 }
 
+// Narrow rows that follow one another are searched several at once, as one. Each column then picks
+// among its winners and the rows that were left over, in the order in which they lie.
+template <class T, bool largest, bool last>
+void places_in_narrow_columns(const LaneBlock block) {
+  const T* x = static_cast<const T*>(block.in);
+  const int64_t columns = block.lanes, width = kJoined * columns, height = block.length / kJoined;
+  int64_t winners[kMostLaneColumns];
+  places_in_columns<T, largest, last>({x, winners, width, height, width});
+  for (int64_t column = 0; column < columns; ++column) {
+    const auto at = [&](int64_t row) { return x[row * columns + column]; };
+    int64_t best = 0;
+    const auto consider = [&](int64_t row) {
+      const bool wins_a_tie = at(row) == at(best) && (row > best) == last;
+      if (wins_a_tie || (largest ? at(row) > at(best) : at(row) < at(best))) best = row;
+    };
+    for (int64_t part = 0; part < kJoined; ++part) {
+      consider(winners[part * columns + column] * kJoined + part);
+      // A NaN that came first in its part has hidden the rest of that.
+      for (int64_t row = part; at(part) != at(part) && row < block.length; row += kJoined)
+        consider(row);
+    }
+    for (int64_t row = height * kJoined; row < block.length; ++row) consider(row);
+    static_cast<int64_t*>(block.out)[column] = best;
+  }
+}
+
+template <class T, bool largest, bool last>
+void places_down(const LaneBlock& block) {
+  const bool joins =
+      block.pitch == block.lanes && block.lanes < kLanes && block.length >= 8 * kJoined;
+  joins ? places_in_narrow_columns<T, largest, last>(block)
+        : places_in_columns<T, largest, last>(block);
+}
+
 template <class T, bool largest>
 void places_in_rows(const LaneBlock block, bool last) {
   for (int64_t lane = 0; lane < block.lanes; ++lane) {
@@ -106,11 +141,8 @@ void arg_extreme(const LaneBlock& block, bool largest, bool last) {
   if (block.pitch == 0) {
     return largest ? places_in_rows<T, true>(block, last) : places_in_rows<T, false>(block, last);
   }
-  if (last) {
-    return largest ? places_in_columns<T, true, true>(block)
-                   : places_in_columns<T, false, true>(block);
-  }
-  largest ? places_in_columns<T, true, false>(block) : places_in_columns<T, false, false>(block);
+  if (last) return largest ? places_down<T, true, true>(block) : places_down<T, false, true>(block);
+  largest ? places_down<T, true, false>(block) : places_down<T, false, false>(block);
 }
 
 // Several rows at once hide the latency of an addition, and keep each sum's order.
@@ -159,10 +191,12 @@ void running_sums(const LaneBlock block, bool reverse) {
   const int64_t height = block.lanes <= kLanes      ? length
                          : block.lanes < 8 * kLanes ? kRowsAtATime / 2
                                                     : 1;
-  const int64_t ahead = ceil_div(kPage / 2 / sizeof(T), block.lanes) * step;
+  const int64_t rows_ahead = ceil_div(kPage / 2 / sizeof(T), block.lanes);
   HWY_ALIGN T sums[kMostLaneColumns];
   for (int64_t top = 0; top < length; top += height) {
     const int64_t bottom = std::min(length, top + height);
+    const bool turns_right = top + 1 == length && block.pitch > block.lanes;  // to the next block
+    const int64_t ahead = turns_right ? block.lanes - top * step : rows_ahead * step;
     for_vectors_of<T>(block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
       auto sum = top ? hn::Load(d, sums + i) : hn::Zero(d);
       for (int64_t row = top; row < bottom; ++row) {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import NUMBER_TYPES, SPECIAL, THREADS, WIDTHS
-from tests.support import assert_matches_cpu, assert_matches_numpy, i64, normal, sample
+from tests.support import assert_matches_cpu, assert_matches_numpy, i64, integers, normal, sample
 
 # [outer, length, inner]
 SHAPES = [
@@ -84,4 +84,31 @@ def test_ranges_of_integers(limits, dtype):
     feed = {name: dtype(limit) for name, limit in zip("abc", limits, strict=True)}
     assert_matches_numpy(
         lambda **_: np.arange(*limits).astype(dtype), "y = Range(a, b, c)", feed, threads=3
+    )
+
+
+@pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.uint8])
+def test_the_place_of_an_extreme_down_narrow_columns(dtype, op, last):
+    shapes = (256, 2), (1001, 3), (2, 300, 7), (777, 15)
+    tensors = [
+        integers(np.uint8, *shape, high=high).astype(dtype) for shape in shapes for high in (3, 255)
+    ]
+    if dtype == np.float32:
+        for x in tensors:
+            x[..., 0, 0] = x[..., 1:40:3, 1] = np.nan
+    body = f"y = {op}<axis=-2, select_last_index={last}>(x)"
+    for rank in (2, 3):
+        assert_matches_cpu(body, [{"x": x} for x in tensors if x.ndim == rank])
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((60000, 2), 0), ((3, 60001), 1), ((20000, 40), 0)])
+def test_a_long_product_of_numbers_near_one_does_not_drift(shape, axis):
+    assert_matches_numpy(
+        lambda x: x.astype(np.float64).prod(axis).astype(np.float32),
+        "y = ReduceProd<keepdims=0>(x, axes)",
+        {"x": 1 + np.abs(normal(*shape)) / 10000},
+        {"axes": i64(axis)},
+        tolerance=2e-6,
     )
