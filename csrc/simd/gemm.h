@@ -94,9 +94,15 @@ void rescale_sums(const int32_t* sums, int64_t sums_pitch, int64_t rows, int64_t
 void sum_rows(const uint8_t* x, int64_t pitch, int64_t rows, int64_t depth, int32_t zero,
               int32_t* out);
 
-// Interleaves `words` times four rows of `block` bytes into a panel, and adds each column's sum to
-// `sums`. `risks` gets a byte for each word.
-void interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
+// Rows of bytes with contiguous columns. Unsigned ones are held less 128.
+struct ByteRows {
+  const std::byte* data;
+  int64_t pitch, rows, columns;
+  bool is_unsigned;
+};
+// Interleaves them into `words` steps of a panel, padded with zeros. Unless `sums` is null, it
+// adds each column's sum to that, and `risks` gets a byte for each word.
+void interleave_bytes(const ByteRows& source, int64_t words, int64_t block, std::byte* panel,
                       int32_t* sums, uint8_t* risks);
 
 }  // namespace ep::simd

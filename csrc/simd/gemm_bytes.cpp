@@ -5,6 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "simd/byte_dots-inl.h"
+#include "simd/copy-inl.h"
 #include "simd/rescale-inl.h"
 
 #if EP_TARGET_IS_USED
@@ -195,27 +196,44 @@ void sum_rows(const uint8_t* x, int64_t pitch, int64_t rows, int64_t depth, int3
   depth <= 32 ? sum_with(hn::Full128<uint8_t>()) : sum_with(Unsigned());
 }
 
-void interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
+// For a block that is a whole number of vectors of `d`.
+template <class Tag>
+HWY_INLINE void interleave_words(Tag d, const ByteRows source, int64_t words, int64_t block,
+                                 uint8_t* out) {
+  constexpr int64_t kCount = hn::MaxLanes(d);
+  const auto flip = hn::Set(d, source.is_unsigned ? 128 : 0);
+  for (int64_t column = 0; column < block; column += kCount) {
+    const auto count = static_cast<size_t>(std::clamp<int64_t>(source.columns - column, 0, kCount));
+    const auto load = [&](int64_t row) EP_LAMBDA {
+      if (row >= source.rows) return hn::Zero(d);
+      const auto* from =
+          reinterpret_cast<const uint8_t*>(source.data) + row * source.pitch + column;
+      prefetch(from + 2 * kCacheLine);  // of a later panel: the rows are too many to be foreseen
+      return (count == kCount ? hn::LoadU(d, from) : hn::LoadNOr(flip, d, from, count)) ^ flip;
+    };
+    for (int64_t row = 0; row < 4 * words; row += 4) {
+      hn::StoreInterleaved4(load(row), load(row + 1), load(row + 2), load(row + 3), d,
+                            out + row * block + 4 * column);
+    }
+  }
+}
+
+void interleave_bytes(const ByteRows& source, int64_t words, int64_t block, std::byte* panel,
                       int32_t* sums, uint8_t* risks) {
   // 255 times a pair of the same sign fits 16 bits as long as the pair's sum is within this.
   constexpr int16_t kSafePair = 128;
-  constexpr int64_t kNarrowestBlock = 16;
-  const hn::FixedTag<int8_t, kNarrowestBlock> d;
-  const VI ones = hn::Set(DI(), 0x01010101);
-  for (int64_t top = 0; top < 4 * words * block; top += 4 * block) {
-    for (int64_t i = 0; i < block; i += kNarrowestBlock) {
-      const auto row = [&](int k) EP_LAMBDA { return hn::LoadU(d, rows + top + k * block + i); };
-      hn::StoreInterleaved4(row(0), row(1), row(2), row(3), d, panel + top + 4 * i);
-    }
-  }
-  const auto* packed = reinterpret_cast<const int32_t*>(panel);
+  with_widest<uint8_t, 16>(block, [&](auto d) EP_LAMBDA {
+    interleave_words(d, source, words, block, reinterpret_cast<uint8_t*>(panel));
+  });
+  if (!sums) return;
   std::fill_n(risks, words, 0);
   for (int64_t column = 0; column < block; column += kLanes) {
+    const auto* packed = reinterpret_cast<const int32_t*>(panel) + column;
+    const unsigned bits = risks_of(static_cast<int>(column / kLanes));
     VI sum = hn::LoadU(DI(), sums + column);
     for (int64_t word = 0; word < words; ++word) {
-      const auto halves = pairs(ones, hn::LoadU(DI(), packed + word * block + column));
-      const bool is_risky = !hn::AllFalse(Words(), hn::Abs(halves) > hn::Set(Words(), kSafePair));
-      risks[word] |= is_risky * risks_of(static_cast<int>(column / kLanes));
+      const auto halves = pairs(hn::Set(DI(), 0x01010101), hn::LoadU(DI(), packed + word * block));
+      risks[word] |= bits * !hn::AllFalse(Words(), hn::Abs(halves) > hn::Set(Words(), kSafePair));
       sum = sum + widened(halves);
     }
     hn::StoreU(sum, DI(), sums + column);
@@ -244,9 +262,9 @@ void sum_rows(const uint8_t* x, int64_t pitch, int64_t rows, int64_t depth, int3
   EP_DISPATCH(sum_rows)(x, pitch, rows, depth, zero, out);
 }
 
-void interleave_bytes(const int8_t* rows, int64_t words, int64_t block, int8_t* panel,
+void interleave_bytes(const ByteRows& source, int64_t words, int64_t block, std::byte* panel,
                       int32_t* sums, uint8_t* risks) {
-  EP_DISPATCH(interleave_bytes)(rows, words, block, panel, sums, risks);
+  EP_DISPATCH(interleave_bytes)(source, words, block, panel, sums, risks);
 }
 
 }  // namespace ep::simd

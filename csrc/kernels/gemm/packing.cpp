@@ -38,24 +38,22 @@ void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t 
   static const auto round = simd::find_op("round_to_bf16", DType::F32, DType::F32);
   static const auto narrow = simd::find_op("cast", DType::F32, DType::BF16);
   static const auto flip = simd::find_op("flip_sign", DType::U8, DType::I8);
-  const bool flips = type == DType::U8 && layout.type == DType::I8;
   const int64_t padded = round_up(depth, layout.depth_multiple), block = layout.block;
   const bool is_staged = layout.interleave > 1 || layout.narrow;
   const int64_t chunk =
       layout.interleave > 1 ? kChunkRows : std::max(kChunkRows, kChunkRows * kWidestBlock / block);
   alignas(kCacheLine) std::byte staged[kChunkRows * kWidestBlock * 4];
   alignas(kCacheLine) std::byte narrowed[kChunkRows * kWidestBlock * 2];
-  int32_t sums[kWidestBlock] = {};
+  if (target.sums) std::fill_n(target.sums, block, 0);
   for (int64_t top = 0; top < padded; top += chunk) {
     const int64_t rows = std::min(chunk, padded - top), count = rows * block;
     const int64_t filled = std::clamp<int64_t>(depth - top, 0, rows);
     std::byte* out = target.data + top * block * layout.element_bytes();
     std::byte* plain = is_staged ? staged : out;
     const int64_t whole = columns < block ? 0 : filled * block;
-    if (whole < count)
-      std::memset(plain + whole * size_of(type), flips ? 128 : 0, (count - whole) * size_of(type));
+    if (whole < count && !layout.is_int8())
+      std::memset(plain + whole * size_of(type), 0, (count - whole) * size_of(type));
     if (filled > 0) fill(top, filled, plain);
-    if (flips) flip({1, count, plain, 0, {plain}});
     if (layout.rounded) round({1, count, plain, 0, {plain}});
     if (layout.narrow) {
       simd::find_op("cast", DType::F32, *layout.narrow)({1, count, out, 0, {plain}});
@@ -63,13 +61,12 @@ void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t 
       narrow({1, count, narrowed, 0, {plain}});
       interleave_pairs(narrowed, rows, block, out);
     } else if (layout.is_int8()) {
-      uint8_t unwanted[kChunkRows / 4];
-      simd::interleave_bytes(reinterpret_cast<int8_t*>(plain), rows / 4, block,
-                             reinterpret_cast<int8_t*>(out), sums,
-                             target.risks ? target.risks + top / 4 : unwanted);
+      simd::interleave_bytes({plain, block, filled, columns, type == DType::U8}, rows / 4, block,
+                             out, target.sums, target.risks ? target.risks + top / 4 : nullptr);
+    } else if (type == DType::U8 && layout.type == DType::I8) {
+      flip({filled, columns, plain, block, {plain}, {block}});
     }
   }
-  if (target.sums) std::copy_n(sums, block, target.sums);
 }
 
 // Calls body(index, count) for the stretches of [begin, end) that have one stride.
@@ -157,6 +154,14 @@ void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
                 left = panel % layout.panels() * block;
   const int64_t width = std::min(block, layout.columns - left);
   const std::byte* matrix = data + source.batch.offset(panel / layout.panels()) * size;
+  const auto is_even = [](const Axes& axes) { return axes.shape.size() == 1; };
+  if (layout.is_int8() && is_even(source.depth) && is_even(source.columns) &&
+      source.columns.strides[0] == 1) {
+    if (target.sums) std::fill_n(target.sums, block, 0);
+    return simd::interleave_bytes(
+        {matrix + left, source.depth.strides[0], layout.depth, width, source.type == DType::U8},
+        layout.panel_bytes() / block / 4, block, target.data, target.sums, target.risks);
+  }
   pack_chunks(layout, source.type, layout.depth, width, target,
               [&](int64_t top, int64_t filled, std::byte* to) {
                 for_blocks(source, top, filled, left, width,
