@@ -54,10 +54,15 @@ void softmax_block(float* scores, int64_t pitch, int64_t rows, int64_t count,
   }
 }
 
-void accumulate(float* y, const float* x, int64_t count, float keep, float scale) {
-  for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-    lanes.store(hn::MulAdd(lanes.load(y + i), all(keep), lanes.load(x + i)) * all(scale), y + i);
-  });
+void accumulate(float* y, const float* x, int64_t rows, int64_t count, const float* keeps,
+                const float* scales) {
+  for (int64_t r = 0; r < rows; ++r, x += count, y += count) {
+    const V keep = all(keeps ? keeps[r] : 0), scale = all(scales[r]);
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      const V term = lanes.load(x + i);
+      lanes.store((keeps ? hn::MulAdd(lanes.load(y + i), keep, term) : term) * scale, y + i);
+    });
+  }
 }
 
 void add_scaled(float* y, const float* x, int64_t count, float scale) {
@@ -179,8 +184,9 @@ void softmax_block(float* scores, int64_t pitch, int64_t rows, int64_t count,
   EP_DISPATCH(softmax_block)(scores, pitch, rows, count, states, keeps);
 }
 
-void accumulate(float* y, const float* x, int64_t count, float keep, float scale) {
-  EP_DISPATCH(accumulate)(y, x, count, keep, scale);
+void accumulate(float* y, const float* x, int64_t rows, int64_t count, const float* keeps,
+                const float* scales) {
+  EP_DISPATCH(accumulate)(y, x, rows, count, keeps, scales);
 }
 
 void add_scaled(float* y, const float* x, int64_t count, float scale) {

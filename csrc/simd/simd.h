@@ -59,8 +59,10 @@ struct RunningSoftmax {
 // earlier blocks in line.
 void softmax_block(float* scores, int64_t pitch, int64_t rows, int64_t count,
                    RunningSoftmax* states, float* keeps);
-// y = (y * keep + x) * scale
-void accumulate(float* y, const float* x, int64_t count, float keep, float scale);
+// For dense rows: y = (y * keep + x) * scale, with one factor of each kind for each row. Without
+// `keeps`, y is not read.
+void accumulate(float* y, const float* x, int64_t rows, int64_t count, const float* keeps,
+                const float* scales);
 
 // y += x * scale
 void add_scaled(float* y, const float* x, int64_t count, float scale);

@@ -267,10 +267,9 @@ void Attention::attend(const Task& task, int64_t head, int64_t query, int64_t ro
   simd::copy_block({task.scratch(queries_), s_.depth, 1}, q_.at(task, head, query, 0), rows,
                    s_.depth, kFloat);
   simd::normalise_row(q, q, rows * s_.depth, {0, scale_});
-  std::fill_n(sums, rows * s_.width, 0.0f);
 
   simd::RunningSoftmax states[kMostQueries];
-  float keeps[kMostQueries];
+  float keeps[kMostQueries], scales[kMostQueries];
   for (int64_t block = 0; block < blocks_; ++block) {
     by_keys_->multiply(task, task.scratch(queries_), rows, key_block(task, head, block),
                        task.scratch(scores_));
@@ -282,13 +281,12 @@ void Attention::attend(const Task& task, int64_t head, int64_t query, int64_t ro
                         keeps);
     by_values_->multiply(task, task.scratch(scores_), rows, value_block(task, head, block),
                          task.scratch(block_sums_));
-    const bool is_last = block + 1 == blocks_;
-    for (int64_t r = 0; r < rows; ++r) {
-      float* sum = sums + r * s_.width;
-      simd::accumulate(sum, task.scratch<float>(block_sums_) + r * s_.width, s_.width, keeps[r],
-                       is_last ? 1 / states[r].sum : 1);
-      if (is_last && zeroes_nan_ && !(states[r].sum > 0)) std::fill_n(sum, s_.width, 0.0f);
-    }
+    for (int64_t r = 0; r < rows; ++r) scales[r] = block + 1 == blocks_ ? 1 / states[r].sum : 1;
+    simd::accumulate(sums, task.scratch<float>(block_sums_), rows, s_.width,
+                     block > 0 ? keeps : nullptr, scales);
+  }
+  for (int64_t r = 0; zeroes_nan_ && r < rows; ++r) {
+    if (!(states[r].sum > 0)) std::fill_n(sums + r * s_.width, s_.width, 0.0f);
   }
   sink_->commit(task, {head * s_.queries + query, rows, 0, s_.width}, sums);
 }
