@@ -150,3 +150,17 @@ def test_output_padding_adds_zeros_to_a_pointwise_window():
 
     body = node("ConvTranspose", "x, w", dilations=[2, 2], output_padding=[1, 1])
     assert_runs_on("planar", expected, body, {"x": normal(2, 4, 9, 7)}, {"w": w})
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(16, 40, 1), (48, 50, 2), (336, 336, 14)])
+@pytest.mark.parametrize("sides", [(70,), (9, 130), (6, 6, 6)], ids=str)
+def test_a_last_pointwise_layer_multiplies_the_planes_where_they_lie(
+    sides, inputs, outputs, group, fed
+):
+    body = node("Conv", "x, w, b", "c", group=group) + " y = Relu(c)"
+    feed = {"x": normal(2, inputs, *sides)}
+    weights = {"w": normal(outputs, inputs // group, *[1] * len(sides)), "b": normal(outputs)}
+    if fed:
+        feed, weights = feed | weights, {}
+    assert_matches_cpu(body, feed, weights)

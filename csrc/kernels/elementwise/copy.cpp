@@ -15,6 +15,8 @@ constexpr int64_t kTransposedBytes = 128;
 constexpr int64_t tiny_tile(int64_t bytes) { return std::max<int64_t>(256, 1024 / bytes); }
 // Rows so many bytes apart miss the cache, which only a tile this small makes up for.
 constexpr int64_t kFarRows = 1024, kTiniestTile = 32;
+// A transposition takes squares with sides of so many bytes, and so repays a smaller tile.
+constexpr int64_t kSquareBytes = 16, kLeastTransposed = 128;
 // A stem gains more from the layers behind it than from the copy of its few channels.
 constexpr int64_t kLeastBandedChannels = 16;
 // Every axis that is left after merging has two elements or more.
@@ -63,6 +65,9 @@ size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
   for (size_t i = 1; i < axes.size() && std::abs(axes[0].from) > bytes; ++i) {
     if (axes[i].from == bytes) rows = i;
   }
+  const bool has_squares =
+      axes[rows].from == bytes && std::min(axes[0].size, axes[rows].size) * bytes >= kSquareBytes;
+  if (has_squares && axes[0].size * axes[rows].size >= kLeastTransposed) return rows;
   for (size_t i = 1; i < axes.size() && axes[0].size * axes[rows].size < tiny_tile(bytes); ++i) {
     const bool is_worth_it = axes[i].to < kFarRows || axes[0].size * axes[rows].size < kTiniestTile;
     if (axes[i].size > 2 * axes[rows].size && is_worth_it) rows = i;

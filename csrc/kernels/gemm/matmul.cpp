@@ -34,15 +34,6 @@ bool suits_turning(const Instruction& instruction, const Tensor& left, const Ten
          (!instruction.weight || right.count() <= kMostCopied);
 }
 
-// The right matrices as a tensor, even if only their packed form is held.
-Tensor readable(Planner& planner, const Instruction& instruction, Tensor right) {
-  if (!instruction.weight) return right;
-  right.strides = dense_strides(right.shape, row_major(right.rank()));
-  std::vector<std::byte> contents(right.bytes());
-  unpack(*instruction.weight, Matrices::of(right, 1, 1), contents.data());
-  return planner.known(right.type, right.shape, contents.data());
-}
-
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor &a = planner.input(instruction, 0), &b = planner.input(instruction, 1);
   require(a.rank() > 0 && b.rank() > 0, "cannot multiply a scalar as a matrix");
@@ -61,7 +52,8 @@ void plan(Planner& planner, const Instruction& instruction) {
 
   const Weight* weight = instruction.weight.get();
   if (element_count(shape) > 0 && suits_turning(instruction, left, right, planner.tuning())) {
-    right = flipped(std::exchange(left, flipped(readable(planner, instruction, right))));
+    if (weight) right = unpacked(planner, *weight, right.shape, Matrices::of(right, 1, 1));
+    right = flipped(std::exchange(left, flipped(right)));
     weight = nullptr;
   }
   const int64_t rows = left.shape.end()[-2], columns = right.shape.back();

@@ -4,6 +4,12 @@
 
 namespace ep {
 
+Tensor unpacked(Planner& planner, const Weight& weight, const Dims& shape, const Matrices& source) {
+  std::vector<float> contents(element_count(shape));
+  unpack(weight, source, reinterpret_cast<std::byte*>(contents.data()));
+  return planner.known(DType::F32, shape, contents.data());
+}
+
 Tensor plan_packing(Planner& planner, const Tensor& tensor, const WeightView& view) {
   const WeightLayout& layout = view.layout;
   const Tensor packed = planner.allocate(DType::U8, {layout.bytes()}, {0});

@@ -61,6 +61,10 @@ class LeftOperand {
   int64_t gathered_ = 0, copy_ = 0;
 };
 
+// A copy of a small constant of floats that is held only packed, from the view that it was packed
+// by.
+Tensor unpacked(Planner& planner, const Weight& weight, const Dims& shape, const Matrices& source);
+
 // Emits a step that packs a view of `tensor`, and returns the bytes.
 Tensor plan_packing(Planner& planner, const Tensor& tensor, const WeightView& view);
 

@@ -7,7 +7,16 @@ namespace {
 constexpr int64_t kFewRows = 24;
 // A sum across lanes costs about as much as transposing this many elements.
 constexpr int64_t kSumAcrossLanes = 4;
-constexpr int64_t kShallow = 256, kNarrowestBlock = 16;
+constexpr int64_t kNarrowestBlock = 16;
+
+// Whether dots are quicker than half-empty vectors even if their columns must first be gathered.
+// The costs count multiplications of vectors.
+bool repays_turning(const WeightLayout& right, int64_t rows, const Tuning& tuning) {
+  constexpr int64_t kGathering = 3, kEachDot = 8;
+  const double dots = static_cast<double>(right.columns) *
+                      (kGathering * right.depth + rows * (right.depth / tuning.lanes + kEachDot));
+  return dots < static_cast<double>(std::max<int64_t>(rows, simd::kMostRows)) * right.depth;
+}
 
 }  // namespace
 
@@ -20,10 +29,8 @@ GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, in
       columns.shape.size() > 1 || tuning.forced_kernel == kOneDnnKernel.name) {
     return problem;
   }
-  // Turning a few columns for their dots costs more than a few rows of a shallow product gain.
-  const bool is_small = rows <= simd::kMostRows && right.depth <= kShallow;
-  if (right.block == 1 && is_small && depth.strides[0] != 1 && columns.strides[0] == 1 &&
-      tuning.forced_kernel.empty()) {
+  if (right.block == 1 && depth.strides[0] != 1 && columns.strides[0] == 1 &&
+      tuning.forced_kernel.empty() && !repays_turning(right, rows, tuning)) {
     right.block = kNarrowestBlock;
   }
   const bool has_rows = columns.strides[0] == 1 && right.block > 1;

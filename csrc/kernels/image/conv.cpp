@@ -93,6 +93,10 @@ bool has_few_filters(const Instruction& instruction, const Window& window, const
   return !fills_vectors || is_large;
 }
 
+bool has_later_use_for_channels_last(const Planner& planner) {
+  return planner.leads_to({"conv", "conv_transpose", "pool", "resize", "transpose"});
+}
+
 // Whether a change of layout now, and one back at the end, would cost more than channels-last
 // gains.
 bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
@@ -104,7 +108,7 @@ bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
          (element_count(filters.shape, 1) <= kMostDepth || has_scattered_taps) &&
          window.pixels() >= 4 * planner.tuning().lanes &&
          (window.is_pointwise() || !is_depthwise(instruction, filters)) &&
-         !planner.leads_to({"conv", "conv_transpose", "pool", "resize", "transpose"});
+         !has_later_use_for_channels_last(planner);
 }
 
 bool suits_planar(const Planner& planner, const Instruction& instruction, const Window& window,
@@ -154,6 +158,34 @@ void plan_as_planar(Planner& planner, const Instruction& instruction, Window win
   plan_planar(planner, instruction, window, image, filters);
 }
 
+// The same for a pointwise window with more inputs, whose filters are few enough to hold twice.
+bool suits_planes(const Planner& planner, const Instruction& instruction, const Window& window,
+                  const Tensor& image, const Tensor& filters) {
+  constexpr int64_t kMostFilterElements = 16384;
+  const Tuning& tuning = planner.tuning();
+  return image.type == DType::F32 && precision_of(instruction, tuning) == Precision::F32 &&
+         tuning.forced_kernel.empty() && window.is_pointwise() && image.count() > 0 &&
+         window.pixels() >= 4 * tuning.lanes && is_dense(image, row_major(image.rank())) &&
+         filters.count() <= kMostFilterElements && !is_depthwise(instruction, filters) &&
+         !has_later_use_for_channels_last(planner);
+}
+
+void plan_as_planes(Planner& planner, const Instruction& instruction, const Tensor& image,
+                    const Dims& shape) {
+  const int64_t groups = instruction.integer("group");
+  Tensor filters = planner.input(instruction, kRight);
+  if (instruction.weight) {
+    filters = unpacked(planner, *instruction.weight, filters.shape,
+                       view_of(instruction, filters, planner.tuning())->source);
+  }
+  Epilogue epilogue(planner, instruction, shape,
+                    {row_major(image.rank()), element_count(shape, 2)});
+  multiply_planes(planner, instruction,
+                  *reshaped(dense(planner, filters), {groups, shape[1] / groups, filters.shape[1]}),
+                  image, epilogue);
+  epilogue.plan_rest();
+}
+
 // A window of one tap with strides skips pixels, which then need no change of layout.
 void drop_unread_pixels(Planner& planner, Window& window, Tensor& image) {
   const auto is_one_tap = [](const WindowAxis& axis) {
@@ -182,6 +214,8 @@ void plan(Planner& planner, const Instruction& instruction) {
   drop_unread_pixels(planner, window, x);
   if (element_count(shape) > 0 && suits_planar(planner, instruction, window, x, filters))
     return plan_as_planar(planner, instruction, window, x);
+  if (element_count(shape) > 0 && suits_planes(planner, instruction, window, x, filters))
+    return plan_as_planes(planner, instruction, x, shape);
 
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), shape[1]});
   if (!epilogue.is_empty()) {
@@ -261,6 +295,21 @@ bool skips_padding(const Instruction& instruction, const Window& window) {
   const auto* weights = reinterpret_cast<const float*>(filters->data);
   return std::all_of(weights, weights + filters->layout.bytes() / size_of(DType::F32),
                      [](float weight) { return std::isfinite(weight); });
+}
+
+void multiply_planes(Planner& planner, const Instruction& instruction, const Tensor& matrices,
+                     const Tensor& image, Epilogue& epilogue) {
+  const Dims batch{image.shape[0], matrices.shape[0]};
+  const int64_t count = element_count(batch);
+  const Tensor planes = *reshaped(
+      dense(planner, image), joined(batch, {matrices.shape[2], element_count(image.shape, 2)}));
+  const WeightView view =
+      product_view(Matrices::of(planes, 1, 1), Precision::F32, planner.tuning());
+  Step step;
+  Gemm gemm{rows_of(planner, step, matrices, 1, batch),
+            {planner, nullptr, planes, view, count, matrices.shape[1]},
+            {{count}, {1}}};
+  plan_gemm(planner, instruction, std::move(step), std::move(gemm), epilogue);
 }
 
 bool splits_into(const Tensor& filters, int64_t groups) {

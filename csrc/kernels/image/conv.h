@@ -32,6 +32,10 @@ Banding banding_of(const Planner& planner, const Window& window, const Tensor& i
 bool skips_padding(const Instruction& instruction, const Window& window);
 
 // Filters [groups * n, ...] as [groups, n, ...].
+// Multiplies each group of a row-major image's planes by its matrix of [groups, outputs, inputs].
+void multiply_planes(Planner& planner, const Instruction& instruction, const Tensor& matrices,
+                     const Tensor& image, Epilogue& epilogue);
+
 bool splits_into(const Tensor& filters, int64_t groups);
 Tensor split_groups(const Tensor& filters, int64_t groups);
 

@@ -151,26 +151,19 @@ Tensor plan_share_planes(Planner& planner, const Instruction& instruction) {
   const int64_t images = x.shape[0], groups = instruction.integer("group");
   const int64_t inputs = x.shape[1] / groups, shares = element_count(filters.shape, 1);
   const Dims sides = part(x.shape, 2, x.rank()), shape = joined({images, groups * shares}, sides);
-  const auto view = [&](const Tensor& matrices, int64_t column_axes) {
-    return product_view(Matrices::of(matrices, 1, column_axes), Precision::F32, planner.tuning());
-  };
   const int64_t pixels = element_count(sides);
   if (x.strides[1] == 1 || pixels < planner.tuning().lanes) {
+    const Matrices matrices = Matrices::of(split_groups(filters, groups), 1, filters.rank() - 1);
     Tensor planes =
-        plan_shares(planner, instruction, view(split_groups(filters, groups), filters.rank() - 1));
+        plan_shares(planner, instruction, product_view(matrices, Precision::F32, planner.tuning()));
     planes.shape = shape, planes.strides = dense_strides(shape, channels_last(x.rank()));
     return planes;
   }
-  const Tensor left = *reshaped(dense(planner, filters), {groups, inputs, shares});
-  const Tensor right = *reshaped(dense(planner, x), {images, groups, inputs, pixels});
-  const Tensor planes = planner.allocate(DType::F32, {images * groups * shares, pixels}, {0, 1});
-  Epilogue store(planner, planes, {{0, 1}, pixels});
-  Step step;
-  Gemm gemm{rows_of(planner, step, flipped(left), 1, {images, groups}),
-            {planner, nullptr, right, view(right, 1), images * groups, shares},
-            {{images * groups}, {1}}};
-  plan_gemm(planner, instruction, std::move(step), std::move(gemm), store);
-  return *reshaped(planes, shape);
+  const Tensor planes = planner.allocate(DType::F32, shape, row_major(x.rank()));
+  Epilogue store(planner, planes, {row_major(x.rank()), pixels});
+  const Tensor matrices = *reshaped(dense(planner, filters), {groups, inputs, shares});
+  multiply_planes(planner, instruction, flipped(matrices), x, store);
+  return planes;
 }
 
 void plan(Planner& planner, const Instruction& instruction) {
