@@ -17,9 +17,10 @@ struct Copy {
   const T* from;
   int64_t rows, columns;
   int64_t to_row, to_column, from_row, from_column;  // strides
+  Stack stack;  // which only for_rows and transpose_stack go through
 
   Copy turned() const {
-    return {to, from, columns, rows, to_column, to_row, from_column, from_row};
+    return {to, from, columns, rows, to_column, to_row, from_column, from_row, stack};
   }
 
   Copy from_row_on(int64_t first) const {
@@ -30,7 +31,11 @@ struct Copy {
 
   template <class Body>
   HWY_INLINE void for_rows(Body body) const {
-    for (int64_t row = 0; row < rows; ++row) body(to + row * to_row, from + row * from_row);
+    for (int64_t block = 0; block < stack.count; ++block) {
+      T* const first = to + block * stack.to;
+      const T* const source = from + block * stack.from;
+      for (int64_t row = 0; row < rows; ++row) body(first + row * to_row, source + row * from_row);
+    }
   }
 };
 
@@ -235,6 +240,26 @@ void transpose_tall(const Copy<T> c) {
   });
 }
 
+// For small blocks, which do not repay setting a loop up. Each square goes through them all.
+template <class T>
+void transpose_stack(const Copy<T> c) {
+  constexpr int kSide = 16 / sizeof(T);
+  const hn::Full128<T> d;
+  cover(c.rows, kSide, [&](int64_t row) EP_LAMBDA {
+    cover(c.columns, kSide, [&](int64_t column) EP_LAMBDA {
+      const T* from = c.from + row + column * c.from_column;
+      T* to = c.to + row * c.to_row + column;
+      for (int64_t block = 0; block < c.stack.count;
+           ++block, from += c.stack.from, to += c.stack.to) {
+        hn::Vec<decltype(d)> v[kSide];
+        load_transposed(d, from, c.from_column, v);
+        EP_UNROLL
+        for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, to + i * c.to_row);
+      }
+    });
+  });
+}
+
 template <class T>
 void copy_one_by_one(const Copy<T> c) {
   c.for_rows([&](T* to, const T* from) EP_LAMBDA {
@@ -284,7 +309,8 @@ void transpose_few_columns(const Copy<T> c) {
 }
 
 template <class T>
-void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, int64_t columns) {
+void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, int64_t columns,
+          const Stack& stack) {
   constexpr int64_t kVector = HWY_MAX_BYTES / sizeof(T), kBlock = 16 / sizeof(T);
   Copy<T> c{reinterpret_cast<T*>(to.data),
             reinterpret_cast<const T*>(from.data),
@@ -293,10 +319,23 @@ void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, in
             to.row_stride,
             to.column_stride,
             from.row_stride,
-            from.column_stride};
+            from.column_stride,
+            stack};
   if (columns == 1 || (c.to_column != 1 && c.to_row == 1 && rows > 1)) c = c.turned();
   if (c.to_column == 1) {
     if (c.from_column == 1) return copy_rows(c);
+    if (c.from_row == 1 && stack.count > 1) {
+      constexpr int64_t kSmallBlock = 512;
+      if (std::min(rows, columns) >= kBlock && rows * columns <= kSmallBlock)
+        return transpose_stack(c);
+      for (int64_t block = 0; block < stack.count; ++block) {
+        copy<T>({to.data + block * stack.to * int64_t{sizeof(T)}, to.row_stride, to.column_stride},
+                {from.data + block * stack.from * int64_t{sizeof(T)}, from.row_stride,
+                 from.column_stride},
+                rows, columns, {});
+      }
+      return;
+    }
     if (c.from_row == 1) {
       if (c.columns > 1 && c.columns <= 4 && c.to_row == c.columns && c.rows >= kVector) {
         return interleave(c);
@@ -333,9 +372,10 @@ HWY_AFTER_NAMESPACE();
 namespace ep::simd {
 
 void copy_block(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, int64_t columns,
-                int64_t element_bytes) {
+                int64_t element_bytes, const Stack& stack) {
   if (rows == 0 || columns == 0) return;
-  with_word(element_bytes, [&]<class T>(T) { EP_DISPATCH(copy<T>)(to, from, rows, columns); });
+  with_word(element_bytes,
+            [&]<class T>(T) { EP_DISPATCH(copy<T>)(to, from, rows, columns, stack); });
 }
 
 }  // namespace ep::simd

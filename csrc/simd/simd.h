@@ -42,8 +42,12 @@ struct Strided {
   Byte* data;
   int64_t row_stride, column_stride;
 };
+// So many blocks of one shape, and the elements from each to the next.
+struct Stack {
+  int64_t count = 1, to = 0, from = 0;
+};
 void copy_block(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, int64_t columns,
-                int64_t element_bytes);
+                int64_t element_bytes, const Stack& stack = {});
 
 // Rows
 

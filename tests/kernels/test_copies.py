@@ -96,3 +96,11 @@ def test_short_slices_are_scattered(slice_size, reduction):
         "u": sample(np.float32, 50, slice_size),
     }
     assert_matches_cpu(f'y = ScatterND<reduction="{reduction}">(x, i, u)', feed)
+
+
+@each_size
+@pytest.mark.parametrize("threads", THREADS)
+def test_stacks_of_small_transposed_matrices(threads, dtype):
+    sides = 2, 3, 4, 5, 8, 17, 22, 40
+    feeds = [{"x": integers(dtype, 301, *shape)} for shape in itertools.product(sides, sides)]
+    assert_matches_cpu("y = Transpose<perm=[0,2,1]>(x)", feeds, threads=threads)

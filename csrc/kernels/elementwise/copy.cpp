@@ -15,8 +15,8 @@ constexpr int64_t kTransposedBytes = 128;
 constexpr int64_t tiny_tile(int64_t bytes) { return std::max<int64_t>(256, 1024 / bytes); }
 // Rows so many bytes apart miss the cache, which only a tile this small makes up for.
 constexpr int64_t kFarRows = 1024, kTiniestTile = 32;
-// A transposition takes squares with sides of so many bytes, and so repays a smaller tile.
-constexpr int64_t kSquareBytes = 16, kLeastTransposed = 128;
+// The side of the squares that a transposition takes, from however small a tile.
+constexpr int64_t kSquareBytes = 16;
 // A stem gains more from the layers behind it than from the copy of its few channels.
 constexpr int64_t kLeastBandedChannels = 16;
 // Every axis that is left after merging has two elements or more.
@@ -27,7 +27,7 @@ struct Axis {
   int64_t tile = 1;
 };
 
-// From the innermost in the target out. There are at least two.
+// From the innermost in the target out. There are at least three.
 std::vector<Axis> merged_axes(const Tensor& from, const Tensor& to) {
   const int64_t bytes = size_of(to.type);
   const Order order = memory_order(to);
@@ -42,7 +42,7 @@ std::vector<Axis> merged_axes(const Tensor& from, const Tensor& to) {
       axes.push_back(axis);
     }
   }
-  while (axes.size() < 2) axes.push_back({1, 0, 0});
+  while (axes.size() < 3) axes.push_back({1, 0, 0});
   return axes;
 }
 
@@ -67,13 +67,16 @@ size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
   }
   const bool has_squares =
       axes[rows].from == bytes && std::min(axes[0].size, axes[rows].size) * bytes >= kSquareBytes;
-  if (has_squares && axes[0].size * axes[rows].size >= kLeastTransposed) return rows;
+  if (has_squares) return rows;
   for (size_t i = 1; i < axes.size() && axes[0].size * axes[rows].size < tiny_tile(bytes); ++i) {
     const bool is_worth_it = axes[i].to < kFarRows || axes[0].size * axes[rows].size < kTiniestTile;
     if (axes[i].size > 2 * axes[rows].size && is_worth_it) rows = i;
   }
   return rows;
 }
+
+// Along this one, a tile may be several blocks.
+size_t stack_axis(size_t row_axis) { return row_axis == 1 ? 2 : 1; }
 
 // `share` is the number of elements that a task gets.
 void choose_tile(std::vector<Axis>& axes, size_t row_axis, int64_t bytes, int64_t share) {
@@ -92,6 +95,9 @@ void choose_tile(std::vector<Axis>& axes, size_t row_axis, int64_t bytes, int64_
   const int64_t height =
       std::max({elements / columns.tile / between, least_rows, tiny_tile(bytes) / columns.tile});
   rows.tile = std::min(rows.size, height);
+  if (Axis& stack = axes[stack_axis(row_axis)];
+      columns.tile == columns.size && (row_axis > 1 || rows.tile == rows.size))
+    stack.tile = std::clamp<int64_t>(elements / (columns.tile * rows.tile), 1, stack.size);
 }
 
 struct TiledCopy {
@@ -101,7 +107,12 @@ struct TiledCopy {
   int64_t bytes;
 
   void operator()(const Task& task, int64_t begin, int64_t end) const {
-    const Axis &columns = axes[0], &rows = axes[row_axis];
+    const size_t stacked = stack_axis(row_axis);
+    const Axis &columns = axes[0], &rows = axes[row_axis], &stack = axes[stacked];
+    const auto size = [&](size_t axis, const int64_t* at) {
+      return std::min(axes[axis].tile, axes[axis].size - at[axis]);
+    };
+    simd::Stack blocks{0, stack.to / bytes, stack.from / bytes};
     simd::Strided<std::byte> to{nullptr, rows.to / bytes, columns.to / bytes};
     simd::Strided<const std::byte> from{nullptr, rows.from / bytes, columns.from / bytes};
     int64_t at[kMostAxes];
@@ -115,8 +126,8 @@ struct TiledCopy {
       for (size_t i = 0; i < axes.size(); ++i) {
         to.data += at[i] * axes[i].to, from.data += at[i] * axes[i].from;
       }
-      simd::copy_block(to, from, std::min(rows.tile, rows.size - at[row_axis]),
-                       std::min(columns.tile, columns.size - at[0]), bytes);
+      blocks.count = size(stacked, at);
+      simd::copy_block(to, from, size(row_axis, at), size(0, at), bytes, blocks);
       for (size_t i = 0; i < axes.size() && (at[i] += axes[i].tile) >= axes[i].size; ++i) at[i] = 0;
     }
   }

@@ -9,6 +9,9 @@ namespace {
 // Rows get their edges about so many elements at a time, while they are in the first-level cache.
 // With fewer than the least, whole passes are quicker.
 constexpr int64_t kTileElements = 4096, kLeastTileElements = 64;
+// Tiny planes go so many together. With more, the result is not written in an order that is
+// foreseen.
+constexpr int64_t kStackBytes = 1024;
 
 struct Copy {
   Tensor from, to;
@@ -59,10 +62,13 @@ void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
     View from, to;
     int64_t rows, columns;
   };
+  const auto as_planes = [&](const Tensor& tensor) {
+    return with_axis(transposed(tensor, order), 0);
+  };
   Step step;
   std::vector<Part> parts;
   for (const Copy& copy : copies) {
-    const Tensor from = transposed(copy.from, order), to = transposed(copy.to, order);
+    const Tensor from = as_planes(copy.from), to = as_planes(copy.to);
     if (to.count() == 0) continue;
     // An edge may repeat what this very step has written.
     const Ref source =
@@ -72,26 +78,34 @@ void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
                      to.shape.end()[-2],
                      to.shape.back()});
   }
-  const Tensor data = transposed(copies[0].to, order);
+  const Tensor data = as_planes(copies[0].to);
   const int64_t bytes = size_of(data.type), rows = data.shape.end()[-2];
   const int64_t height = std::min(rows, ceil_div(kTileElements, data.shape.back()));
   const int64_t down = ceil_div(rows, height);
-  const Dims outer = part(data.shape, 0, data.rank() - 2);
+  const int64_t planes = data.shape.end()[-3];
+  const int64_t stack =
+      std::clamp<int64_t>(kStackBytes / bytes / (rows * data.shape.back()), 1, planes);
+  const int64_t stacks = ceil_div(planes, stack);
+  const Dims outer = part(data.shape, 0, data.rank() - 3);
   planner.emit_ranges(
-      std::move(step), element_count(outer) * down, static_cast<double>(height * data.shape.back()),
+      std::move(step), element_count(outer) * stacks * down,
+      static_cast<double>(stack * height * data.shape.back()),
       [=](const Task& task, int64_t begin, int64_t end) {
         for (int64_t tile = begin; tile < end; ++tile) {
-          const int64_t top = tile % down * height;
+          const int64_t top = tile % down * height, first = tile / down % stacks * stack;
           const auto block = [&](const View& view) {
             const int64_t pitch = view.strides.end()[-2];
-            const int64_t offset = offset_of(tile / down, outer, view.strides) + top * pitch;
+            const int64_t offset = offset_of(tile / down / stacks, outer, view.strides) +
+                                   first * view.strides.end()[-3] + top * pitch;
             return simd::Strided{task.data(view.ref) + offset * bytes, pitch, view.strides.back()};
           };
           for (const Part& one : parts) {
             const auto from = block(one.from);
             simd::copy_block(block(one.to), {from.data, from.row_stride, from.column_stride},
                              down == 1 ? one.rows : std::min(height, rows - top), one.columns,
-                             bytes);
+                             bytes,
+                             {std::min(stack, planes - first), one.to.strides.end()[-3],
+                              one.from.strides.end()[-3]});
           }
         }
       });
