@@ -51,6 +51,8 @@ struct Add { static HWY_INLINE V of(V a, V b) { return a + b; } };
 struct Sub { static HWY_INLINE V of(V a, V b) { return a - b; } };
 struct Mul { static HWY_INLINE V of(V a, V b) { return a * b; } };
 struct Div { static HWY_INLINE V of(V a, V b) { return a / b; } };
+struct Max { static HWY_INLINE V of(V a, V b) { return max_or_nan(a, b); } };
+struct Min { static HWY_INLINE V of(V a, V b) { return min_or_nan(a, b); } };
 struct MulAdd { static HWY_INLINE V of(V a, V b, V c) { return a * b + c; } };
 // clang-format on
 
@@ -65,6 +67,8 @@ TileOp find_affine_op(std::string_view name, unsigned numbers) {
   if (name == "sub") return binary<Sub>(numbers);
   if (name == "mul") return binary<Mul>(numbers);
   if (name == "div") return binary<Div>(numbers);
+  if (name == "max") return binary<Max>(numbers);
+  if (name == "min") return binary<Min>(numbers);
   if (name != "mul_add") return nullptr;
   if (numbers == 0b000) return apply<MulAdd, 0b000, 0, 1, 2>;
   if (numbers == 0b010) return apply<MulAdd, 0b010, 0, 1, 2>;

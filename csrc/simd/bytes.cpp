@@ -36,8 +36,7 @@ void dequantize(const Tile& tile) {
 }
 
 template <class T>
-void quantize(const Tile& tile) {
-  const Grid grid = parameters_of(tile).grid;
+HWY_INLINE void quantize_to(Grid grid, const Tile& tile) {
   const V scale = all(grid.scale);
   const VI zero = hn::Set(DI(), grid.zero);
   const auto with_steps = [&](auto steps) EP_LAMBDA {
@@ -56,6 +55,24 @@ void quantize(const Tile& tile) {
     const V x = hn::Min(hn::Max(unbounded, low), high), guess = x * inverse;
     return hn::NearestIntInRange(DI(), hn::MulAdd(hn::NegMulAdd(guess, scale, x), inverse, guess));
   });
+}
+
+template <class T>
+void quantize(const Tile& tile) {
+  quantize_to<T>(parameters_of(tile).grid, tile);
+}
+
+// Its scale and its zero point are operands, with one number for each row.
+template <class T>
+void quantize_by_rows(const Tile& tile) {
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    quantize_to<T>({*row_of<float>(tile, 1, row), *row_of<int32_t>(tile, 2, row)},
+                   {1,
+                    tile.columns,
+                    tile.out + row * tile.out_pitch,
+                    0,
+                    {tile.in[0] + row * tile.in_pitch[0]}});
+  }
 }
 
 // Rounds function(a, b) of floats. What is too low for int32 converts to its lowest value.
@@ -162,6 +179,8 @@ TileOp choose_look_up() {
 }
 
 TileOp find(std::string_view name, DType in, DType out) {
+  if (name == "quantize_by_rows")
+    return out == DType::U8 ? quantize_by_rows<uint8_t> : quantize_by_rows<int8_t>;
   using enum DType;
   if (name == "look_up") return choose_look_up();
   if (name == "add_quantized") return add_quantized;

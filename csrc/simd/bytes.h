@@ -21,7 +21,7 @@ union Parameters {
 };
 constexpr int kParameters = kMaxOperands - 1;
 
-// As find_op, for the loops that take Parameters.
+// As find_op, for the loops that take Parameters, and for quantize_by_rows.
 TileOp find_byte_op(std::string_view name, DType in, DType out);
 
 // The range of a tensor, which always takes in 0.

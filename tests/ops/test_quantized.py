@@ -388,3 +388,13 @@ def test_quantising_by_one_scale_rounds_the_true_quotient(scale):
     x = np.concatenate([*near, np.float32([np.inf, -np.inf, 3e38, -3e38, 0, np.nan])])
     weights = {"s": np.float32(scale), "z": np.uint8(128)}
     assert_matches_cpu("y = QuantizeLinear(x, s, z)", {"x": x}, weights)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("length", [63, 64, 1000, 9001])
+def test_long_rows_that_each_have_a_grid(length, dtype):
+    scales = np.float32([0.25, 0.013, 1e-30, 3e30, -0.5])
+    x = normal(2, 5, length) * 90 * scales[:, None]
+    x[:, 0] = np.round(x[:, 0] * 8) / 8  # ties
+    weights = {"s": scales, "z": integers(dtype, 5)}
+    assert_matches_cpu("y = QuantizeLinear<axis=1>(x, s, z)", {"x": x}, weights, tolerance=0)

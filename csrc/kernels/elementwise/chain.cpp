@@ -16,6 +16,8 @@ constexpr int64_t kTransposedRows = 32;
 constexpr int64_t kNarrow = 8;
 // Setting a block up takes longer than so many elements do.
 constexpr int64_t kTinyBlock = 32;
+// A shorter row does not repay finding the reciprocal of its scale.
+constexpr int64_t kLeastQuantizedRow = 64;
 constexpr int kMaxSlots = 128;
 constexpr int kTile = 0, kOut = 1;
 
@@ -92,7 +94,7 @@ Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, La
   }
   add_ops(planner, step, ops, std::move(values), block);
   join_products_to_sums();
-  find_numbers();
+  find_numbers(planner);
   takes_whole_rows_ = needs_no_scratch();
 }
 
@@ -227,7 +229,7 @@ void Chain::join_products_to_sums() {
   }
 }
 
-void Chain::find_numbers() {
+void Chain::find_numbers(const Planner& planner) {
   for (Operand& operand : operands_) operand.is_read_as_rows = false;
   for (Op& op : ops_) {
     const bool is_joined = op.function == simd::find_affine_op("mul_add", 0);
@@ -237,6 +239,10 @@ void Chain::find_numbers() {
     const simd::TileOp variant = simd::find_affine_op(name, numbers);
     if (variant && (is_joined || op.function == simd::find_op(name, DType::F32, DType::F32))) {
       op.on_numbers = variant, op.numbers = numbers;
+    } else if (name == "quantize" && numbers == 0b110 && columns_ >= kLeastQuantizedRow) {
+      const DType type = planner.type_of(op.instruction->outputs[0]);
+      op.on_numbers = simd::find_byte_op("quantize_by_rows", DType::F32, type),
+      op.numbers = numbers;
     }
     for (int i = 0; i < op.input_count; ++i) {
       const int operand = op.inputs[i] - kOut;

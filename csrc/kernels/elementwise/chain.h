@@ -80,7 +80,7 @@ class Chain {
   void add_ops(Planner& planner, Step& step, const Ops& ops, std::vector<int> values,
                int64_t block);
   void join_products_to_sums();
-  void find_numbers();
+  void find_numbers(const Planner& planner);
   bool is_number(int slot) const;
   bool needs_no_scratch() const;
   void run_block(const Task& task, Slot* slots, int64_t rows, int64_t columns) const;
