@@ -90,6 +90,8 @@ HWY_INLINE int64_t dots_with_a_short_row(const float* one, const Side& many, int
   const int64_t count = many.count & -4, pitch = many.pitch;
   for (int64_t j = 0; j < count; j += 4) {
     V products[4];
+    for (int64_t at = 0; at < vectors * 4 * kVectorBytes && at < 4 * pitch; at += kCacheLine)
+      __builtin_prefetch(row + at + kFetchDistance, 0, 3);
     EP_UNROLL for (int c = 0; c < 4; ++c, row += pitch) {
       const float* w = reinterpret_cast<const float*>(row);
       const V last = lanes.load(w + kLast);

@@ -85,12 +85,12 @@ void plan_as_product(Planner& planner, const Instruction& instruction, Window wi
 // Whether a row-major image is quicker to filter as it is than to turn to channels-last.
 bool has_few_filters(const Instruction& instruction, const Window& window, const Tensor& filters,
                      const Tuning& tuning) {
-  constexpr int64_t kLargePlane = 1024, kLongLine = 32;
+  constexpr int64_t kLargePlane = 1024, kLongLine = 32, kMostTaps = 27;
   const int64_t outputs = filters.shape[0] / instruction.integer("group");
   if (2 * outputs > tuning.lanes || window.pixels() < 4 * tuning.lanes) return false;
   const bool fills_vectors = 2 * filters.shape[0] > tuning.lanes;
   const bool is_large = window.pixels() >= kLargePlane && window.axes[2].output >= kLongLine;
-  return !fills_vectors || is_large;
+  return !fills_vectors || (is_large && window.taps() <= kMostTaps);
 }
 
 bool has_later_use_for_channels_last(const Planner& planner) {

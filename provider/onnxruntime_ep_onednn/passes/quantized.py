@@ -25,8 +25,9 @@ MOVES = (
     "transpose",
     "unsqueeze",
 )
-# An image of so few channels fills no vector of bytes. So many products are exact in a float.
-FEW_CHANNELS, MOST_EXACT_PRODUCTS = 4, 2**24 // 255**2
+# A convolution this narrow leaves most of a vector of bytes empty.
+FEW_CHANNELS, FEW_FILTERS, FEW_PRODUCTS = 12, 16, 4
+MOST_EXACT_PRODUCTS = 2**24 // 255**2  # in a float
 
 
 def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
@@ -238,7 +239,9 @@ def _sums_as_floats(b: Rewriter, uses: Uses, conv: Instruction) -> Value | None:
     if filters is None or filters.ndim < 3 or centre is None or not attributes.pop("exact", 1):
         return None
     channels, depth = filters.shape[1] * attributes.get("group", 1), math.prod(filters.shape[1:])
-    if channels > FEW_CHANNELS or depth > MOST_EXACT_PRODUCTS:
+    is_narrow = channels <= FEW_CHANNELS and (len(filters) <= FEW_FILTERS or depth <= FEW_PRODUCTS)
+    is_strided = any(stride != 1 for stride in attributes.get("strides") or ())
+    if not is_narrow or is_strided or depth > MOST_EXACT_PRODUCTS:
         return None
     if x_zero and not _is_one_number(uses, x_zero):
         return None
