@@ -8,7 +8,7 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
-#include "simd/math-inl.h"
+#include "simd/bytes-inl.h"
 #include "simd/tile-inl.h"
 
 #if EP_TARGET_IS_USED
@@ -206,7 +206,28 @@ EP_FLOAT_OPS(EP_UNARY, EP_BINARY)
                HWY_ATTR { map_divisions<T>(tile, [](T a, T b) EP_LAMBDA { return result; }); }; \
   }
 
+// The compiler's own loop would take a row of fewer than a vector of bytes one element at a time.
+template <class Compare>
+void compare_floats(const Tile& tile) {
+  const auto row = [](int64_t count, uint8_t* out, const float* a, const float* b) EP_LAMBDA {
+    store_bytes(out, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      const auto holds = Compare::of(lanes.load(a + i), lanes.load(b + i));
+      return hn::IfThenElseZero(hn::RebindMask(DI(), holds), hn::Set(DI(), 1));
+    });
+  };
+  for_rows<uint8_t, float, float>(tile, row);
+}
+
+// clang-format off
+struct Equal { static HWY_INLINE auto of(V a, V b) { return a == b; } };
+struct Less { static HWY_INLINE auto of(V a, V b) { return a < b; } };
+struct LessEqual { static HWY_INLINE auto of(V a, V b) { return a <= b; } };
+// clang-format on
+
 TileOp find_float_op(std::string_view name) {
+  if (name == "equal") return compare_floats<Equal>;
+  if (name == "less") return compare_floats<Less>;
+  if (name == "less_equal") return compare_floats<LessEqual>;
 #define EP_MATCH(op, result) \
   if (name == #op) return op##_op;
   EP_FLOAT_OPS(EP_MATCH, EP_MATCH)
@@ -266,6 +287,9 @@ HWY_INLINE T power(T base, T exponent) {
 
 template <class T>
 TileOp find_integer_op(std::string_view name) {
+  EP_SCALAR_OP2("equal", uint8_t, T, a == b)
+  EP_SCALAR_OP2("less", uint8_t, T, a < b)
+  EP_SCALAR_OP2("less_equal", uint8_t, T, a <= b)
   EP_SCALAR_OP("abs", T, T, a > 0 ? a : T(-wrapping(a)))
   EP_SCALAR_OP("neg", T, T, -wrapping(a))
   EP_SCALAR_OP("sign", T, T, a > 0 ? T(1) : a == 0 ? T(0) : T(-1))
@@ -284,9 +308,6 @@ TileOp find_integer_op(std::string_view name) {
 
 template <class T>
 TileOp find_typed_op(std::string_view name) {
-  EP_SCALAR_OP2("equal", uint8_t, T, a == b)
-  EP_SCALAR_OP2("less", uint8_t, T, a < b)
-  EP_SCALAR_OP2("less_equal", uint8_t, T, a <= b)
   if constexpr (std::is_floating_point_v<T>) {
     return find_float_op(name);
   } else {
@@ -309,7 +330,19 @@ void where(const Tile& tile) {
                                 [](uint8_t pick, T a, T b) EP_LAMBDA { return pick ? a : b; });
 }
 
+void where_of_words(const Tile& tile) {
+  const auto row = [](int64_t count, float* out, const uint8_t* picks, const float* a,
+                      const float* b) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      const auto takes_a = hn::RebindMask(D(), load_widened(lanes, picks + i) != hn::Zero(DI()));
+      lanes.store(hn::IfThenElse(takes_a, lanes.load(a + i), lanes.load(b + i)), out + i);
+    });
+  };
+  for_rows<float, uint8_t, float, float>(tile, row);
+}
+
 TileOp find_arithmetic(std::string_view name, DType in, DType out) {
+  if (name == "where" && size_of(out) == sizeof(float)) return where_of_words;
   if (name == "where") {
     return with_word(size_of(out), []<class T>(T) -> TileOp { return where<T>; });
   }

@@ -194,3 +194,11 @@ def test_a_large_odd_exponent_keeps_the_sign(dtype, fed):
     exponents = np.array([3, 2**24 - 1, 2**24, 2**24 + 1, 2**31 - 1, -(2**24) - 1], dtype)
     bases = f32(-1, 1, -2, -0.5, -0.0, 0, np.nan, -np.inf)[:, None]
     assert_matches_cpu("y = Pow(x, e)", **fed_or_constant(fed, {"x": bases}, {"e": exponents}))
+
+
+@pytest.mark.parametrize("op", ["Equal", "Less", "LessOrEqual"])
+def test_short_rows_are_compared_and_picked_bit_for_bit(op):
+    feeds = [
+        {"x": np.resize(SPECIAL, (70, width)), "t": np.resize(SPECIAL, width)} for width in WIDTHS
+    ]
+    assert_matches_cpu(f"m = {op}(x, t) y = Where(m, x, t)", feeds, outputs=["m", "y"], tolerance=0)
