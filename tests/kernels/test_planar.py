@@ -164,3 +164,10 @@ def test_a_last_pointwise_layer_multiplies_the_planes_where_they_lie(
     if fed:
         feed, weights = feed | weights, {}
     assert_matches_cpu(body, feed, weights)
+
+
+def test_few_outputs_of_a_large_image_are_filtered_without_shares():
+    weights = {"w": normal(48, 16, 4, 4)}
+    check(
+        "y = ConvTranspose<strides=[2,2]>(x, w)", {"x": normal(1, 48, 50, 50)}, weights, fed=False
+    )

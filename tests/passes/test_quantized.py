@@ -50,7 +50,7 @@ def test_dynamic_quantisation_scales_and_adds_its_bias_in_the_products_epilogue(
 
 @pytest.mark.parametrize(("x_zero", "w_zero"), [(0, 0), (131, 255)])
 @pytest.mark.parametrize(
-    ("channels", "side", "in_floats"), [(1, 16, True), (4, 8, True), (3, 10, False), (13, 1, False)]
+    ("channels", "side", "in_floats"), [(1, 16, True), (4, 8, True), (3, 10, False), (16, 1, False)]
 )
 def test_sums_over_few_channels_are_made_in_floats_while_those_are_exact(
     channels, side, in_floats, x_zero, w_zero

@@ -31,11 +31,18 @@ Banding banding_of(const Planner& planner, const Window& window, const Tensor& i
 // Whether many taps fall in the pads, and no weight there would turn a zero into NaN.
 bool skips_padding(const Instruction& instruction, const Window& window);
 
-// Filters [groups * n, ...] as [groups, n, ...].
+// How a convolution's filters are packed. None if they do not split into its groups.
+std::optional<WeightView> conv_view(const Instruction& instruction, const Tensor& filters,
+                                    const Tuning& tuning);
+
+// Plans a result that is not empty and its epilogue, unless channels-last would be quicker.
+bool plan_row_major(Planner& planner, const Instruction& instruction, const Window& window,
+                    const Tensor& image);
 // Multiplies each group of a row-major image's planes by its matrix of [groups, outputs, inputs].
 void multiply_planes(Planner& planner, const Instruction& instruction, const Tensor& matrices,
                      const Tensor& image, Epilogue& epilogue);
 
+// Filters [groups * n, ...] as [groups, n, ...].
 bool splits_into(const Tensor& filters, int64_t groups);
 Tensor split_groups(const Tensor& filters, int64_t groups);
 

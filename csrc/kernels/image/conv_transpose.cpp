@@ -145,6 +145,13 @@ Tensor plan_shares(Planner& planner, const Instruction& instruction, const Weigh
   return shares;
 }
 
+// The planes and their padded copy must be small, or no larger than the input.
+bool has_room_for_planes(const Tensor& x, const Tensor& filters, int64_t groups) {
+  constexpr double kSmallElements = 1 << 20;
+  const double shares = 2.0 * groups * element_count(filters.shape, 1);
+  return shares * (x.count() / x.shape[1]) <= std::max<double>(kSmallElements, x.count());
+}
+
 // Gives an image whose channels are [groups, outputs, taps], in the layout that the input has.
 Tensor plan_share_planes(Planner& planner, const Instruction& instruction) {
   const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
@@ -177,11 +184,12 @@ void plan(Planner& planner, const Instruction& instruction) {
   const int64_t channels = checked_multiply(filters.shape[1], groups);
   const Dims shape = window.output_shape(x.shape[0], channels);
   const Method method = method_of(instruction, filters, planner.tuning());
-  if (element_count(shape) > 0 && method == Method::SharesInPlanes) {
+  if (element_count(shape) > 0 && method == Method::SharesInPlanes &&
+      has_room_for_planes(x, filters, groups)) {
     return plan_planar(planner, instruction, window, plan_share_planes(planner, instruction),
                        PlanarFilters::adding_shares(channels));
   }
-  if (element_count(shape) > 0 && method == Method::Filter) {
+  if (element_count(shape) > 0 && method != Method::SharesInPixels) {
     const int64_t outputs = filters.shape[1], taps = window.taps();
     return plan_planar(planner, instruction, window, x,
                        {groups, outputs, filters.count() / groups, outputs * taps, taps, 1});

@@ -26,7 +26,7 @@ MOVES = (
     "unsqueeze",
 )
 # A convolution this narrow leaves most of a vector of bytes empty.
-FEW_CHANNELS, FEW_FILTERS, FEW_PRODUCTS = 12, 16, 4
+FEW_CHANNELS, FEW_FILTERS, FEW_PRODUCTS = 15, 16, 4
 MOST_EXACT_PRODUCTS = 2**24 // 255**2  # in a float
 
 
