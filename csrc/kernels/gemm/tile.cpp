@@ -13,9 +13,10 @@ constexpr int64_t kNarrowestBlock = 16;
 // The costs count multiplications of vectors.
 bool repays_turning(const WeightLayout& right, int64_t rows, const Tuning& tuning) {
   constexpr int64_t kGathering = 3, kEachDot = 8;
-  const double dots = static_cast<double>(right.columns) *
-                      (kGathering * right.depth + rows * (right.depth / tuning.lanes + kEachDot));
-  return dots < static_cast<double>(std::max<int64_t>(rows, simd::kMostRows)) * right.depth;
+  const int64_t dot = right.depth / tuning.lanes + kEachDot;
+  const double column = kGathering * right.depth + static_cast<double>(rows) * dot;
+  return right.columns * column <
+         static_cast<double>(std::max<int64_t>(rows, simd::kMostRows)) * right.depth;
 }
 
 }  // namespace

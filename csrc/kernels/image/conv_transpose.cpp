@@ -149,7 +149,8 @@ Tensor plan_shares(Planner& planner, const Instruction& instruction, const Weigh
 bool has_room_for_planes(const Tensor& x, const Tensor& filters, int64_t groups) {
   constexpr double kSmallElements = 1 << 20;
   const double shares = 2.0 * groups * element_count(filters.shape, 1);
-  return shares * (x.count() / x.shape[1]) <= std::max<double>(kSmallElements, x.count());
+  const int64_t pixels = x.count() / x.shape[1];
+  return shares * pixels <= std::max<double>(kSmallElements, x.count());
 }
 
 // Gives an image whose channels are [groups, outputs, taps], in the layout that the input has.
