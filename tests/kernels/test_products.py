@@ -279,3 +279,12 @@ def test_a_transposed_matrix_by_one_column(left, right, depth, fed):
 def test_many_short_rows_by_one_column(depth):
     w = normal(depth, 1)
     check("dots", lambda x: x @ w, "y = MatMul(x, w)", {"x": normal(1003, depth)}, {"w": w})
+
+
+@pytest.mark.parametrize("columns", [2, 4, 7])
+@pytest.mark.parametrize("depth", [60, 1031, 9000])
+def test_a_fed_matrix_of_a_few_columns_by_any_number_of_rows(depth, columns):
+    feeds = [
+        {"x": normal(rows, depth), "w": normal(depth, columns)} for rows in (1, 9, 25, 34, 300)
+    ]
+    assert_matches_cpu("y = MatMul(x, w)", feeds)

@@ -122,7 +122,7 @@ RightOperand::RightOperand(Planner& planner, const Weight* weight, const Tensor&
     matrix_offsets_ = view.source.batch;
     for (int64_t& stride : matrix_offsets_.strides) stride *= size_of(tensor.type);
   } else {
-    computed_ = plan_packing(planner, tensor, view);
+    computed_ = plan_packing(planner, tensor, {view.source, problem.right});
   }
 }
 
