@@ -42,8 +42,7 @@ void widen_for_f32_products(Program& program) {
 
 WeightStore::Pack packer(const WeightView& view, const Constant& constant) {
   return [view, &constant](int64_t panel, const PanelTarget& target) {
-    if (constant.parts.empty()) return pack_panel(view, constant.data, panel, target);
-    pack_panel(view.layout, constant.parts, panel, target);
+    pack_panel(view, constant, panel, target);
   };
 }
 
@@ -64,7 +63,7 @@ class Loader {
   void request_weights(Program& program) {
     for_each_constant_read(
         program, [&](Instruction& instruction, const Constant& constant, Role role) {
-          require(constant.data || !constant.parts.empty() ||
+          require(constant.origin() ||
                       (instruction.weight && (role == Role::Weight || role == Role::Table)),
                   "a constant has no contents");
           if (role != Role::Weight || instruction.weight) return;
@@ -99,7 +98,7 @@ class Loader {
         return;
       const Tensor& table = constant.tensor;
       if (!constant.plain && constant.mapping && constant.data == constant.mapping->data() &&
-          table.bytes() >= Mapping::kLeastBytes && is_dense(table, row_major(table.rank()))) {
+          table.bytes() >= Mapping::kLeastBytes && constant.is_row_major()) {
         constant.plain = std::make_shared<Weight>(WeightLayout::plain(table.type, table.count()),
                                                   constant.data, constant.mapping);
       }
@@ -113,7 +112,7 @@ class Loader {
   void make_dense(Program& program) {
     for (auto& [value, constant] : program.constants) {
       Tensor& tensor = constant.tensor;
-      if (constant.parts.empty() && is_dense(tensor, row_major(tensor.rank()))) continue;
+      if (constant.is_row_major()) continue;
       copy(constant);
       constant.data = constant.plain->data;
       tensor.strides = dense_strides(tensor.shape, row_major(tensor.rank()));
@@ -126,10 +125,8 @@ class Loader {
   using Place = std::shared_ptr<const Weight>;
 
   void request(const WeightView& view, const Constant& constant, Place& place) {
-    const void* origin =
-        constant.parts.empty() ? constant.data : static_cast<const void*>(&constant);
-    const auto [entry, is_new] =
-        requested_.try_emplace(joined({reinterpret_cast<intptr_t>(origin)}, view.source.key()));
+    const auto [entry, is_new] = requested_.try_emplace(
+        joined({reinterpret_cast<intptr_t>(constant.origin())}, view.source.key()));
     if (is_new || requests_[entry->second].layout != view.layout)
       entry->second = add_request(view.layout, packer(view, constant));
     waiting_.emplace_back(&place, entry->second);

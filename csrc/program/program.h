@@ -85,6 +85,10 @@ struct Constant {
   // Until then, a matrix of f32 that only products read may have these in place of `data`. They lie
   // side by side, and a copy that joined them would add to the peak of memory.
   std::vector<Constant> parts = {};
+
+  // The same for two that have the very same elements, and null for one that has none.
+  const void* origin() const { return parts.empty() ? data : static_cast<const void*>(this); }
+  bool is_row_major() const { return parts.empty() && is_dense(tensor, row_major(tensor.rank())); }
 };
 
 struct Program {

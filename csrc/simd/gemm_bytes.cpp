@@ -226,15 +226,16 @@ void interleave_bytes(const ByteRows& source, int64_t words, int64_t block, std:
     interleave_words(d, source, words, block, reinterpret_cast<uint8_t*>(panel));
   });
   if (!sums) return;
-  std::fill_n(risks, words, 0);
+  if (risks) std::fill_n(risks, words, 0);
   for (int64_t column = 0; column < block; column += kLanes) {
     const auto* packed = reinterpret_cast<const int32_t*>(panel) + column;
     const unsigned bits = risks_of(static_cast<int>(column / kLanes));
     VI sum = hn::LoadU(DI(), sums + column);
     for (int64_t word = 0; word < words; ++word) {
       const auto halves = pairs(hn::Set(DI(), 0x01010101), hn::LoadU(DI(), packed + word * block));
-      risks[word] |= bits * !hn::AllFalse(Words(), hn::Abs(halves) > hn::Set(Words(), kSafePair));
       sum = sum + widened(halves);
+      if (!risks) continue;
+      risks[word] |= bits * !hn::AllFalse(Words(), hn::Abs(halves) > hn::Set(Words(), kSafePair));
     }
     hn::StoreU(sum, DI(), sums + column);
   }

@@ -5,9 +5,9 @@
 namespace ep {
 
 Tensor unpacked(Planner& planner, const Weight& weight, const Dims& shape, const Matrices& source) {
-  std::vector<float> contents(element_count(shape));
-  unpack(weight, source, reinterpret_cast<std::byte*>(contents.data()));
-  return planner.known(DType::F32, shape, contents.data());
+  const Block contents(element_count(shape) * size_of(source.type));
+  unpack(weight, source, contents.data());
+  return planner.known(source.type, shape, contents.data());
 }
 
 Tensor plan_packing(Planner& planner, const Tensor& tensor, const WeightView& view) {
@@ -15,12 +15,14 @@ Tensor plan_packing(Planner& planner, const Tensor& tensor, const WeightView& vi
   const Tensor packed = planner.allocate(DType::U8, {layout.bytes()}, {0});
   Step step;
   const Ref from = planner.read(step, tensor), to = planner.write(step, packed);
+  const bool never_saturates = planner.tuning().vnni;
   planner.emit_ranges(std::move(step), layout.all_panels(),
                       static_cast<double>(layout.depth * layout.block),
                       [=](const Task& task, int64_t begin, int64_t end) {
                         for (int64_t panel = begin; panel < end; ++panel) {
-                          pack_panel(view, task.data(from), panel,
-                                     PanelTarget::in(view.layout, task.data(to), panel));
+                          PanelTarget target = PanelTarget::in(view.layout, task.data(to), panel);
+                          if (never_saturates) target.risks = nullptr;
+                          pack_panel(view, task.data(from), panel, target);
                         }
                       });
   return packed;

@@ -61,8 +61,7 @@ class LeftOperand {
   int64_t gathered_ = 0, copy_ = 0;
 };
 
-// A copy of a small constant of floats that is held only packed, from the view that it was packed
-// by.
+// A copy of a small constant that is held only packed, from the view that it was packed by.
 Tensor unpacked(Planner& planner, const Weight& weight, const Dims& shape, const Matrices& source);
 
 // Emits a step that packs a view of `tensor`, and returns the bytes.

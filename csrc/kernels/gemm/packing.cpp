@@ -44,7 +44,6 @@ void pack_chunks(const WeightLayout& layout, DType type, int64_t depth, int64_t 
       layout.interleave > 1 ? kChunkRows : std::max(kChunkRows, kChunkRows * kWidestBlock / block);
   alignas(kCacheLine) std::byte staged[kChunkRows * kWidestBlock * 4];
   alignas(kCacheLine) std::byte narrowed[kChunkRows * kWidestBlock * 2];
-  if (target.sums) std::fill_n(target.sums, block, 0);
   for (int64_t top = 0; top < padded; top += chunk) {
     const int64_t rows = std::min(chunk, padded - top), count = rows * block;
     const int64_t filled = std::clamp<int64_t>(depth - top, 0, rows);
@@ -154,10 +153,10 @@ void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
                 left = panel % layout.panels() * block;
   const int64_t width = std::min(block, layout.columns - left);
   const std::byte* matrix = data + source.batch.offset(panel / layout.panels()) * size;
+  if (target.sums) std::fill_n(target.sums, block, 0);
   const auto is_even = [](const Axes& axes) { return axes.shape.size() == 1; };
   if (layout.is_int8() && is_even(source.depth) && is_even(source.columns) &&
       source.columns.strides[0] == 1) {
-    if (target.sums) std::fill_n(target.sums, block, 0);
     return simd::interleave_bytes(
         {matrix + left, source.depth.strides[0], layout.depth, width, source.type == DType::U8},
         layout.panel_bytes() / block / 4, block, target.data, target.sums, target.risks);
@@ -174,13 +173,15 @@ void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
               });
 }
 
-void pack_panel(const WeightLayout& layout, std::span<const Constant> parts, int64_t panel,
+void pack_panel(const WeightView& view, const Constant& constant, int64_t panel,
                 const PanelTarget& target) {
+  if (constant.parts.empty()) return pack_panel(view, constant.data, panel, target);
   constexpr int64_t kSize = sizeof(float);
+  const WeightLayout& layout = view.layout;
   const int64_t left = panel * layout.block, width = std::min(layout.block, layout.columns - left);
   const auto fill = [&](int64_t top, int64_t rows, std::byte* to) {
     int64_t start = -left;  // of a part, counted from the panel's first column
-    for (const Constant& part : parts) {
+    for (const Constant& part : constant.parts) {
       const Dims& strides = part.tensor.strides;
       const int64_t first = std::max<int64_t>(start, 0), end = start + part.tensor.shape[1];
       if (const int64_t count = std::min(end, width) - first; count > 0) {

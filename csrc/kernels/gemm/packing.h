@@ -27,8 +27,8 @@ std::optional<DType> narrow_type(const Constant& constant);
 // Packs one panel of the whole stack, from the tensor whose first element is at `data`.
 void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
                 const PanelTarget& target);
-// The same for a matrix whose parts lie side by side.
-void pack_panel(const WeightLayout& layout, std::span<const Constant> parts, int64_t panel,
+// The same from a constant, which may be in parts.
+void pack_panel(const WeightView& view, const Constant& constant, int64_t panel,
                 const PanelTarget& target);
 // Packs a plain matrix of floats, which may be smaller than the layout's. Panels that it does not
 // reach are left alone.
