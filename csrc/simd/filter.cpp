@@ -1,4 +1,4 @@
-// Filters that slide along rows of floats.
+// Filters that slide along rows of floats or bytes.
 #include "simd/filter.h"
 
 #include "simd/targets.h"
@@ -14,17 +14,29 @@ namespace ep::simd::HWY_NAMESPACE {
 namespace {
 
 // `lanes` says which of each vector exist.
-template <int outputs, int vectors, class Lanes>
+template <class T, int outputs, int vectors, class Lanes>
 HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes) {
+  const auto load = [&](const T* x) EP_LAMBDA {
+    if constexpr (std::is_same_v<T, float>) {
+      return lanes.load(x);
+    } else {
+      return hn::ConvertTo(D(),
+                           load_widened(lanes, x) - hn::Set(DI(), *static_cast<const T*>(f.zero)));
+    }
+  };
+  const auto finished = [&](V sum) EP_LAMBDA {
+    if constexpr (std::is_same_v<T, float>) return clamp(sum, all(f.low), all(f.high));
+    return hn::BitCast(D(), hn::ConvertInRangeTo(DI(), sum));
+  };
   V sums[outputs][vectors];
   for (int o = 0; o < outputs; ++o) {
     for (V& sum : sums[o]) sum = f.bias ? all(f.bias[o * f.bias_step]) : zero();
   }
   const auto add = [&](int64_t input, FilterTap tap) EP_LAMBDA {
-    const float* x = f.source + input * f.source_pitch + tap.offset + place;
+    const T* x = static_cast<const T*>(f.source) + input * f.source_pitch + tap.offset + place;
     const float* w = f.weights + input * f.input_step + tap.index;
     V row[vectors];
-    for (int v = 0; v < vectors; ++v) row[v] = lanes.load(x + v * kLanes);
+    for (int v = 0; v < vectors; ++v) row[v] = load(x + v * kLanes);
     for (int o = 0; o < outputs; ++o) {
       const V weight = all(w[o * f.output_step]);
       for (int v = 0; v < vectors; ++v) sums[o][v] = hn::MulAdd(row[v], weight, sums[o][v]);
@@ -39,33 +51,39 @@ HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes) {
   }
   for (int o = 0; o < outputs; ++o) {
     float* y = f.out + o * f.out_pitch + place;
-    for (int v = 0; v < vectors; ++v)
-      lanes.store(clamp(sums[o][v], all(f.low), all(f.high)), y + v * kLanes);
+    for (int v = 0; v < vectors; ++v, y += kLanes)
+      fetch_ahead(y), lanes.store(finished(sums[o][v]), y);
   }
 }
 
-template <int outputs>
+template <class T, int outputs>
 void filter_places(const RowFilter f) {
   constexpr int kVectors =
       outputs > 2 ? kLanes / 4 : 4;  // whose sums fill up to half the registers
   if (f.places >= kVectors * kLanes) {
     return cover(f.places, kVectors * kLanes, [&](int64_t place) EP_LAMBDA {
-      filter_block<outputs, kVectors>(f, place, Whole());
+      filter_block<T, outputs, kVectors>(f, place, Whole());
     });
   }
   if (f.places >= 2 * kLanes) {
     return cover(f.places, 2 * kLanes,
-                 [&](int64_t place) EP_LAMBDA { filter_block<outputs, 2>(f, place, Whole()); });
+                 [&](int64_t place) EP_LAMBDA { filter_block<T, outputs, 2>(f, place, Whole()); });
   }
   for_vectors(0, f.places, [&](int64_t place, auto lanes) EP_LAMBDA {
-    filter_block<outputs, 1>(f, place, lanes);
+    filter_block<T, outputs, 1>(f, place, lanes);
   });
 }
 
+template <class T>
+void filter_outputs(const RowFilter& f) {
+  if (f.outputs == 1) return filter_places<T, 1>(f);
+  if (f.outputs == 2) return filter_places<T, 2>(f);
+  f.outputs == 3 ? filter_places<T, 3>(f) : filter_places<T, kFilterOutputs>(f);
+}
+
 void filter_rows(const RowFilter& f) {
-  if (f.outputs == 1) return filter_places<1>(f);
-  if (f.outputs == 2) return filter_places<2>(f);
-  f.outputs == 3 ? filter_places<3>(f) : filter_places<kFilterOutputs>(f);
+  if (f.type == DType::F32) return filter_outputs<float>(f);
+  f.type == DType::U8 ? filter_outputs<uint8_t>(f) : filter_outputs<int8_t>(f);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Filters that slide along rows of floats, with a vector of places in each register.
+// Filters that slide along rows of floats or bytes, with a vector of places in each register.
 #pragma once
 
 #include "simd/simd.h"
@@ -13,9 +13,11 @@ struct FilterTap {
 
 // out[o][i] = the sum over inputs c and taps t of
 // weights[c * input_step + o * output_step + t.index] * source[c][i + t.offset],
-// plus bias[o * bias_step], and then clamped.
+// plus bias[o * bias_step], and then clamped. Bytes are taken less their zero point, and give
+// int32, which is exact while every partial sum fits a float.
 struct RowFilter {
-  const float* source;
+  DType type;
+  const void *source, *zero;
   int64_t source_pitch, inputs;
   const FilterTap* taps;
   int64_t tap_count;

@@ -87,6 +87,18 @@ def test_transposed_convolutions(groups, inputs, outputs, window, layout):
     assert_matches_cpu(*in_layout(layout, body, images), weights, optimise=False)
 
 
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize(
+    "window",
+    [{}, {"pads": [1, 2, 1, 0]}, {"output_padding": [1, 0]}, {"dilations": [1, 2]}],
+    ids=str,
+)
+def test_a_transposed_window_as_wide_as_its_stride(window, groups):
+    weights = {"w": normal(groups * 12, 20, 2, 3), "b": normal(groups * 20)}
+    body = node("ConvTranspose", "x, w, b", group=groups, strides=[2, 3], **window)
+    assert_matches_cpu(body, [{"x": normal(2, groups * 12, 4, n)} for n in (2, 17, 400)], weights)
+
+
 @pytest.mark.parametrize("weight", [1, np.inf])
 @pytest.mark.parametrize("group", [1, 6, 24])
 def test_windows_that_lie_mostly_in_the_pads(group, weight):

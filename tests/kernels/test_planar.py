@@ -8,6 +8,7 @@ from tests.support import (
     assert_matches_cpu,
     assert_runs_on,
     build_model,
+    integers,
     node,
     normal,
     open_cpu_session,
@@ -67,7 +68,7 @@ def test_many_small_groups_of_a_large_image(inputs, outputs, group, fed):
     ("inputs", "outputs", "group", "kernel"),
     [(4, 131, 1, 1), (15, 70, 1, 3), (24, 24, 6, 1), (6, 150, 2, 2)],
 )
-@pytest.mark.parametrize("sides", [(300,), (9, 13)], ids=str)
+@pytest.mark.parametrize("sides", [(300,), (7, 19)], ids=str)
 def test_a_shallow_layer_that_nothing_wants_channels_last(
     sides, inputs, outputs, group, kernel, fed
 ):
@@ -81,6 +82,72 @@ def test_a_shallow_layer_before_another_goes_channels_last():
     feed, weights = {"x": normal(1, 4, 300)}, {"w": normal(40, 4, 1), "v": normal(40, 40, 1)}
     cpu = open_cpu_session(build_model(body, feed, weights))
     assert_runs_on("streamed|onednn", lambda **given: run(cpu, given)[0], body, feed, weights)
+
+
+each_window = pytest.mark.parametrize(
+    ("sides", "kernel", "window"),
+    [
+        ((301,), (7,), {"strides": [3], "pads": [6, 20]}),
+        ((900,), (2,), {"strides": [5]}),
+        ((9, 11), (1, 1), {}),
+        ((5, 250), (3, 3), {"pads": [2, 1, 0, 1]}),
+        ((2, 3, 125), (2, 2, 2), {"pads": [1] * 6}),
+        ((37, 41), (3, 3), {"strides": [2, 2], "pads": [1] * 4}),
+        ((38, 140), (4, 2), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}),
+        ((1, 260), (3, 3), {"strides": [3, 2], "dilations": [1, 2], "pads": [2, 0, 3, 1]}),
+        ((30, 1), (3, 5), {"strides": [1, 4], "pads": [1, 4, 1, 9]}),
+        ((9, 8, 17), (3, 2, 3), {"strides": [2, 1, 3], "dilations": [2, 1, 2], "pads": [1] * 6}),
+    ],
+    ids=str,
+)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(1, 3, 1), (2, 4, 2)])
+@each_window
+def test_strides_and_long_lines(sides, kernel, window, inputs, outputs, group, layout):
+    body = node("Conv", "x, w, b", "c", group=group, **window) + " y = Relu(c)"
+    weights = {"w": normal(outputs, inputs // group, *kernel), "b": normal(outputs)}
+    graph = arriving(layout, body, normal(2, inputs, *sides))
+    if layout == "row-major":
+        check(*graph, weights, fed=False, threads=3)
+    else:
+        assert_matches_cpu(*graph, weights)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(2, 2, 1), (5, 19, 1), (24, 48, 12)])
+def test_a_channels_last_image_is_turned_before_a_last_layer(inputs, outputs, group):
+    body = node("Conv", "x, w", group=group, pads=[1] * 4)
+    weights = {"w": normal(outputs, inputs // group, 3, 3)}
+    check(*arriving("channels-last", body, normal(2, inputs, 30, 41)), weights, fed=False)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(3, 2, 1), (2, 4, 2)])
+@each_window
+def test_sums_of_bytes(sides, kernel, window, inputs, outputs, group, fed):
+    body = node("ConvInteger", "x, w, xz, wz", group=group, **window)
+    w = integers(np.uint8, outputs, inputs // group, *kernel)
+    weights = {"w": w, "xz": np.uint8(131), "wz": np.uint8(7)}
+    check(body, {"x": integers(np.uint8, 2, inputs, *sides)}, weights, fed, tolerance=0)
+
+
+@pytest.mark.parametrize("x_type", [np.uint8, np.int8])
+@pytest.mark.parametrize("w_type", [np.uint8, np.int8])
+@pytest.mark.parametrize(("depth", "kernel"), [(258, "planar"), (300, "streamed|onednn")])
+def test_bytes_are_summed_as_floats_only_while_that_is_exact(depth, kernel, x_type, w_type):
+    x, w = integers(x_type, 2, depth, 70), integers(w_type, 3, depth, 1)
+    x_zero, w_zeros = x_type(np.iinfo(x_type).min), np.array([np.iinfo(w_type).min, 3, 99], w_type)
+    x[0], w[0] = np.iinfo(x_type).max, np.iinfo(w_type).max
+    w[0, 0] -= 1
+
+    def expected(x):
+        centred = w[..., 0].astype(np.int32) - w_zeros[:, None]
+        return centred @ (x.astype(np.int32) - x_zero)
+
+    weights = {"w": w, "xz": x_zero, "wz": w_zeros}
+    body = "y = ConvInteger(x, w, xz, wz)"
+    assert_runs_on(kernel, expected, body, {"x": x}, weights, tolerance=0)
 
 
 each_transposed_window = pytest.mark.parametrize(

@@ -46,17 +46,3 @@ def test_dynamic_quantisation_scales_and_adds_its_bias_in_the_products_epilogue(
     quantisation, product = fused(body, {"x": normal(3, 20)}, weights)
     assert quantisation == "dynamic_quantize"
     assert product == "matmul add"
-
-
-@pytest.mark.parametrize(("x_zero", "w_zero"), [(0, 0), (131, 255)])
-@pytest.mark.parametrize(
-    ("channels", "side", "in_floats"), [(1, 16, True), (4, 8, True), (3, 10, False), (16, 1, False)]
-)
-def test_sums_over_few_channels_are_made_in_floats_while_those_are_exact(
-    channels, side, in_floats, x_zero, w_zero
-):
-    x, w = integers(np.uint8, 2, channels, 20, 21), integers(np.uint8, 5, channels, side, side)
-    x[0], w[0], w[0, 0, 0, 0] = 255, 255, 254
-    weights = {"w": w, "xz": np.uint8(x_zero), "wz": np.uint8(w_zero)}
-    found = fused("y = ConvInteger<pads=[1,0,2,1]>(x, w, xz, wz)", {"x": x}, weights, tolerance=0)
-    assert found[-1] == ("conv cast" if in_floats else "conv")

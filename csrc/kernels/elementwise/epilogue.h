@@ -37,6 +37,7 @@ class TileSink {
   // The pitch that `produce` gives a tile of so many columns, in elements.
   int64_t pitch(int64_t columns) const { return plain_pitch_.value_or(columns); }
 
+  bool is_in_place() const { return plain_pitch_.has_value(); }
   const Chain& chain() const { return chain_; }
 
   // Where to compute a region: the result itself, or else `spare`.

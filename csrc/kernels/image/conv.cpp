@@ -38,14 +38,10 @@ void write_side_pads(Planner& planner, const Instruction& instruction, Window& w
       before + after > width.input || (before + after) * kWindowsPerEdge < width.input ||
       image.count() == 0)
     return;
-  const int64_t nothing = 0;
-  const Tensor pad = instruction.has_input(kLeftZero)
-                         ? *reshaped(planner.input(instruction, kLeftZero), {})
-                         : planner.known(image.type, {}, &nothing);
   Dims shape = image.shape;
   shape[axis] += before + after;
   const Tensor padded = planner.allocate(image.type, shape, channels_last(image.rank()));
-  plan_copy(planner, pad, padded);
+  plan_copy(planner, pad_of(planner, instruction), padded);
   plan_copy(planner, image, sliced(padded, axis, before, width.input));
   image = padded;
   width.input = shape[axis], width.pad_begin = width.pad_end = 0;
@@ -144,6 +140,15 @@ std::optional<IntegerOperands> integer_operands(Planner& planner, Step& step,
     return *reshaped(expanded(*reshaped(values, {values.count()}), {count}),
                      {groups, count / groups});
   });
+}
+
+Tensor pad_of(Planner& planner, const Instruction& instruction) {
+  const int64_t nothing = 0;
+  if (!instruction.has_input(kLeftZero))
+    return planner.known(planner.input(instruction, kLeft).type, {}, &nothing);
+  const Tensor& zero = planner.input(instruction, kLeftZero);
+  require(zero.count() == 1, "the first operand must have one scale and one zero point");
+  return *reshaped(zero, {});
 }
 
 Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,

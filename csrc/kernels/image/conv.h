@@ -24,6 +24,9 @@ bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,
 std::optional<IntegerOperands> integer_operands(Planner& planner, Step& step,
                                                 const Instruction& instruction, int64_t groups);
 
+// The number that the image is padded with.
+Tensor pad_of(Planner& planner, const Instruction& instruction);
+
 // All but the body.
 Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
                    const WeightLayout& filters, const Epilogue& epilogue);

@@ -5,6 +5,9 @@
 namespace ep {
 namespace {
 
+// Packed filters this few may be held a second time, as plain ones.
+constexpr int64_t kMostCopiedWeights = 16384;
+
 // Whether a row-major image is quicker to filter as it is than to turn to channels-last.
 bool has_few_filters(const Instruction& instruction, const Window& window, const Tensor& filters,
                      const Tuning& tuning) {
@@ -25,33 +28,99 @@ bool has_later_use_for_channels_last(const Planner& planner) {
 bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
                          const Window& window, const Tensor& filters) {
   constexpr int64_t kMostInputs = 15, kMostDepth = 9 * kMostInputs, kFewInputs = 3;
+  const WindowAxis& width = window.axes[2];
   // A product would gather those of a dilated window a few bytes at a time.
-  const bool has_scattered_taps = window.axes[2].dilation > 1 && filters.shape[1] <= kFewInputs;
+  const bool has_scattered_taps = width.dilation > 1 && filters.shape[1] <= kFewInputs;
+  // The filters also slide over the pads between the lines.
+  constexpr int64_t kMostIdleProducts = 16;
+  const int64_t depth = element_count(filters.shape, 1);
+  const bool has_narrow_pads =
+      window.rank == 1 || depth * Steps(width).reach <= kMostIdleProducts * width.output;
   return filters.shape[1] <= kMostInputs &&
-         (element_count(filters.shape, 1) <= kMostDepth || has_scattered_taps) &&
+         ((depth <= kMostDepth && has_narrow_pads) || has_scattered_taps) &&
          window.pixels() >= 4 * planner.tuning().lanes &&
          (window.is_pointwise() || !is_depthwise(instruction, filters)) &&
+         !has_later_use_for_channels_last(planner);
+}
+
+// Sums of bytes without scales, which come out exact in floats.
+bool has_small_sums(const Planner& planner, const Instruction& instruction, const Tensor& filters) {
+  constexpr int64_t kMostProducts = (1 << 24) / (255 * 255), kFew = 16;
+  const int64_t depth = element_count(filters.shape, 1);
+  // Past these, the product's four bytes at a time make up for two changes of layout.
+  const bool is_light = std::min(depth, filters.shape[0] / instruction.integer("group")) <= kFew;
+  return planner.type_of(instruction.outputs[0]) == DType::I32 && instruction.integer("exact") &&
+         is_light && depth <= kMostProducts && filters.count() <= kMostCopiedWeights;
+}
+
+// Whether a channels-last image is better turned now, since its result would have to be.
+bool turns_sooner(const Planner& planner, const Window& window, const Tensor& image,
+                  const Tensor& filters) {
+  const bool suits_depthwise = filters.shape[1] == 1 && image.shape[1] >= planner.tuning().lanes;
+  return !suits_depthwise && element_count(image.shape, 1) <= filters.shape[0] * window.pixels() &&
          !has_later_use_for_channels_last(planner);
 }
 
 bool suits_planar(const Planner& planner, const Instruction& instruction, const Window& window,
                   const Tensor& image, const Tensor& filters) {
   const Tuning& tuning = planner.tuning();
-  const auto is_plain = [](const WindowAxis& axis) {
-    return axis.stride == 1 && axis.pad_begin < axis.extent();
-  };
-  return image.type == DType::F32 && image.count() > 0 && image.strides.back() == 1 &&
-         precision_of(instruction, tuning) == Precision::F32 && tuning.forced_kernel.empty() &&
-         std::ranges::all_of(window.axes, is_plain) && has_planar_spread(instruction) &&
-         (has_few_filters(instruction, window, filters, tuning) ||
-          is_shallow_and_last(planner, instruction, window, filters));
+  const auto is_plain = [](const WindowAxis& axis) { return axis.pad_begin < axis.extent(); };
+  const bool is_float =
+      image.type == DType::F32 && precision_of(instruction, tuning) == Precision::F32;
+  if (!(is_float || has_small_sums(planner, instruction, filters)) || image.count() == 0 ||
+      !(image.strides.back() == 1 || turns_sooner(planner, window, image, filters)) ||
+      !tuning.forced_kernel.empty() || !std::ranges::all_of(window.axes, is_plain) ||
+      !has_planar_spread(instruction))
+    return false;
+  return has_few_filters(instruction, window, filters, tuning) ||
+         is_shallow_and_last(planner, instruction, window, filters);
 }
 
-PlanarFilters planar_filters(const Instruction& instruction, const Tensor& filters, int64_t taps) {
+// Row-major, even if they are held packed.
+Tensor plain_filters(Planner& planner, const Instruction& instruction) {
+  const Tensor& filters = planner.input(instruction, kRight);
+  if (!instruction.weight) return dense(planner, filters);
+  return unpacked(planner, *instruction.weight, filters.shape,
+                  conv_view(instruction, filters, planner.tuning())->source);
+}
+
+// Filters of bytes as floats, less their zero points.
+Tensor plan_centring(Planner& planner, const Instruction& instruction, const Tensor& bytes) {
+  const Tensor floats = planner.allocate(DType::F32, bytes.shape, row_major(bytes.rank()));
+  const int64_t depth = element_count(bytes.shape, 1);
+  Step step;
+  const Ref from = planner.read(step, bytes), to = planner.write(step, floats);
+  const IntegerOperands integers = *integer_operands(planner, step, instruction, 1);
+  const float held_less = bytes.type == DType::U8 ? 128 : 0;
+  const simd::TileOp widen = simd::find_op("cast", bytes.type, DType::F32);
+  planner.emit_ranges(std::move(step), bytes.shape[0], static_cast<double>(depth),
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        widen({1,
+                               (end - begin) * depth,
+                               task.data(to) + begin * depth * sizeof(float),
+                               0,
+                               {task.data(from) + begin * depth}});
+                        for (int64_t filter = begin; filter < end; ++filter) {
+                          int32_t zero;
+                          integers.widen_right_zeros(task, 0, filter, 1, &zero);
+                          float* row = task.data<float>(to) + filter * depth;
+                          simd::normalise_row(row, row, depth,
+                                              {held_less + static_cast<float>(zero), 1});
+                        }
+                      });
+  return floats;
+}
+
+PlanarFilters planar_filters(Planner& planner, const Instruction& instruction, int64_t taps) {
+  const Tensor& filters = planner.input(instruction, kRight);
   const int64_t groups = instruction.integer("group");
   const int64_t outputs = filters.shape[0] / groups, inputs = filters.shape[1];
-  if (!instruction.weight)
-    return {groups, outputs, outputs * inputs * taps, taps, inputs * taps, 1};
+  if (!instruction.weight || filters.type != DType::F32) {
+    const Tensor values = plain_filters(planner, instruction);
+    PlanarFilters plain{groups, outputs, outputs * inputs * taps, taps, inputs * taps, 1};
+    plain.values = values.type == DType::F32 ? values : plan_centring(planner, instruction, values);
+    return plain;
+  }
   const WeightLayout& layout = instruction.weight->layout;
   const int64_t row = layout.index_of_row(1);
   if (!is_depthwise(instruction, filters)) {
@@ -62,7 +131,6 @@ PlanarFilters planar_filters(const Instruction& instruction, const Tensor& filte
             row,
             layout.index_of_column(1),
             inputs * row,
-            0,
             layout.block,
             layout.index_of_column(layout.block)};
   }
@@ -70,42 +138,26 @@ PlanarFilters planar_filters(const Instruction& instruction, const Tensor& filte
   return {groups, outputs, outputs, taps * row, 1, row};
 }
 
-// With a stride of 1, it is a transposed convolution whose taps are reversed.
-void plan_as_planar(Planner& planner, const Instruction& instruction, Window window,
-                    const Tensor& image) {
-  for (WindowAxis& axis : window.axes) axis.pad_begin = axis.extent() - 1 - axis.pad_begin;
-  PlanarFilters filters =
-      planar_filters(instruction, planner.input(instruction, kRight), window.taps());
-  filters.first = (window.taps() - 1) * filters.tap_step;
-  filters.tap_step = -filters.tap_step;
-  plan_planar(planner, instruction, window, image, filters);
-}
-
-// A pointwise window with more inputs is a product, if its filters are few enough to hold twice.
+// A pointwise window with more inputs is a product.
 bool suits_planes(const Planner& planner, const Instruction& instruction, const Window& window,
                   const Tensor& image, const Tensor& filters) {
-  constexpr int64_t kMostFilterElements = 16384;
   const Tuning& tuning = planner.tuning();
   return image.type == DType::F32 && precision_of(instruction, tuning) == Precision::F32 &&
          tuning.forced_kernel.empty() && window.is_pointwise() && image.count() > 0 &&
          window.pixels() >= 4 * tuning.lanes && is_dense(image, row_major(image.rank())) &&
-         filters.count() <= kMostFilterElements && !is_depthwise(instruction, filters) &&
+         filters.count() <= kMostCopiedWeights && !is_depthwise(instruction, filters) &&
          !has_later_use_for_channels_last(planner);
 }
 
 void plan_as_planes(Planner& planner, const Instruction& instruction, const Tensor& image,
                     const Dims& shape) {
   const int64_t groups = instruction.integer("group");
-  Tensor filters = planner.input(instruction, kRight);
-  if (instruction.weight) {
-    filters = unpacked(planner, *instruction.weight, filters.shape,
-                       conv_view(instruction, filters, planner.tuning())->source);
-  }
+  const Tensor filters = plain_filters(planner, instruction);
   Epilogue epilogue(planner, instruction, shape,
                     {row_major(image.rank()), element_count(shape, 2)});
   multiply_planes(planner, instruction,
-                  *reshaped(dense(planner, filters), {groups, shape[1] / groups, filters.shape[1]}),
-                  image, epilogue);
+                  *reshaped(filters, {groups, shape[1] / groups, filters.shape[1]}), image,
+                  epilogue);
   epilogue.plan_rest();
 }
 
@@ -114,11 +166,14 @@ void plan_as_planes(Planner& planner, const Instruction& instruction, const Tens
 bool plan_row_major(Planner& planner, const Instruction& instruction, const Window& window,
                     const Tensor& image) {
   const Tensor& filters = planner.input(instruction, kRight);
+  const Dims shape = window.output_shape(image.shape[0], filters.shape[0]);
   if (suits_planar(planner, instruction, window, image, filters)) {
-    plan_as_planar(planner, instruction, window, image);
+    const PlanarSource source =
+        PlanarSource::of_convolution(planner, window, image, pad_of(planner, instruction));
+    plan_planar(planner, instruction, shape, source,
+                planar_filters(planner, instruction, window.taps()));
   } else if (suits_planes(planner, instruction, window, image, filters)) {
-    plan_as_planes(planner, instruction, image,
-                   window.output_shape(image.shape[0], filters.shape[0]));
+    plan_as_planes(planner, instruction, image, shape);
   } else {
     return false;
   }

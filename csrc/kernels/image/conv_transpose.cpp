@@ -94,11 +94,25 @@ void add_rows(float* to, int64_t to_pitch, const float* from, int64_t from_pitch
        {to_pitch * 4, from_pitch * 4}});
 }
 
+void copy_rows(float* to, int64_t to_pitch, const float* from, int64_t from_pitch, int64_t rows,
+               int64_t columns) {
+  simd::copy_block({reinterpret_cast<std::byte*>(to), to_pitch, 1},
+                   {reinterpret_cast<const std::byte*>(from), from_pitch, 1}, rows, columns,
+                   sizeof(float));
+}
+
+bool has_one_share_each(const WindowAxis& axis) {
+  return axis.kernel == axis.stride && axis.dilation == 1 &&
+         axis.pad_begin + axis.output <= axis.input * axis.stride;
+}
+
 // Adds up the shares [pixels, groups, taps, channels of a group] for a stretch of one output row.
 void add_shares(const Window& window, const float* shares, int64_t groups, int64_t channels,
                 int64_t row, int64_t left, int64_t count, float* out, int64_t pitch) {
   const auto& [depth, height, width] = window.axes;
   const int64_t taps = window.taps(), share_pitch = groups * taps * channels;
+  const bool only_moves = std::ranges::all_of(window.axes, has_one_share_each);
+  const auto put_rows = only_moves ? copy_rows : add_rows;
   const auto add_line = [&](int64_t line, int64_t first_tap) {
     const auto steps = [&](int64_t x) { return width.stride == 1 ? x : ceil_div(x, width.stride); };
     for (int64_t tap = 0; tap < width.kernel; ++tap) {
@@ -106,7 +120,7 @@ void add_shares(const Window& window, const float* shares, int64_t groups, int64
       const int64_t first = std::max<int64_t>(0, steps(shift));
       const int64_t end = std::min(width.input, steps(shift + count));
       for (int64_t group = 0; group < groups && first < end; ++group) {
-        add_rows(out + (first * width.stride - shift) * pitch + group * channels,
+        put_rows(out + (first * width.stride - shift) * pitch + group * channels,
                  width.stride * pitch,
                  shares + (line * width.input + first) * share_pitch +
                      (group * taps + first_tap + tap) * channels,
@@ -116,9 +130,10 @@ void add_shares(const Window& window, const float* shares, int64_t groups, int64
   };
   const float zero = 0;
   const bool is_dense = pitch == groups * channels;
-  simd::copy_block({reinterpret_cast<std::byte*>(out), pitch, 1},
-                   {reinterpret_cast<const std::byte*>(&zero), 0, 0}, is_dense ? 1 : count,
-                   is_dense ? count * pitch : groups * channels, sizeof zero);
+  if (!only_moves)
+    simd::copy_block({reinterpret_cast<std::byte*>(out), pitch, 1},
+                     {reinterpret_cast<const std::byte*>(&zero), 0, 0}, is_dense ? 1 : count,
+                     is_dense ? count * pitch : groups * channels, sizeof zero);
   const int64_t plane = row / height.output, image = plane / depth.output;
   for_origins(depth, plane % depth.output, [&](int64_t k, int64_t z) {
     for_origins(height, row % height.output, [&](int64_t j, int64_t y) {
@@ -187,13 +202,17 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Method method = method_of(instruction, filters, planner.tuning());
   if (element_count(shape) > 0 && method == Method::SharesInPlanes &&
       has_room_for_planes(x, filters, groups)) {
-    return plan_planar(planner, instruction, window, plan_share_planes(planner, instruction),
-                       PlanarFilters::adding_shares(channels));
+    const Tensor shares = plan_share_planes(planner, instruction);
+    return plan_planar(planner, instruction, shape,
+                       PlanarSource::of_transposed(planner, window, shares, true),
+                       PlanarFilters::adding_shares(planner, channels));
   }
   if (element_count(shape) > 0 && method != Method::SharesInPixels) {
     const int64_t outputs = filters.shape[1], taps = window.taps();
-    return plan_planar(planner, instruction, window, x,
-                       {groups, outputs, filters.count() / groups, outputs * taps, taps, 1});
+    PlanarFilters plain{groups, outputs, filters.count() / groups, outputs * taps, taps, 1};
+    plain.values = dense(planner, filters);
+    return plan_planar(planner, instruction, shape, PlanarSource::of_transposed(planner, window, x),
+                       plain);
   }
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), channels});
   if (!epilogue.is_empty()) {

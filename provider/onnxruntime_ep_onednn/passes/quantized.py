@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from ..graph import Array
 from ..ops.registry import BYTES
 from ..program import Instruction, Program, Type, Value, constant
@@ -25,9 +23,6 @@ MOVES = (
     "transpose",
     "unsqueeze",
 )
-# A convolution this narrow leaves most of a vector of bytes empty.
-FEW_CHANNELS, FEW_FILTERS, FEW_PRODUCTS = 15, 16, 4
-MOST_EXACT_PRODUCTS = 2**24 // 255**2  # in a float
 
 
 def _apply(program: Program, settings: Settings, *rules: Rule) -> Program:
@@ -44,9 +39,7 @@ def keep_tensors_quantized(program: Program, settings: Settings) -> Program:
 
 
 def multiply_integers(program: Program, settings: Settings) -> Program:
-    return _apply(
-        program, settings, _integer_product, _scaled_sums, _sums_as_floats, _float_filters
-    )
+    return _apply(program, settings, _integer_product, _scaled_sums, _float_filters)
 
 
 def combine_bytes(program: Program, settings: Settings) -> Program:
@@ -226,25 +219,3 @@ def _scaled_sums(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
                     product.kind, [*operands, *scales], [Value(Type.F32)], **product.attributes
                 )[0]
     return None
-
-
-def _sums_as_floats(b: Rewriter, uses: Uses, conv: Instruction) -> Value | None:
-    """Unscaled sums over a few channels are made in floats, which have a kernel for those."""
-    if conv.kind != "conv" or conv.outputs[0].type is not Type.I32:
-        return None
-    x, filters = conv.operands[0], conv.operands[1].data
-    x_zero, filter_zero = [*conv.inputs, None, None][2:4]
-    centre = filter_zero.scalar if filter_zero else 0
-    attributes = dict(conv.attributes)
-    if filters is None or filters.ndim < 3 or centre is None or not attributes.pop("exact", 1):
-        return None
-    channels, depth = filters.shape[1] * attributes.get("group", 1), math.prod(filters.shape[1:])
-    is_narrow = channels <= FEW_CHANNELS and (len(filters) <= FEW_FILTERS or depth <= FEW_PRODUCTS)
-    is_strided = any(stride != 1 for stride in attributes.get("strides") or ())
-    if not is_narrow or is_strided or depth > MOST_EXACT_PRODUCTS:
-        return None
-    if x_zero and not _is_one_number(uses, x_zero):
-        return None
-    image = b.onto("sub", b.cast(x, Type.F32), x_zero and b.cast(x_zero, Type.F32))
-    centred = constant(filters - float(centre), Type.F32)
-    return b.cast(b.emit("conv", image, centred, **attributes), Type.I32)
