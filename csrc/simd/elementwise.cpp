@@ -1,6 +1,7 @@
 // Elementwise ops.
 #include <numbers>
 
+#include "simd/row_numbers.h"
 #include "simd/targets.h"
 
 #define HWY_TARGET_INCLUDE "simd/elementwise.cpp"
@@ -8,7 +9,6 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
-#include "simd/bytes-inl.h"
 #include "simd/tile-inl.h"
 
 #if EP_TARGET_IS_USED
@@ -206,28 +206,7 @@ EP_FLOAT_OPS(EP_UNARY, EP_BINARY)
                HWY_ATTR { map_divisions<T>(tile, [](T a, T b) EP_LAMBDA { return result; }); }; \
   }
 
-// The compiler's own loop would take a row of fewer than a vector of bytes one element at a time.
-template <class Compare>
-void compare_floats(const Tile& tile) {
-  const auto row = [](int64_t count, uint8_t* out, const float* a, const float* b) EP_LAMBDA {
-    store_bytes(out, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-      const auto holds = Compare::of(lanes.load(a + i), lanes.load(b + i));
-      return hn::IfThenElseZero(hn::RebindMask(DI(), holds), hn::Set(DI(), 1));
-    });
-  };
-  for_rows<uint8_t, float, float>(tile, row);
-}
-
-// clang-format off
-struct Equal { static HWY_INLINE auto of(V a, V b) { return a == b; } };
-struct Less { static HWY_INLINE auto of(V a, V b) { return a < b; } };
-struct LessEqual { static HWY_INLINE auto of(V a, V b) { return a <= b; } };
-// clang-format on
-
 TileOp find_float_op(std::string_view name) {
-  if (name == "equal") return compare_floats<Equal>;
-  if (name == "less") return compare_floats<Less>;
-  if (name == "less_equal") return compare_floats<LessEqual>;
 #define EP_MATCH(op, result) \
   if (name == #op) return op##_op;
   EP_FLOAT_OPS(EP_MATCH, EP_MATCH)
@@ -330,22 +309,9 @@ void where(const Tile& tile) {
                                 [](uint8_t pick, T a, T b) EP_LAMBDA { return pick ? a : b; });
 }
 
-void where_of_words(const Tile& tile) {
-  const auto row = [](int64_t count, float* out, const uint8_t* picks, const float* a,
-                      const float* b) EP_LAMBDA {
-    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
-      const auto takes_a = hn::RebindMask(D(), load_widened(lanes, picks + i) != hn::Zero(DI()));
-      lanes.store(hn::IfThenElse(takes_a, lanes.load(a + i), lanes.load(b + i)), out + i);
-    });
-  };
-  for_rows<float, uint8_t, float, float>(tile, row);
-}
-
 TileOp find_arithmetic(std::string_view name, DType in, DType out) {
-  if (name == "where" && size_of(out) == sizeof(float)) return where_of_words;
-  if (name == "where") {
+  if (name == "where")
     return with_word(size_of(out), []<class T>(T) -> TileOp { return where<T>; });
-  }
   if (in == DType::Bool) return find_logical_op(name);
   return with_arithmetic_type(in, [&]<class T>(T) { return find_typed_op<T>(name); });
 }
@@ -360,6 +326,7 @@ namespace ep::simd {
 
 TileOp find_op(std::string_view name, DType in, DType out) {
   if (const TileOp conversion = find_conversion(name, in, out)) return conversion;
+  if (const TileOp loop = find_op_on_numbers(name, in, out, 0)) return loop;
   return EP_DISPATCH(find_arithmetic)(name, in, out);
 }
 

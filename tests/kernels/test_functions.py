@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import SPECIAL, WIDTHS
-from tests.support import assert_matches_cpu, booleans, build_model, f32, normal, open_claimed, run
+from tests.support import (
+    assert_matches_cpu,
+    booleans,
+    build_model,
+    f32,
+    normal,
+    open_claimed,
+    run,
+    sample,
+)
 
 
 def assert_within(steps, body, function, **feed):
@@ -62,6 +71,9 @@ def test_remainders_are_exact():
         "p = Mul(a, b)  s = Add(p, p)  y = Div(c, s)",
         "n = Neg(a)  p = Mul(n, b)  s = Add(p, c)  y = Max(s, b)",
         "d = Sub(a, b)  y = Div(d, c)",
+        "m = Less(a, b)  y = Where(m, b, c)",
+        "m = LessOrEqual(a, b)  y = Where(m, c, b)",
+        "r = Round(a)  s = Round(b)  m = Equal(r, s)  y = Where(m, a, c)",
     ],
 )
 def test_operands_that_are_rows_or_one_number_for_each(body):
@@ -71,6 +83,32 @@ def test_operands_that_are_rows_or_one_number_for_each(body):
         for shapes in itertools.product([(5, width), (5, 1), (1, width), (1, 1)], repeat=3)
     ]
     assert_matches_cpu(body, feeds, tolerance=0)
+
+
+@pytest.mark.parametrize("op", ["And", "Or", "Xor", "Equal"])
+def test_flags_that_are_rows_or_one_for_each(op):
+    feeds = [
+        {"a": booleans(*a), "b": booleans(*b)}
+        for width in (3, 31, 64, 131)
+        for a, b in itertools.product([(5, width), (5, 1), (1, width), (1, 1)], repeat=2)
+    ]
+    assert_matches_cpu(f"y = {op}(a, b)", feeds)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])
+def test_a_choice_among_rows_or_one_number_for_each(dtype):
+    feeds = [
+        {"m": booleans(*m), "a": sample(dtype, *a), "b": sample(dtype, *b)}
+        for width in (3, 16, 37)
+        for m, a, b in itertools.product([(5, width), (5, 1), (1, width), (1, 1)], repeat=3)
+    ]
+    assert_matches_cpu("y = Where(m, a, b)", feeds, tolerance=0)
+
+
+@pytest.mark.parametrize("op", ["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"])
+def test_special_values_are_compared_with_one_number(op):
+    row = np.resize(np.asarray(SPECIAL, np.float32), (1, 70))
+    assert_matches_cpu(f"y = {op}(a, b)", [{"a": row, "b": row.T}, {"a": row.T, "b": row}])
 
 
 @pytest.mark.parametrize("columns", [1, 2, 3, 7, 13, 17, 31, 63])

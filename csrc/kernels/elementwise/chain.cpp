@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "kernels/elementwise/loop.h"
-#include "simd/affine.h"
+#include "simd/row_numbers.h"
 
 namespace ep {
 namespace {
@@ -16,10 +16,10 @@ constexpr int64_t kTransposedRows = 32;
 constexpr int64_t kNarrow = 8;
 // Setting a block up takes longer than so many elements do.
 constexpr int64_t kTinyBlock = 32;
-// A shorter row does not repay finding the reciprocal of its scale.
-constexpr int64_t kLeastQuantizedRow = 64;
 constexpr int kMaxSlots = 128;
 constexpr int kTile = 0, kOut = 1;
+
+simd::TileOp float_op(std::string_view name) { return simd::find_op(name, DType::F32, DType::F32); }
 
 // A row's index along each axis, kept without dividing. A stretch runs along the innermost.
 class RowCounter {
@@ -209,9 +209,7 @@ bool Chain::is_number(int slot) const {
 }
 
 void Chain::join_products_to_sums() {
-  const auto is = [](const Op& op, std::string_view name) {
-    return op.function == simd::find_op(name, DType::F32, DType::F32);
-  };
+  const auto is = [](const Op& op, std::string_view name) { return op.function == float_op(name); };
   for (size_t i = 0; i + 1 < ops_.size(); ++i) {
     const Op product = ops_[i];
     if (!is(product, "mul") || !is(ops_[i + 1], "add")) continue;
@@ -224,7 +222,7 @@ void Chain::join_products_to_sums() {
     sum.inputs[2] = sum.inputs[sum.inputs[0] == product.slot];
     sum.inputs[0] = product.inputs[swaps], sum.inputs[1] = product.inputs[!swaps];
     sum.input_count = 3;
-    sum.function = simd::find_affine_op("mul_add", 0);
+    sum.function = float_op("mul_add");
     ops_.erase(ops_.begin() + i);
   }
 }
@@ -232,18 +230,14 @@ void Chain::join_products_to_sums() {
 void Chain::find_numbers(const Planner& planner) {
   for (Operand& operand : operands_) operand.is_read_as_rows = false;
   for (Op& op : ops_) {
-    const bool is_joined = op.function == simd::find_affine_op("mul_add", 0);
-    const std::string_view name = is_joined ? "mul_add" : op.instruction->kind->name;
+    const Instruction& instruction = *op.instruction;
     unsigned numbers = 0;
     for (int i = 0; i < op.input_count; ++i) numbers |= is_number(op.inputs[i]) << i;
-    const simd::TileOp variant = simd::find_affine_op(name, numbers);
-    if (variant && (is_joined || op.function == simd::find_op(name, DType::F32, DType::F32))) {
-      op.on_numbers = variant, op.numbers = numbers;
-    } else if (name == "quantize" && numbers == 0b110 && columns_ >= kLeastQuantizedRow) {
-      const DType type = planner.type_of(op.instruction->outputs[0]);
-      op.on_numbers = simd::find_byte_op("quantize_by_rows", DType::F32, type),
-      op.numbers = numbers;
-    }
+    op.on_numbers = simd::find_op_on_numbers(
+        op.function == float_op("mul_add") ? "mul_add" : instruction.kind->name,
+        planner.type_of(instruction.inputs[0]), planner.type_of(instruction.outputs[0]), numbers,
+        columns_);
+    if (op.on_numbers) op.numbers = numbers;
     for (int i = 0; i < op.input_count; ++i) {
       const int operand = op.inputs[i] - kOut;
       if (operand > 0 && operand < std::ssize(operands_) && !(op.numbers >> i & 1)) {
