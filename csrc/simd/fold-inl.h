@@ -23,8 +23,9 @@ struct Fold {
                                                                    : kInfinity;
   static HWY_INLINE V combine(V a, V b) {
     if constexpr (reduction == Reduction::Sum) return a + b;
-    if constexpr (reduction == Reduction::Max) return max_or_nan(a, b);
-    if constexpr (reduction == Reduction::Min) return min_or_nan(a, b);
+    // The first is the running result, which the test for NaN need not wait for.
+    if constexpr (reduction == Reduction::Max) return max_or_nan(b, a);
+    if constexpr (reduction == Reduction::Min) return min_or_nan(b, a);
   }
 
   static HWY_INLINE float across(V v) {
@@ -34,11 +35,17 @@ struct Fold {
     return hn::GetLane(combine(v, hn::Shuffle2301(v)));
   }
 
-  // Folds term(index, lanes) over a row.
+  // Folds the vectors term(index, lanes) of a row into one.
   template <class Term>
-  static HWY_INLINE float row(int64_t count, Term term) {
+  static HWY_INLINE V vectors(int64_t count, Term term) {
     const V identity = all(kIdentity);
     V total = identity;
+    if (count < 4 * kLanes) {
+      for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+        total = combine(total, lanes.only(term(i, lanes), identity));
+      });
+      return total;
+    }
     for (int64_t i = 0; i < count;) {
       const int64_t end = std::min(count, i + 4 * kLanes * kStretch);
       V a = identity, b = identity, c = identity, d = identity;
@@ -54,7 +61,29 @@ struct Fold {
       total = combine(total, combine(combine(a, b), combine(c, d)));
       i = end;
     }
-    return across(total);
+    return total;
+  }
+
+  template <class Term>
+  static HWY_INLINE float row(int64_t count, Term term) {
+    return across(vectors(count, term));
+  }
+
+  // Folds term(index, lanes) down rows that follow one another and fit a vector, which takes as
+  // many of them as it can.
+  template <class Term>
+  static HWY_INLINE V narrow_columns(int64_t rows, int64_t width, Term term) {
+    const int64_t height = kLanes / width, step = height * width, whole = rows / height;
+    const Partial full{static_cast<size_t>(step)}, rest{static_cast<size_t>(rows % height * width)};
+    const V identity = all(kIdentity);
+    V total = vectors(whole * kLanes,
+                      [&](int64_t i, auto) EP_LAMBDA { return term(i / kLanes * step, full); });
+    total = combine(full.only(total, identity), rest.only(term(whole * step, rest), identity));
+    for (int64_t shift = width; shift < step; shift *= 2) {
+      const Partial lanes{static_cast<size_t>(kLanes - shift)};
+      total = combine(total, lanes.only(hn::SlideDownLanes(D(), total, shift), identity));
+    }
+    return total;
   }
 
   // Folds term(row, column, lanes) down each column.

@@ -17,35 +17,23 @@ namespace {
 
 // Folds term(x) over each lane.
 template <Reduction reduction, class Term>
-void fold_floats(const LaneBlock block, Term term) {
+HWY_INLINE void fold_floats(const LaneBlock block, Term term) {
   using F = Fold<reduction>;
   const float* x = static_cast<const float*>(block.in);
   float* y = static_cast<float*>(block.out);
+  const auto at = [&](int64_t i, auto lanes) EP_LAMBDA { return term(lanes.load(x + i)); };
   if (block.pitch == 0) {
-    for (int64_t lane = 0; lane < block.lanes; ++lane, x += block.length) {
-      y[lane] = F::row(block.length,
-                       [&](int64_t i, auto lanes) EP_LAMBDA { return term(lanes.load(x + i)); });
-    }
+    for (int64_t lane = 0; lane < block.lanes; ++lane, x += block.length)
+      y[lane] = F::row(block.length, at);
     return;
   }
-  // Rows too narrow for a vector are taken so many at a time, as one.
-  constexpr int64_t kJoined = 16;
-  const bool joins =
-      block.pitch == block.lanes && block.lanes < kJoined && block.length >= 4 * kJoined;
-  const int64_t joined = joins ? kJoined : 1, pitch = joined * block.pitch;
-  float partial[2 * kJoined * kJoined];
-  F::columns(block.length / joined, joined * block.lanes, joins ? partial : y,
-             [&](int64_t row, int64_t i, auto lanes)
-                 EP_LAMBDA { return term(lanes.load(x + row * pitch + i)); });
-  if (!joins) return;
-  const int64_t left_over = block.length % kJoined;
-  x += block.length / kJoined * pitch;
-  for_vectors(0, left_over * block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
-    lanes.store(term(lanes.load(x + i)), partial + pitch + i);
+  if (block.pitch == block.lanes && block.lanes <= kLanes) {
+    return Partial{static_cast<size_t>(block.lanes)}.store(
+        F::narrow_columns(block.length, block.lanes, at), y);
+  }
+  F::columns(block.length, block.lanes, y, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
+    return at(row * block.pitch + i, lanes);
   });
-  F::columns(kJoined + left_over, block.lanes, y,
-             [&](int64_t row, int64_t i, auto lanes)
-                 EP_LAMBDA { return lanes.load(partial + row * block.lanes + i); });
 }
 
 // Narrow rows that follow one another are taken several at once, as one row of so many columns.

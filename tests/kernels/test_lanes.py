@@ -29,6 +29,21 @@ def test_float_reductions(op, threads):
     assert_matches_cpu(f"y = Reduce{op}(x, axes)", feeds(), {"axes": i64(1)}, threads=threads)
 
 
+@pytest.mark.parametrize("op", ["Sum", "Max", "Min"])
+@pytest.mark.parametrize("width", range(2, 18))
+def test_a_nan_stays_in_its_narrow_column(width, op):
+    tensors = [normal(3, length, width) for length in (1, 2, 7, 16, 61, 148)]
+    for x in tensors:
+        x[0, 0, 0] = x[1, -1, -1] = np.nan
+    function = getattr(np, op.lower())
+    assert_matches_numpy(
+        lambda x, **_: function(x, axis=1, keepdims=True),
+        f"y = Reduce{op}(x, axes)",
+        [{"x": x} for x in tensors],
+        {"axes": i64(1)},
+    )
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 @pytest.mark.parametrize("op", ["Sum", "Mean", "Max", "Min"])
 def test_integer_reductions(op, dtype):
