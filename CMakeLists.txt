@@ -35,6 +35,8 @@ file(GLOB SIMD_SOURCES CONFIGURE_DEPENDS csrc/simd/*.cpp)
 # -ffp-contract=off: a kernel rounds where its source says, so that it rounds as ONNX does.
 set_source_files_properties(${SIMD_SOURCES} PROPERTIES COMPILE_OPTIONS
                             "$<$<NOT:$<BOOL:${SANITIZE}>>:-O3>;-fno-math-errno;-ffp-contract=off")
+# One wide load of two strides that the caller has just stored would wait for all before it.
+set_property(SOURCE csrc/simd/copy.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-tree-slp-vectorize)
 set_source_files_properties(${SIMD_SOURCES} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 
 # All but the bindings. Linking fails on an undefined symbol, and so on any of Python's. It stays

@@ -17,7 +17,7 @@ struct Copy {
   const T* from;
   int64_t rows, columns;
   int64_t to_row, to_column, from_row, from_column;  // strides
-  Stack stack;  // which only for_rows and transpose_stack go through
+  Stack stack;  // which only for_rows, interleave and transpose_stack go through
 
   Copy turned() const {
     return {to, from, columns, rows, to_column, to_row, from_column, from_row, stack};
@@ -87,14 +87,18 @@ void take_every_other(const Copy<T> c) {
 // Two to four contiguous columns into dense rows.
 template <class T>
 void interleave(const Copy<T> c) {
-  const hn::ScalableTag<T> d;
-  cover(c.rows, hn::Lanes(d), [&](int64_t row) EP_LAMBDA {
-    const auto at = [&](int i) EP_LAMBDA { return hn::LoadU(d, c.from + row + i * c.from_column); };
-    T* to = c.to + row * c.columns;
-    for (int64_t i = 0; i < c.columns; ++i) fetch_ahead(to + i * hn::Lanes(d));
-    if (c.columns == 2) return hn::StoreInterleaved2(at(0), at(1), d, to);
-    if (c.columns == 3) return hn::StoreInterleaved3(at(0), at(1), at(2), d, to);
-    hn::StoreInterleaved4(at(0), at(1), at(2), at(3), d, to);
+  with_widest<T, 16>(c.rows, [&](auto d) EP_LAMBDA {
+    for (int64_t block = 0; block < c.stack.count; ++block) {
+      cover(c.rows, hn::Lanes(d), [&](int64_t row) EP_LAMBDA {
+        const T* from = c.from + block * c.stack.from + row;
+        const auto at = [&](int i) EP_LAMBDA { return hn::LoadU(d, from + i * c.from_column); };
+        T* to = c.to + block * c.stack.to + row * c.columns;
+        for (int64_t i = 0; i < c.columns; ++i) fetch_ahead(to + i * hn::Lanes(d));
+        if (c.columns == 2) return hn::StoreInterleaved2(at(0), at(1), d, to);
+        if (c.columns == 3) return hn::StoreInterleaved3(at(0), at(1), at(2), d, to);
+        hn::StoreInterleaved4(at(0), at(1), at(2), at(3), d, to);
+      });
+    }
   });
 }
 
@@ -294,8 +298,7 @@ template <class T>
 void transpose_few_columns(const Copy<T> c) {
   constexpr int kSide = 16 / sizeof(T);
   const hn::Full128<T> d;
-  const int64_t whole = c.rows - kSide / c.columns;
-  cover(whole, kSide, [&](int64_t row) EP_LAMBDA {
+  cover(c.rows, kSide, [&](int64_t row) EP_LAMBDA {
     hn::Vec<decltype(d)> v[kSide];
     EP_UNROLL
     for (int i = 0; i < kSide; ++i) {
@@ -303,14 +306,17 @@ void transpose_few_columns(const Copy<T> c) {
     }
     transpose_squares(d, v);
     EP_UNROLL
-    for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, c.to + (row + i) * c.columns);
+    for (int i = 0; i < kSide; ++i) {
+      T* to = c.to + (row + i) * c.columns;
+      const int64_t room = (c.rows - row - i) * c.columns;
+      room >= kSide ? hn::StoreU(v[i], d, to) : hn::StoreN(v[i], d, to, c.columns);
+    }
   });
-  copy_one_by_one(c.from_row_on(whole));
 }
 
 template <class T>
-void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, int64_t columns,
-          const Stack& stack) {
+void copy(const Strided<std::byte>& to, const Strided<const std::byte>& from, int64_t rows,
+          int64_t columns, const Stack& stack) {
   constexpr int64_t kVector = HWY_MAX_BYTES / sizeof(T), kBlock = 16 / sizeof(T);
   Copy<T> c{reinterpret_cast<T*>(to.data),
             reinterpret_cast<const T*>(from.data),
@@ -324,6 +330,9 @@ void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, in
   if (columns == 1 || (c.to_column != 1 && c.to_row == 1 && rows > 1)) c = c.turned();
   if (c.to_column == 1) {
     if (c.from_column == 1) return copy_rows(c);
+    if (c.from_row == 1 && c.columns > 1 && c.columns <= 4 && c.to_row == c.columns &&
+        c.rows >= kBlock)
+      return interleave(c);
     if (c.from_row == 1 && stack.count > 1) {
       constexpr int64_t kSmallBlock = 512;
       if (std::min(rows, columns) >= kBlock && rows * columns <= kSmallBlock)
@@ -337,9 +346,6 @@ void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, in
       return;
     }
     if (c.from_row == 1) {
-      if (c.columns > 1 && c.columns <= 4 && c.to_row == c.columns && c.rows >= kVector) {
-        return interleave(c);
-      }
       if (c.from_column == c.rows && c.columns >= kVector) {
         if (c.rows == 2) return deinterleave<T, 2>(c);
         if (c.rows == 3) return deinterleave<T, 3>(c);
@@ -351,7 +357,7 @@ void copy(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, in
       if (c.from_column == c.rows && c.rows > 4 && c.columns >= 2 * kBlock) {
         return transpose_few_rows(c);
       }
-      if (c.from_column != 0 && c.to_row == c.columns && c.columns > 4 && c.rows >= 2 * kBlock) {
+      if (c.from_column != 0 && c.to_row == c.columns && c.columns > 4 && c.rows >= kBlock) {
         return transpose_few_columns(c);
       }
     }
@@ -371,8 +377,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ep::simd {
 
-void copy_block(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, int64_t columns,
-                int64_t element_bytes, const Stack& stack) {
+void copy_block(const Strided<std::byte>& to, const Strided<const std::byte>& from, int64_t rows,
+                int64_t columns, int64_t element_bytes, const Stack& stack) {
   if (rows == 0 || columns == 0) return;
   with_word(element_bytes,
             [&]<class T>(T) { EP_DISPATCH(copy<T>)(to, from, rows, columns, stack); });

@@ -46,8 +46,8 @@ struct Strided {
 struct Stack {
   int64_t count = 1, to = 0, from = 0;
 };
-void copy_block(Strided<std::byte> to, Strided<const std::byte> from, int64_t rows, int64_t columns,
-                int64_t element_bytes, const Stack& stack = {});
+void copy_block(const Strided<std::byte>& to, const Strided<const std::byte>& from, int64_t rows,
+                int64_t columns, int64_t element_bytes, const Stack& stack = {});
 
 // Rows
 

@@ -101,6 +101,16 @@ def test_short_slices_are_scattered(slice_size, reduction):
 @each_size
 @pytest.mark.parametrize("threads", THREADS)
 def test_stacks_of_small_transposed_matrices(threads, dtype):
-    sides = 2, 3, 4, 5, 8, 17, 22, 40
+    sides = 2, 3, 4, 5, 8, 12, 16, 17, 22, 40
     feeds = [{"x": integers(dtype, 301, *shape)} for shape in itertools.product(sides, sides)]
     assert_matches_cpu("y = Transpose<perm=[0,2,1]>(x)", feeds, threads=threads)
+
+
+@each_size
+@pytest.mark.parametrize("mode", ["DCR", "CRD"])
+@pytest.mark.parametrize("block", [2, 3, 4])
+def test_short_lines_are_interleaved(block, mode, dtype):
+    order = [0, 3, 4, 1, 5, 2] if mode == "DCR" else [0, 1, 4, 2, 5, 3]
+    channels = (block, block, 2) if mode == "DCR" else (2, block, block)
+    feeds = [{"x": integers(dtype, 19, *channels, 9, width)} for width in (2, 4, 5, 16, 17, 70)]
+    assert_matches_cpu(f"y = Transpose<perm={order}>(x)", feeds, threads=3)

@@ -67,7 +67,10 @@ size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
   }
   const bool has_squares =
       axes[rows].from == bytes && std::min(axes[0].size, axes[rows].size) * bytes >= kSquareBytes;
-  if (has_squares) return rows;
+  const bool interleaves = axes[rows].from == bytes && axes[0].size <= 4 &&
+                           axes[rows].to == axes[0].size * bytes &&
+                           axes[rows].size * bytes >= kSquareBytes;
+  if (has_squares || interleaves) return rows;
   for (size_t i = 1; i < axes.size() && axes[0].size * axes[rows].size < tiny_tile(bytes); ++i) {
     const bool is_worth_it = axes[i].to < kFarRows || axes[0].size * axes[rows].size < kTiniestTile;
     if (axes[i].size > 2 * axes[rows].size && is_worth_it) rows = i;
@@ -77,6 +80,14 @@ size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
 
 // Along this one, a tile may be several blocks.
 size_t stack_axis(size_t row_axis) { return row_axis == 1 ? 2 : 1; }
+
+// A stack of a few small blocks would not repay its call, so a longer axis behind it goes first.
+void lengthen_stack(std::vector<Axis>& axes, size_t row_axis, int64_t bytes) {
+  if (row_axis > 1 || axes.size() < 4) return;
+  const bool is_tiny = axes[0].size * axes[1].size * axes[2].size < tiny_tile(bytes);
+  if (is_tiny && axes[3].size > 2 * axes[2].size && axes[3].to < kFarRows)
+    std::swap(axes[2], axes[3]);
+}
 
 // `share` is the number of elements that a task gets.
 void choose_tile(std::vector<Axis>& axes, size_t row_axis, int64_t bytes, int64_t share) {
@@ -193,6 +204,7 @@ void plan_copy(Planner& planner, const Tensor& from, const Tensor& to) {
   std::vector<Axis> axes = merged_axes(source, to);
   const int64_t bytes = widen(axes, size_of(to.type));
   const size_t row_axis = choose_rows(axes, bytes);
+  lengthen_stack(axes, row_axis, bytes);
   choose_tile(axes, row_axis, bytes,
               ceil_div(to.bytes() / bytes, planner.tasks_for(static_cast<double>(to.count()))));
   int64_t tiles = 1;

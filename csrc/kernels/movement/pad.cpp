@@ -93,9 +93,10 @@ void plan_by_rows(Planner& planner, const Copies& copies, const Order& order) {
       [=](const Task& task, int64_t begin, int64_t end) {
         for (int64_t tile = begin; tile < end; ++tile) {
           const int64_t top = tile % down * height, first = tile / down % stacks * stack;
+          const int64_t place = tile / down / stacks;
           const auto block = [&](const View& view) {
             const int64_t pitch = view.strides.end()[-2];
-            const int64_t offset = offset_of(tile / down / stacks, outer, view.strides) +
+            const int64_t offset = offset_of(place, outer, view.strides) +
                                    first * view.strides.end()[-3] + top * pitch;
             return simd::Strided{task.data(view.ref) + offset * bytes, pitch, view.strides.back()};
           };
