@@ -45,6 +45,12 @@ struct Side {
   }
 };
 
+// The processor does not foresee short rows that are read four at a time.
+HWY_INLINE void fetch_later_rows(const std::byte* row, int64_t bytes) {
+  for (int64_t at = 0; at < bytes; at += kCacheLine)
+    __builtin_prefetch(row + at + kFetchDistance, 0, 3);
+}
+
 // Rows of `few` from `i` by four of `many` from `j`.
 template <int rows>
 HWY_INLINE void dot_block(const Side& few, int64_t i, const Side& many, int64_t j, int64_t depth,
@@ -78,24 +84,25 @@ HWY_INLINE void dot_block(const Side& few, int64_t i, const Side& many, int64_t 
   }
 }
 
-// For one row that fits one vector or two, and results side by side. Returns how many of them it
+// For one row that fits so many vectors, and results side by side. Returns how many of them it
 // has made.
 template <int vectors>
-HWY_INLINE int64_t dots_with_a_short_row(const float* one, const Side& many, int64_t depth,
-                                         float* out) {
+int64_t dots_with_a_short_row(const float* one, const Side& many, int64_t depth, float* out) {
   constexpr int64_t kLast = (vectors - 1) * kLanes;
   const Partial lanes{static_cast<size_t>(depth - kLast)};
-  const V x = lanes.load(one + kLast), first = vectors > 1 ? hn::LoadU(D(), one) : zero();
+  V x[vectors];
+  for (int v = 0; v + 1 < vectors; ++v) x[v] = hn::LoadU(D(), one + v * kLanes);
+  x[vectors - 1] = lanes.load(one + kLast);
   const std::byte* row = many.data;
   const int64_t count = many.count & -4, pitch = many.pitch;
   for (int64_t j = 0; j < count; j += 4) {
     V products[4];
-    for (int64_t at = 0; at < vectors * 4 * kVectorBytes && at < 4 * pitch; at += kCacheLine)
-      __builtin_prefetch(row + at + kFetchDistance, 0, 3);
+    fetch_later_rows(row, 4 * std::min(vectors * kVectorBytes, pitch));
     EP_UNROLL for (int c = 0; c < 4; ++c, row += pitch) {
       const float* w = reinterpret_cast<const float*>(row);
-      const V last = lanes.load(w + kLast);
-      products[c] = vectors > 1 ? hn::MulAdd(x, last, first * hn::LoadU(D(), w)) : x * last;
+      products[c] = x[vectors - 1] * lanes.load(w + kLast);
+      for (int v = 0; v + 1 < vectors; ++v)
+        products[c] = hn::MulAdd(x[v], hn::LoadU(D(), w + v * kLanes), products[c]);
     }
     hn::StoreU(sum_each(products), Four(), out + j);
   }
@@ -109,11 +116,13 @@ void multiply_by_dots(const Product& product) {
   const int64_t depth = product.words;
   std::byte* const out = product.out;
   int64_t j = 0;
-  if (depth <= (few.count == 1 ? 2 : 1) * kLanes && many.out_pitch == kWord) {
+  constexpr std::array kByVectors{dots_with_a_short_row<1>, dots_with_a_short_row<2>,
+                                  dots_with_a_short_row<3>, dots_with_a_short_row<4>};
+  const int64_t vectors = std::max<int64_t>(ceil_div(depth, kLanes), 1);
+  if (vectors <= (few.count == 1 ? std::ssize(kByVectors) : 1) && many.out_pitch == kWord) {
     for (int64_t i = 0; i < few.count; ++i) {
       float* results = reinterpret_cast<float*>(out + i * few.out_pitch);
-      j = depth <= kLanes ? dots_with_a_short_row<1>(few.row(i), many, depth, results)
-                          : dots_with_a_short_row<2>(few.row(i), many, depth, results);
+      j = kByVectors[vectors - 1](few.row(i), many, depth, results);
     }
   }
   const bool has_short_rows = !product.next && many.pitch == depth * kWord &&
@@ -124,9 +133,7 @@ void multiply_by_dots(const Product& product) {
       __builtin_prefetch(many.data + j * many.pitch + at + kFetchDistance, 0, 3);
       prefetch(ahead);
     }
-    // The processor does not foresee short rows that are read four at a time.
-    for (int64_t at = 0; has_short_rows && at < 4 * many.pitch; at += kCacheLine)
-      __builtin_prefetch(many.data + j * many.pitch + at + kFetchDistance, 0, 3);
+    if (has_short_rows) fetch_later_rows(many.data + j * many.pitch, 4 * many.pitch);
     int64_t i = 0;
     for (; i + kMostFew <= few.count; i += kMostFew)
       dot_block<kMostFew>(few, i, many, j, depth, out);

@@ -16,7 +16,7 @@ namespace {
 // So much of the right matrix stays in the first-level cache while the rows go by.
 constexpr int64_t kChunkBytes = 16384;
 // So much of a narrow result stays there while its vectors are made one after another.
-constexpr int64_t kNarrow = 256, kLeastRowsDown = 8;
+constexpr int64_t kNarrow = 256, kLeastRowsDown = 8, kBlockResults = kLeastRowsDown * kNarrow;
 
 template <int depth>
 struct Shallow {
@@ -47,7 +47,7 @@ struct Shallow {
     EP_UNROLL for (int k = 0; k < depth; ++k) sum = hn::MulAdd(x[k], w[k], sum);
     if (finish.addend) sum = sum + lanes.load(finish.addend + row * finish.addend_pitch + column);
     float* y = reinterpret_cast<float*>(p.out + row * p.out_pitch) + column;
-    fetch_ahead(y);
+    __builtin_prefetch(y + kBlockResults, 1, 3);
     store_results(lanes, clamp(sum, all(finish.low), all(finish.high)), y);
   }
 
@@ -84,7 +84,7 @@ struct Shallow {
     const Product& p = own.p;
     if (p.columns <= kLanes) return own.go_down(0, p.rows);
     if (p.columns <= kNarrow && p.rows >= kLeastRowsDown) {
-      const int64_t height = kLeastRowsDown * kNarrow / p.columns;
+      const int64_t height = kBlockResults / p.columns;
       for (int64_t row = 0; row < p.rows; row += height)
         own.go_down(row, std::min(p.rows, row + height));
       return;

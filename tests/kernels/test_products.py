@@ -275,7 +275,7 @@ def test_a_transposed_matrix_by_one_column(left, right, depth, fed):
     assert_matches_cpu(body, feed, weights, optimise=False)
 
 
-@pytest.mark.parametrize("depth", [7, 8, 9, 16, 17, 31, 32, 33])
+@pytest.mark.parametrize("depth", [7, 8, 9, 16, 17, 24, 25, 31, 32, 33, 48, 49, 64, 65])
 def test_many_short_rows_by_one_column(depth):
     w = normal(depth, 1)
     check("dots", lambda x: x @ w, "y = MatMul(x, w)", {"x": normal(1003, depth)}, {"w": w})

@@ -34,28 +34,29 @@ void plan(Planner& planner, const Instruction& instruction) {
   // In the order in which the result lies, where each token's heads may be together or far apart.
   const int64_t outer = given.rank() == 4 && length > 1 ? heads : 1, inner = heads / outer,
                 size = x.shape[3];
-  planner.emit_ranges(
-      std::move(step), x.shape[0] * outer * length, 2.0 * inner * size,
-      [=](const Task& task, int64_t begin, int64_t end) {
-        const Rotation::Tables tables = rotation.tables(task);
-        while (begin < end) {
-          const int64_t batch = begin / length / outer, head = begin / length % outer;
-          const int64_t* places = task.data<int64_t>(at) + (is_offset ? 0 : batch * length);
-          const int64_t first = begin % length, last = std::min(length, first + end - begin);
-          float* target = task.data<float>(to) + begin * inner * size;
-          const float* source = from.at<float>(task, batch, head, first);
-          const int64_t head_stride =
-              from.at<float>(task, batch, head + (inner > 1), first) - source;
-          const int64_t row_stride = from.pitch(task) / size_of(DType::F32);
-          for (int64_t row = first; row < last; ++row, source += row_stride) {
-            rotation.check(places[is_offset ? 0 : row], is_offset ? length : 1);
-            const int64_t position = is_offset ? places[0] + row : places[row];
-            for (int64_t i = 0; i < inner; ++i, target += size)
-              tables.apply(position, source + i * head_stride, target);
-          }
-          begin += last - first;
-        }
-      });
+  planner.emit_ranges(std::move(step), x.shape[0] * outer * length, 2.0 * inner * size,
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        const Rotation::Tables tables = rotation.tables(task);
+                        int64_t batch = begin / length / outer, head = begin / length % outer;
+                        for (int64_t first = begin % length; begin < end; first = 0) {
+                          const int64_t* places =
+                              task.data<int64_t>(at) + (is_offset ? 0 : batch * length);
+                          const int64_t last = std::min(length, first + end - begin);
+                          float* target = task.data<float>(to) + begin * inner * size;
+                          const float* source = from.at<float>(task, batch, head, first);
+                          const int64_t head_stride =
+                              from.at<float>(task, batch, head + (inner > 1), first) - source;
+                          const int64_t row_stride = from.pitch(task) / size_of(DType::F32);
+                          for (int64_t row = first; row < last; ++row, source += row_stride) {
+                            rotation.check(places[is_offset ? 0 : row], is_offset ? length : 1);
+                            const int64_t position = is_offset ? places[0] + row : places[row];
+                            for (int64_t i = 0; i < inner; ++i, target += size)
+                              tables.apply(position, source + i * head_stride, target);
+                          }
+                          begin += last - first;
+                          if (++head == outer) head = 0, ++batch;
+                        }
+                      });
 }
 
 const Kind kRotate(
