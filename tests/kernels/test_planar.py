@@ -16,11 +16,11 @@ from tests.support import (
 )
 
 
-def check(body, feed, weights, fed, **settings):
+def check(body, feed, weights, fed, kernel="planar", **settings):
     if fed:
         feed, weights = feed | weights, {}
     cpu = open_cpu_session(build_model(body, feed, weights))
-    assert_runs_on("planar", lambda **given: run(cpu, given)[0], body, feed, weights, **settings)
+    assert_runs_on(kernel, lambda **given: run(cpu, given)[0], body, feed, weights, **settings)
 
 
 @pytest.mark.parametrize("fed", [False, True])
@@ -80,8 +80,7 @@ def test_a_shallow_layer_that_nothing_wants_channels_last(
 def test_a_shallow_layer_before_another_goes_channels_last():
     body = "a = Conv(x, w) b = Relu(a) c = Neg(b) y = Conv(c, v)"
     feed, weights = {"x": normal(1, 4, 300)}, {"w": normal(40, 4, 1), "v": normal(40, 40, 1)}
-    cpu = open_cpu_session(build_model(body, feed, weights))
-    assert_runs_on("streamed|onednn", lambda **given: run(cpu, given)[0], body, feed, weights)
+    check(body, feed, weights, fed=False, kernel="streamed|onednn")
 
 
 each_window = pytest.mark.parametrize(
@@ -238,3 +237,8 @@ def test_few_outputs_of_a_large_image_are_filtered_without_shares():
     check(
         "y = ConvTranspose<strides=[2,2]>(x, w)", {"x": normal(1, 48, 50, 50)}, weights, fed=False
     )
+
+
+def test_few_outputs_of_many_tiny_images_are_added_up_in_pixels():
+    body, feed = "y = ConvTranspose<strides=[2,2]>(x, w)", {"x": normal(160, 48, 4, 4)}
+    check(body, feed, {"w": normal(48, 16, 4, 4)}, fed=False, kernel="streamed|onednn")

@@ -36,7 +36,8 @@ bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
   const int64_t depth = element_count(filters.shape, 1);
   const bool has_narrow_pads =
       window.rank == 1 || depth * Steps(width).reach <= kMostIdleProducts * width.output;
-  return filters.shape[1] <= kMostInputs &&
+  // Strides leave less of a result to turn, and more of an image to split.
+  return filters.shape[1] <= (width.stride > 1 ? kFewInputs + 1 : kMostInputs) &&
          ((depth <= kMostDepth && has_narrow_pads) || has_scattered_taps) &&
          window.pixels() >= 4 * planner.tuning().lanes &&
          (window.is_pointwise() || !is_depthwise(instruction, filters)) &&

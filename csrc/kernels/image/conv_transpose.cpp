@@ -37,14 +37,18 @@ Method method_of(const Instruction& instruction, const Tensor& filters, const Tu
   return is_shallow ? Method::Filter : Method::SharesInPlanes;
 }
 
+WeightView pixel_view(const Instruction& instruction, const Tensor& filters, const Tuning& tuning) {
+  const Tensor matrices = as_matrices(filters, instruction.integer("group"));
+  return product_view(Matrices::of(matrices, 1, filters.rank() - 1),
+                      precision_of(instruction, tuning), tuning);
+}
+
 std::optional<WeightView> view_of(const Instruction& instruction, const Tensor& filters,
                                   const Tuning& tuning) {
-  const int64_t groups = instruction.integer("group");
-  if (!splits_into(filters, groups) ||
+  if (!splits_into(filters, instruction.integer("group")) ||
       method_of(instruction, filters, tuning) != Method::SharesInPixels)
     return std::nullopt;
-  return product_view(Matrices::of(as_matrices(filters, groups), 1, filters.rank() - 1),
-                      precision_of(instruction, tuning), tuning);
+  return pixel_view(instruction, filters, tuning);
 }
 
 Window transposed_window(const Instruction& instruction, const Dims& image, const Dims& kernel) {
@@ -160,12 +164,19 @@ Tensor plan_shares(Planner& planner, const Instruction& instruction, const Weigh
   return shares;
 }
 
-// The planes and their padded copy must be small, or no larger than the input.
-bool has_room_for_planes(const Tensor& x, const Tensor& filters, int64_t groups) {
+// The filters alone decide how they are packed, but the image may then rule planes of shares out:
+// with their padded copy, those must be small or no larger than it.
+Method method_for(const Instruction& instruction, const Tensor& x, const Tensor& filters,
+                  const Tuning& tuning) {
   constexpr double kSmallElements = 1 << 20;
-  const double shares = 2.0 * groups * element_count(filters.shape, 1);
+  // Along shorter lines, filters mostly slide over pads.
+  constexpr int64_t kLeastLine = 16;
+  const Method method = method_of(instruction, filters, tuning);
+  if (method != Method::SharesInPlanes) return method;
+  const double shares = 2.0 * instruction.integer("group") * element_count(filters.shape, 1);
   const int64_t pixels = x.count() / x.shape[1];
-  return shares * pixels <= std::max<double>(kSmallElements, x.count());
+  if (shares * pixels <= std::max<double>(kSmallElements, x.count())) return method;
+  return x.shape.back() >= kLeastLine ? Method::Filter : Method::SharesInPixels;
 }
 
 // Gives an image whose channels are [groups, outputs, taps], in the layout that the input has.
@@ -199,15 +210,16 @@ void plan(Planner& planner, const Instruction& instruction) {
           " channels, but the weights take ", filters.shape[0]);
   const int64_t channels = checked_multiply(filters.shape[1], groups);
   const Dims shape = window.output_shape(x.shape[0], channels);
-  const Method method = method_of(instruction, filters, planner.tuning());
-  if (element_count(shape) > 0 && method == Method::SharesInPlanes &&
-      has_room_for_planes(x, filters, groups)) {
+  const Method method = element_count(shape) > 0
+                            ? method_for(instruction, x, filters, planner.tuning())
+                            : Method::SharesInPixels;
+  if (method == Method::SharesInPlanes) {
     const Tensor shares = plan_share_planes(planner, instruction);
     return plan_planar(planner, instruction, shape,
                        PlanarSource::of_transposed(planner, window, shares, true),
                        PlanarFilters::adding_shares(planner, channels));
   }
-  if (element_count(shape) > 0 && method != Method::SharesInPixels) {
+  if (method == Method::Filter) {
     const int64_t outputs = filters.shape[1], taps = window.taps();
     PlanarFilters plain{groups, outputs, filters.count() / groups, outputs * taps, taps, 1};
     plain.values = dense(planner, filters);
@@ -217,7 +229,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), channels});
   if (!epilogue.is_empty()) {
     Step step;
-    const WeightView view = *view_of(instruction, filters, planner.tuning());
+    const WeightView view = pixel_view(instruction, filters, planner.tuning());
     const Ref shares = planner.read(step, plan_shares(planner, instruction, view));
     const int64_t width = shape.back(),
                   stretch = std::min(width, std::max<int64_t>(kTileElements / channels, 64));
