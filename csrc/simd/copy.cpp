@@ -334,7 +334,7 @@ void copy(const Strided<std::byte>& to, const Strided<const std::byte>& from, in
         c.rows >= kBlock)
       return interleave(c);
     if (c.from_row == 1 && stack.count > 1) {
-      constexpr int64_t kSmallBlock = 512;
+      constexpr int64_t kSmallBlock = 2048 / std::min<int64_t>(sizeof(T), 4);
       if (std::min(rows, columns) >= kBlock && rows * columns <= kSmallBlock)
         return transpose_stack(c);
       for (int64_t block = 0; block < stack.count; ++block) {

@@ -206,7 +206,12 @@ void pick_rows(const Sampling s, const Samples& samples, const Resampled block) 
   if (bytes == 1)
     return pick(1, pick_bytes(s, samples, block),
                 [](std::byte* to, const std::byte* from) EP_LAMBDA { *to = *from; });
-  with_row_copier(bytes, [&](auto copy) EP_LAMBDA { pick(bytes, 0, copy); });
+  with_row_copier(bytes, [&](auto copy) EP_LAMBDA {
+    pick(bytes, 0, [&](std::byte* to, const std::byte* from) EP_LAMBDA {
+      for (int64_t at = 0; at < bytes; at += kCacheLine) fetch_ahead(to + at);
+      copy(to, from);
+    });
+  });
 }
 
 void resample(const Sampling& s, const Samples& samples, const Resampled& block) {

@@ -38,6 +38,7 @@ Lanes lanes_of(Planner& planner, const Tensor& tensor, const std::vector<bool>& 
     return together && (lanes.inner == 1 || (!innermost && lanes.length <= INT32_MAX));
   };
   if (!measure()) {
+    if (std::is_sorted(marked.begin(), marked.end())) lanes.order = row_major(tensor.rank());
     std::ranges::stable_partition(lanes.order, [&](int64_t axis) { return !marked[axis]; });
     measure();
   }

@@ -11,6 +11,8 @@ constexpr int64_t kTileElements = 6144;
 constexpr int64_t kLeastColumns = 16, kMostColumns = 256;
 // Shorter rows wait on their sums across lanes, so they become columns in the cache.
 constexpr int64_t kLeastRowLength = 24;
+// Columns of fewer elements in all do not repay their calls.
+constexpr int64_t kLeastSlab = 128;
 
 struct Settings {
   bool centre;
@@ -135,7 +137,8 @@ void plan(Planner& planner, const Instruction& instruction) {
   }
   const std::vector<bool> marked = normalised_axes(instruction, input.rank());
   Lanes x = lanes_of(planner, input, marked, false);
-  if (are_tall_columns(x)) x = lanes_of(planner, x.tensor, marked, true);
+  if (are_tall_columns(x) || (x.inner > 1 && x.length * x.inner < kLeastSlab))
+    x = lanes_of(planner, x.tensor, marked, true);
   const Settings settings{instruction.integer("centre") != 0, instruction.real("epsilon")};
   Epilogue epilogue(planner, instruction, input.shape,
                     {x.order, x.inner == 1 ? x.length : x.inner});

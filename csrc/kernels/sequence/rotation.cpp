@@ -37,16 +37,18 @@ void plan(Planner& planner, const Instruction& instruction) {
   planner.emit_ranges(std::move(step), x.shape[0] * outer * length, 2.0 * inner * size,
                       [=](const Task& task, int64_t begin, int64_t end) {
                         const Rotation::Tables tables = rotation.tables(task);
+                        const float* origin = from.at<float>(task, 0, 0, 0);
+                        const int64_t batch_stride = from.at<float>(task, 1, 0, 0) - origin,
+                                      head_stride = from.at<float>(task, 0, 1, 0) - origin,
+                                      row_stride = from.at<float>(task, 0, 0, 1) - origin;
                         int64_t batch = begin / length / outer, head = begin / length % outer;
                         for (int64_t first = begin % length; begin < end; first = 0) {
                           const int64_t* places =
                               task.data<int64_t>(at) + (is_offset ? 0 : batch * length);
                           const int64_t last = std::min(length, first + end - begin);
                           float* target = task.data<float>(to) + begin * inner * size;
-                          const float* source = from.at<float>(task, batch, head, first);
-                          const int64_t head_stride =
-                              from.at<float>(task, batch, head + (inner > 1), first) - source;
-                          const int64_t row_stride = from.pitch(task) / size_of(DType::F32);
+                          const float* source = origin + batch * batch_stride + head * head_stride +
+                                                first * row_stride;
                           for (int64_t row = first; row < last; ++row, source += row_stride) {
                             rotation.check(places[is_offset ? 0 : row], is_offset ? length : 1);
                             const int64_t position = is_offset ? places[0] + row : places[row];
