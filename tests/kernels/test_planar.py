@@ -94,8 +94,8 @@ each_window = pytest.mark.parametrize(
         ((37, 41), (3, 3), {"strides": [2, 2], "pads": [1] * 4}),
         ((38, 140), (4, 2), {"strides": [2, 2], "auto_pad": "SAME_UPPER"}),
         ((1, 260), (3, 3), {"strides": [3, 2], "dilations": [1, 2], "pads": [2, 0, 3, 1]}),
-        ((30, 1), (3, 5), {"strides": [1, 4], "pads": [1, 4, 1, 9]}),
-        ((9, 8, 17), (3, 2, 3), {"strides": [2, 1, 3], "dilations": [2, 1, 2], "pads": [1] * 6}),
+        ((30, 1), (3, 5), {"strides": [1, 2], "pads": [1, 4, 1, 9]}),
+        ((13, 8, 17), (3, 2, 3), {"strides": [3, 1, 2], "dilations": [2, 1, 3], "pads": [1] * 6}),
     ],
     ids=str,
 )

@@ -8,6 +8,9 @@ namespace {
 // Packed filters this few may be held a second time, as plain ones.
 constexpr int64_t kMostCopiedWeights = 16384;
 
+// With more, a pixel fills a vector.
+constexpr int64_t kMostInputs = 15;
+
 // Whether a row-major image is quicker to filter as it is than to turn to channels-last.
 bool has_few_filters(const Instruction& instruction, const Window& window, const Tensor& filters,
                      const Tuning& tuning) {
@@ -27,7 +30,7 @@ bool has_later_use_for_channels_last(const Planner& planner) {
 // gains.
 bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
                          const Window& window, const Tensor& filters) {
-  constexpr int64_t kMostInputs = 15, kMostDepth = 9 * kMostInputs, kFewInputs = 3;
+  constexpr int64_t kMostDepth = 9 * kMostInputs, kFewInputs = 3;
   const WindowAxis& width = window.axes[2];
   // A product would gather those of a dilated window a few bytes at a time.
   const bool has_scattered_taps = width.dilation > 1 && filters.shape[1] <= kFewInputs;
@@ -62,6 +65,15 @@ bool turns_sooner(const Planner& planner, const Window& window, const Tensor& im
          !has_later_use_for_channels_last(planner);
 }
 
+// Strides split the image into phases, which for more than two goes one element at a time. Many
+// channels are quicker to turn, unless each phase has several taps.
+bool repays_splitting(const Window& window, const Tensor& filters) {
+  const auto& [depth, height, width] = window.axes;
+  const int64_t phases = depth.stride * height.stride * width.stride;
+  return width.stride <= (window.rank == 1 ? 8 : 2) &&
+         (phases == 1 || filters.shape[1] <= kMostInputs || window.taps() >= 2 * phases);
+}
+
 bool suits_planar(const Planner& planner, const Instruction& instruction, const Window& window,
                   const Tensor& image, const Tensor& filters) {
   const Tuning& tuning = planner.tuning();
@@ -71,7 +83,7 @@ bool suits_planar(const Planner& planner, const Instruction& instruction, const 
   if (!(is_float || has_small_sums(planner, instruction, filters)) || image.count() == 0 ||
       !(image.strides.back() == 1 || turns_sooner(planner, window, image, filters)) ||
       !tuning.forced_kernel.empty() || !std::ranges::all_of(window.axes, is_plain) ||
-      !has_planar_spread(instruction))
+      !has_planar_spread(instruction) || !repays_splitting(window, filters))
     return false;
   return has_few_filters(instruction, window, filters, tuning) ||
          is_shallow_and_last(planner, instruction, window, filters);
