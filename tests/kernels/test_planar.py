@@ -149,6 +149,31 @@ def test_bytes_are_summed_as_floats_only_while_that_is_exact(depth, kernel, x_ty
     assert_runs_on(kernel, expected, body, {"x": x}, weights, tolerance=0)
 
 
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("threads", [1, 3])
+@each_window
+def test_many_filters_multiply_the_windows_of_bytes(sides, kernel, window, threads, fed):
+    body = node("ConvInteger", "x, w, xz, wz", **window)
+    weights = {"w": integers(np.uint8, 29, 3, *kernel), "xz": np.uint8(131), "wz": np.uint8(7)}
+    feed = {"x": integers(np.uint8, 2, 3, *sides)}
+    check(body, feed, weights, fed, "streamed|onednn", tolerance=0, threads=threads)
+
+
+@pytest.mark.parametrize("x_type", [np.uint8, np.int8])
+@pytest.mark.parametrize("w_type", [np.uint8, np.int8])
+@pytest.mark.parametrize("zeros", ["", ", xz", ", xz, wz"])
+@pytest.mark.parametrize(("inputs", "outputs"), [(5, 40), (300, 3)])
+def test_planes_of_any_bytes_are_multiplied_exactly(inputs, outputs, zeros, x_type, w_type):
+    weights = {"w": integers(w_type, outputs, inputs, 1), "xz": x_type(99), "wz": w_type(7)}
+
+    def expected(x):
+        centred = weights["w"][..., 0].astype(np.int32) - 7 * ("wz" in zeros)
+        return centred @ (x.astype(np.int32) - 99 * ("xz" in zeros))
+
+    body, feed = f"y = ConvInteger(x, w{zeros})", {"x": integers(x_type, 2, inputs, 131)}
+    assert_runs_on("streamed|onednn", expected, body, feed, weights, tolerance=0)
+
+
 each_transposed_window = pytest.mark.parametrize(
     ("sides", "kernel", "window"),
     [

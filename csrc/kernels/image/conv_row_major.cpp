@@ -14,12 +14,16 @@ constexpr int64_t kMostInputs = 15;
 // Whether a row-major image is quicker to filter as it is than to turn to channels-last.
 bool has_few_filters(const Instruction& instruction, const Window& window, const Tensor& filters,
                      const Tuning& tuning) {
-  constexpr int64_t kLargePlane = 1024, kLongLine = 32, kMostTaps = 27;
+  constexpr int64_t kLargePlane = 1024, kLongLine = 32, kMostTaps = 27, kMostUnsharedTaps = 18;
+  const auto& [depth, height, width] = window.axes;
   const int64_t outputs = filters.shape[0] / instruction.integer("group");
   if (2 * outputs > tuning.lanes || window.pixels() < 4 * tuning.lanes) return false;
   const bool fills_vectors = 2 * filters.shape[0] > tuning.lanes;
-  const bool is_large = window.pixels() >= kLargePlane && window.axes[2].output >= kLongLine;
-  return !fills_vectors || (is_large && window.taps() <= kMostTaps);
+  const bool is_large = window.pixels() >= kLargePlane && width.output >= kLongLine;
+  // A lone filter makes one product of each vector that it loads.
+  const bool has_few_taps = window.taps() <= kMostTaps &&
+                            (outputs > 1 || height.kernel * width.kernel <= kMostUnsharedTaps);
+  return !fills_vectors || (is_large && has_few_taps);
 }
 
 bool has_later_use_for_channels_last(const Planner& planner) {
@@ -30,31 +34,29 @@ bool has_later_use_for_channels_last(const Planner& planner) {
 // gains.
 bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
                          const Window& window, const Tensor& filters) {
-  constexpr int64_t kMostDepth = 9 * kMostInputs, kFewInputs = 3;
+  constexpr int64_t kMostDepth = 9 * kMostInputs, kFewInputs = 3, kMostIdleProducts = 16;
   const WindowAxis& width = window.axes[2];
-  // A product would gather those of a dilated window a few bytes at a time.
-  const bool has_scattered_taps = width.dilation > 1 && filters.shape[1] <= kFewInputs;
-  // The filters also slide over the pads between the lines.
-  constexpr int64_t kMostIdleProducts = 16;
-  const int64_t depth = element_count(filters.shape, 1);
-  const bool has_narrow_pads =
-      window.rank == 1 || depth * Steps(width).reach <= kMostIdleProducts * width.output;
+  const int64_t inputs = filters.shape[1], depth = element_count(filters.shape, 1);
   // Strides leave less of a result to turn, and more of an image to split.
-  return filters.shape[1] <= (width.stride > 1 ? kFewInputs + 1 : kMostInputs) &&
-         ((depth <= kMostDepth && has_narrow_pads) || has_scattered_taps) &&
+  const bool has_few_inputs = inputs <= (width.stride > 1 ? kFewInputs + 1 : kMostInputs);
+  // The filters also slide over the pads between the lines.
+  const bool is_shallow =
+      depth <= kMostDepth &&
+      (window.rank == 1 || depth * Steps(width).reach <= kMostIdleProducts * width.output);
+  // A product would gather those of a dilated window a few bytes at a time.
+  const bool has_scattered_taps = width.dilation > 1 && inputs <= kFewInputs;
+  return has_few_inputs && (is_shallow || has_scattered_taps) &&
          window.pixels() >= 4 * planner.tuning().lanes &&
          (window.is_pointwise() || !is_depthwise(instruction, filters)) &&
          !has_later_use_for_channels_last(planner);
 }
 
-// Sums of bytes without scales, which come out exact in floats.
-bool has_small_sums(const Planner& planner, const Instruction& instruction, const Tensor& filters) {
-  constexpr int64_t kMostProducts = (1 << 24) / (255 * 255), kFew = 16;
+bool are_summed_as_floats(Planner& planner, const Instruction& instruction, const Tensor& filters) {
+  constexpr int64_t kMostExactProducts = (1 << 24) / (255 * 255), kFew = 16;
   const int64_t depth = element_count(filters.shape, 1);
   // Past these, the product's four bytes at a time make up for two changes of layout.
   const bool is_light = std::min(depth, filters.shape[0] / instruction.integer("group")) <= kFew;
-  return planner.type_of(instruction.outputs[0]) == DType::I32 && instruction.integer("exact") &&
-         is_light && depth <= kMostProducts && filters.count() <= kMostCopiedWeights;
+  return has_plain_sums(planner, instruction) && is_light && depth <= kMostExactProducts;
 }
 
 // Whether a channels-last image is better turned now, since its result would have to be.
@@ -74,27 +76,17 @@ bool repays_splitting(const Window& window, const Tensor& filters) {
          (phases == 1 || filters.shape[1] <= kMostInputs || window.taps() >= 2 * phases);
 }
 
-bool suits_planar(const Planner& planner, const Instruction& instruction, const Window& window,
+bool suits_planar(Planner& planner, const Instruction& instruction, const Window& window,
                   const Tensor& image, const Tensor& filters) {
   const Tuning& tuning = planner.tuning();
-  const auto is_plain = [](const WindowAxis& axis) { return axis.pad_begin < axis.extent(); };
-  const bool is_float =
-      image.type == DType::F32 && precision_of(instruction, tuning) == Precision::F32;
-  if (!(is_float || has_small_sums(planner, instruction, filters)) || image.count() == 0 ||
-      !(image.strides.back() == 1 || turns_sooner(planner, window, image, filters)) ||
-      !tuning.forced_kernel.empty() || !std::ranges::all_of(window.axes, is_plain) ||
-      !has_planar_spread(instruction) || !repays_splitting(window, filters))
-    return false;
-  return has_few_filters(instruction, window, filters, tuning) ||
-         is_shallow_and_last(planner, instruction, window, filters);
-}
-
-// Row-major, even if they are held packed.
-Tensor plain_filters(Planner& planner, const Instruction& instruction) {
-  const Tensor& filters = planner.input(instruction, kRight);
-  if (!instruction.weight) return dense(planner, filters);
-  return unpacked(planner, *instruction.weight, filters.shape,
-                  conv_view(instruction, filters, planner.tuning())->source);
+  const bool suits_type = image.type == DType::F32
+                              ? precision_of(instruction, tuning) == Precision::F32
+                              : are_summed_as_floats(planner, instruction, filters);
+  return suits_type && can_pad_planes(planner, instruction, window, image) &&
+         repays_splitting(window, filters) &&
+         (image.strides.back() == 1 || turns_sooner(planner, window, image, filters)) &&
+         (has_few_filters(instruction, window, filters, tuning) ||
+          is_shallow_and_last(planner, instruction, window, filters));
 }
 
 // Filters of bytes as floats, less their zero points.
@@ -176,8 +168,28 @@ void plan_as_planes(Planner& planner, const Instruction& instruction, const Tens
 
 }  // namespace
 
+Tensor plain_filters(Planner& planner, const Instruction& instruction) {
+  const Tensor& filters = planner.input(instruction, kRight);
+  if (!instruction.weight) return dense(planner, filters);
+  return unpacked(planner, *instruction.weight, filters.shape,
+                  conv_view(instruction, filters, planner.tuning())->source);
+}
+
+bool has_plain_sums(Planner& planner, const Instruction& instruction) {
+  return planner.type_of(instruction.outputs[0]) == DType::I32 && instruction.integer("exact") &&
+         planner.input(instruction, kRight).count() <= kMostCopiedWeights;
+}
+
+bool can_pad_planes(const Planner& planner, const Instruction& instruction, const Window& window,
+                    const Tensor& image) {
+  const auto meets_image = [](const WindowAxis& axis) { return axis.pad_begin < axis.extent(); };
+  return image.count() > 0 && planner.tuning().forced_kernel.empty() &&
+         std::ranges::all_of(window.axes, meets_image) && has_planar_spread(instruction);
+}
+
 bool plan_row_major(Planner& planner, const Instruction& instruction, const Window& window,
                     const Tensor& image) {
+  if (plan_unfolded(planner, instruction, window, image)) return true;
   const Tensor& filters = planner.input(instruction, kRight);
   const Dims shape = window.output_shape(image.shape[0], filters.shape[0]);
   if (suits_planar(planner, instruction, window, image, filters)) {
