@@ -30,6 +30,7 @@ void dequantize(const Tile& tile) {
   const VI zero = hn::Set(DI(), parameters_of(tile).grid.zero);
   for_rows<float, T>(tile, [=](int64_t count, float* out, const T* x) EP_LAMBDA {
     for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      fetch_ahead(out + i);
       lanes.store(hn::ConvertTo(D(), load_widened(lanes, x + i) - zero) * scale, out + i);
     });
   });
@@ -41,8 +42,9 @@ HWY_INLINE void quantize_to(Grid grid, const Tile& tile) {
   const VI zero = hn::Set(DI(), grid.zero);
   const auto with_steps = [&](auto steps) EP_LAMBDA {
     for_rows<T, float>(tile, [=](int64_t count, T* out, const float* x) EP_LAMBDA {
-      store_bytes(out, count,
-                  [&](int64_t i, auto lanes) EP_LAMBDA { return steps(lanes.load(x + i)) + zero; });
+      store_bytes(out, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+        return fetch_ahead(x + i), steps(lanes.load(x + i)) + zero;
+      });
     });
   };
   if (!(grid.scale > 0x1p-64f && grid.scale < 0x1p64f)) {

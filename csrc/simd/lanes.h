@@ -34,5 +34,7 @@ void arg_extreme(const LaneBlock& block, DType type, bool largest, bool last);
 void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse);
 // Fills `out` with integers of 32 or 64 bits that go up by `step`, and wrap.
 void count_up(void* out, DType type, uint64_t first, uint64_t step, int64_t count);
+// out[i] = first + i * step, for i from `begin` to `end`.
+void ramp(float* out, float first, float step, int64_t begin, int64_t end);
 
 }  // namespace ep::simd

@@ -228,6 +228,10 @@ void count_up(void* out, uint64_t first, uint64_t step, int64_t count) {
   });
 }
 
+void ramp(float* out, float first, float step, int64_t begin, int64_t end) {
+  for (int64_t i = begin; i < end; ++i) out[i] = first + static_cast<float>(i) * step;
+}
+
 }  // namespace
 }  // namespace ep::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -251,6 +255,10 @@ void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse) {
 void count_up(void* out, DType type, uint64_t first, uint64_t step, int64_t count) {
   if (type == DType::I32) return EP_DISPATCH(count_up<uint32_t>)(out, first, step, count);
   EP_DISPATCH(count_up<uint64_t>)(out, first, step, count);
+}
+
+void ramp(float* out, float first, float step, int64_t begin, int64_t end) {
+  EP_DISPATCH(ramp)(out, first, step, begin, end);
 }
 
 }  // namespace ep::simd

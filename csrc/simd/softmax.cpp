@@ -44,6 +44,9 @@ void softmax_rows(const LaneBlock block) {
   constexpr int64_t kMostRows = 64, kCachedElements = 2048;
   const int64_t length = block.length;
   const int64_t height = std::clamp<int64_t>(kCachedElements / length, 1, kMostRows);
+  // The next rows arrive while the exponentials of these are taken, if the cache has room for both.
+  constexpr int64_t kLongRow = 32768;
+  const int64_t ahead = length < kLongRow ? height * length : kCachedElements;
   float maxima[kMostRows], sums[kMostRows];
   for (int64_t top = 0; top < block.lanes; top += height) {
     const int64_t rows = std::min(height, block.lanes - top);
@@ -53,9 +56,8 @@ void softmax_rows(const LaneBlock block) {
     for (int64_t r = 0, at = 0; r < rows; ++r, at += length) {
       const V max = all(maxima[r]);
       sums[r] = Sum::row(length, [&](int64_t i, auto lanes) EP_LAMBDA {
-        // The next rows arrive while the exponentials of these are taken.
-        __builtin_prefetch(x + rows * length + at + i, 0, 2);
-        __builtin_prefetch(y + rows * length + at + i, 1, 2);
+        __builtin_prefetch(x + ahead + at + i, 0, 2);
+        __builtin_prefetch(y + ahead + at + i, 1, 2);
         return exponential<logarithm>(x + at + i, y + at + i, lanes, max);
       });
     }

@@ -16,15 +16,19 @@ Tensor plan_packing(Planner& planner, const Tensor& tensor, const WeightView& vi
   Step step;
   const Ref from = planner.read(step, tensor), to = planner.write(step, packed);
   const bool never_saturates = planner.tuning().vnni;
-  planner.emit_ranges(std::move(step), layout.all_panels(),
-                      static_cast<double>(layout.depth * layout.block),
-                      [=](const Task& task, int64_t begin, int64_t end) {
-                        for (int64_t panel = begin; panel < end; ++panel) {
-                          PanelTarget target = PanelTarget::in(view.layout, task.data(to), panel);
-                          if (never_saturates) target.risks = nullptr;
-                          pack_panel(view, task.data(from), panel, target);
-                        }
-                      });
+  const int64_t panel_bytes = layout.panel_bytes();
+  planner.emit_ranges(
+      std::move(step), layout.all_panels(), static_cast<double>(layout.depth * layout.block),
+      [=](const Task& task, int64_t begin, int64_t end) {
+        PanelTarget target = PanelTarget::in(view.layout, task.data(to), begin);
+        if (never_saturates) target.risks = nullptr;
+        const int64_t block = view.layout.block, words = panel_bytes / block / 4;
+        for (int64_t panel = begin; panel < end; ++panel, target.data += panel_bytes) {
+          pack_panel(view, task.data(from), panel, target);
+          if (target.sums) target.sums += block;
+          if (target.risks) target.risks += words;
+        }
+      });
   return packed;
 }
 

@@ -149,17 +149,19 @@ void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
                 const PanelTarget& target) {
   const WeightLayout& layout = view.layout;
   const Matrices& source = view.source;
-  const int64_t block = layout.block, size = size_of(source.type),
-                left = panel % layout.panels() * block;
+  const int64_t block = layout.block, size = size_of(source.type);
+  const int64_t index = layout.matrices > 1 ? panel / layout.panels() : 0;
+  const int64_t left = (index ? panel - index * layout.panels() : panel) * block;
   const int64_t width = std::min(block, layout.columns - left);
-  const std::byte* matrix = data + source.batch.offset(panel / layout.panels()) * size;
+  const std::byte* matrix = data + source.batch.offset(index) * size;
   if (target.sums) std::fill_n(target.sums, block, 0);
   const auto is_even = [](const Axes& axes) { return axes.shape.size() == 1; };
   if (layout.is_int8() && is_even(source.depth) && is_even(source.columns) &&
       source.columns.strides[0] == 1) {
     return simd::interleave_bytes(
         {matrix + left, source.depth.strides[0], layout.depth, width, source.type == DType::U8},
-        layout.panel_bytes() / block / 4, block, target.data, target.sums, target.risks);
+        round_up(layout.depth, layout.depth_multiple) / 4, block, target.data, target.sums,
+        target.risks);
   }
   pack_chunks(layout, source.type, layout.depth, width, target,
               [&](int64_t top, int64_t filled, std::byte* to) {

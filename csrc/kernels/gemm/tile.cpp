@@ -37,8 +37,8 @@ GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, in
   const bool has_rows = columns.strides[0] == 1 && right.block > 1;
   const bool has_columns = depth.strides[0] == 1 && tuning.forced_kernel != kStreamedKernel.name;
   const bool stays_in_cache = right.depth * std::abs(depth.strides[0]) * 4 <= tuning.l1 / 2;
-  const bool few_sums =
-      rows <= kSumAcrossLanes || (rows <= kFewRows && rows * kSumAcrossLanes <= right.depth);
+  const bool few_sums = rows == 1 || (rows <= kSumAcrossLanes && right.depth > kSumAcrossLanes) ||
+                        (rows <= kFewRows && rows * kSumAcrossLanes <= right.depth);
   if (has_rows && (rows <= kFewRows || stays_in_cache)) {
     problem.pitch = depth.strides[0] * 4;
   } else if (has_columns && (few_sums || right.block == 1)) {

@@ -23,7 +23,7 @@ struct Operands {
 bool is_turned(const Lanes& x, int64_t shortest_row) {
   if (x.outer < kNarrow || x.length == 0) return false;
   if (x.inner == 1) return x.length < shortest_row;
-  return x.length * x.inner <= (x.inner < kNarrow ? kTurnedElements / kColumnStep : kTinySlab);
+  return x.length * x.inner <= (x.inner <= kNarrow ? kTurnedElements / kColumnStep : kTinySlab);
 }
 
 void emit_rows(Planner& planner, Step step, Operands o, LaneLoop loop) {

@@ -32,18 +32,16 @@ void emit_range(Planner& planner, const Instruction& instruction, Number start, 
   planner.set(instruction.outputs[0], y);
   Step step;
   const Ref to = planner.write(step, y);
-  planner.emit_ranges(
-      std::move(step), count, 2, [=, type = y.type](const Task& task, int64_t begin, int64_t end) {
-        if constexpr (std::is_integral_v<Number>) {
-          const auto stride = static_cast<uint64_t>(delta);
-          simd::count_up(task.data(to) + begin * size_of(type), type, start + begin * stride,
-                         stride, end - begin);
-        } else {
-          float* out = task.data<float>(to);
-          const float first = start, stride = delta;  // copies, which the stores cannot alias
-          for (int64_t i = begin; i < end; ++i) out[i] = first + static_cast<float>(i) * stride;
-        }
-      });
+  planner.emit_ranges(std::move(step), count, 2,
+                      [=, type = y.type](const Task& task, int64_t begin, int64_t end) {
+                        if constexpr (std::is_integral_v<Number>) {
+                          const auto stride = static_cast<uint64_t>(delta);
+                          simd::count_up(task.data(to) + begin * size_of(type), type,
+                                         start + begin * stride, stride, end - begin);
+                        } else {
+                          simd::ramp(task.data<float>(to), start, delta, begin, end);
+                        }
+                      });
 }
 
 void plan_range(Planner& planner, const Instruction& instruction) {
