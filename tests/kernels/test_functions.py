@@ -122,3 +122,11 @@ def test_a_chain_changes_short_rows_in_place(columns):
 def test_a_long_chain_of_bytes(shape):
     feed = {"a": booleans(*shape), "b": booleans(shape[-1]), "c": booleans(*shape[:-1], 1)}
     assert_matches_cpu("p = Xor(a, b)  q = And(p, c)  y = Or(q, b)", feed, threads=3)
+
+
+@pytest.mark.parametrize("op", ["Sub", "Less"])
+@pytest.mark.parametrize("operands", ["t, b", "b, t", "t, t"])
+def test_an_operand_of_tiny_transposed_blocks(operands, op):
+    shapes = (300, 8, 4), (41, 2, 3), (3, 15, 17), (7, 1, 90), (2, 16, 17)
+    feeds = [{"a": normal(n, p, q), "b": normal(n, q, p)} for n, p, q in shapes]
+    assert_matches_cpu(f"t = Transpose<perm=[0,2,1]>(a)  y = {op}({operands})", feeds, tolerance=0)

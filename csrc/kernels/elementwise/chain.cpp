@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/elementwise/elementwise.h"
 #include "kernels/elementwise/loop.h"
 #include "simd/row_numbers.h"
 
@@ -65,7 +66,11 @@ Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, La
       const auto makes = [&](const Instruction* other) { return other->outputs[0] == value; };
       if (std::ranges::count(values, value) || std::ranges::any_of(ops, makes)) continue;
       values.push_back(value);
-      tensors.push_back(expanded(planner.get(value), out.shape));
+      const Tensor operand = expanded(planner.get(value), out.shape);
+      const Order own = memory_order(operand);
+      const bool is_copied = layout.columns == 0 && is_dense(operand, own) &&
+                             turns_tiny_blocks(out.shape, own, layout.order);
+      tensors.push_back(is_copied ? dense(planner, operand, layout.order) : operand);
     }
   }
   ensure(tensors.size() + ops.size() < kMaxSlots, "a chain is too long");

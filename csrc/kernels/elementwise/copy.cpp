@@ -218,6 +218,17 @@ void plan_copy(Planner& planner, const Tensor& from, const Tensor& to) {
                       std::move(copy));
 }
 
+bool turns_tiny_blocks(const Dims& shape, Order from, Order to) {
+  constexpr int64_t kTinyBlock = 256;
+  for (Order* order : {&from, &to})
+    std::erase_if(*order, [&](int64_t axis) { return shape[axis] == 1; });
+  if (from.empty() || from.back() == to.back()) return false;
+  int64_t block = 1;
+  for (auto axis = std::ranges::mismatch(from, to).in1; axis != from.end(); ++axis)
+    block *= shape[*axis];
+  return block < kTinyBlock && element_count(shape) > kTinyBlock;
+}
+
 Tensor copy_to_change(Planner& planner, const Tensor& tensor) {
   const Order order = row_major(tensor.rank());
   const Tensor copy = planner.allocate(tensor.type, tensor.shape, order);

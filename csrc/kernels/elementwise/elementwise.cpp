@@ -45,17 +45,6 @@ Order layout_for(Planner& planner, const Ops& ops, const Dims& shape) {
   return order;
 }
 
-// Whether a chain should turn its operands from that order to row-major, which spares the caller's
-// result a copy. Bytes are quicker to turn than what they are made from, and tiny blocks are
-// quicker in a copy's stacks.
-bool turns_well(DType result, const Dims& shape, const Order& order) {
-  constexpr int64_t kTinyBlock = 256;
-  const auto moved = std::ranges::mismatch(order, row_major(std::ssize(shape))).in1;
-  const bool keeps_rows = order.empty() || order.back() == std::ssize(order) - 1;
-  return size_of(result) > 1 &&
-         (keeps_rows || element_count(shape, moved - order.begin()) >= kTinyBlock);
-}
-
 void emit_chain(Planner& planner, Step step, Chain chain, size_t ops) {
   const int64_t rows = chain.rows(), columns = chain.columns();
   const int64_t width = std::min(columns, kUnit / chain.least_rows());
@@ -153,8 +142,11 @@ void plan_chain(Planner& planner, const Ops& all_ops) {
   }
   const Ops ops = hoist_small_ops(planner, all_ops, shapes);
   Order order = layout_for(planner, ops, shape);
-  if (planner.is_output(value) && turns_well(planner.type_of(value), shape, order))
-    order = row_major(std::ssize(shape));
+  // The caller's layout spares a copy, but bytes are quicker to turn than what they are made from.
+  if (const Order plain = row_major(std::ssize(shape)); planner.is_output(value) &&
+                                                        size_of(planner.type_of(value)) > 1 &&
+                                                        !turns_tiny_blocks(shape, order, plain))
+    order = plain;
   Step step;
   Chain chain(planner, step, ops, planner.allocate_result(value, shape, order), {order}, {});
   emit_chain(planner, std::move(step), std::move(chain), ops.size());

@@ -26,6 +26,9 @@ void plan_copy(Planner& planner, const Tensor& from, const Tensor& to);
 // A row-major copy for a later step to change. It costs nothing where it can take the tensor's
 // place: at its last use, or if the caller has bound an input and an output to one buffer.
 Tensor copy_to_change(Planner& planner, const Tensor& tensor);
+// Whether going from one order to the other transposes many blocks that are so small that a copy,
+// which takes them in stacks, is much quicker than a chain.
+bool turns_tiny_blocks(const Dims& shape, Order from, Order to);
 
 // The tensor itself if it is dense in that order, or else a copy that is.
 Tensor dense(Planner& planner, const Tensor& tensor, const Order& order);

@@ -200,7 +200,7 @@ void plan_gather_nd(Planner& planner, const Instruction& instruction) {
 }
 
 // A call of the op for each short slice would cost several times its elements.
-constexpr int64_t kShortSlice = 4;
+constexpr int64_t kShortSlice = 15;
 
 template <class Number>
 void combine_floats(std::string_view op, float* y, const float* updates, int64_t count,
