@@ -159,6 +159,16 @@ def test_many_filters_multiply_the_windows_of_bytes(sides, kernel, window, threa
     check(body, feed, weights, fed, "streamed|onednn", tolerance=0, threads=threads)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("outputs", [3, 29])
+@pytest.mark.parametrize("sides", [(21, 33), (20, 33), (301, 1), (1, 301)], ids=str)
+def test_one_tap_with_strides_over_one_channel_of_bytes(sides, outputs, layout):
+    graph = arriving(
+        layout, "y = ConvInteger<strides=[2,2]>(x, w)", integers(np.uint8, 2, 1, *sides)
+    )
+    assert_matches_cpu(*graph, {"w": integers(np.uint8, outputs, 1, 1, 1)}, optimise=False)
+
+
 @pytest.mark.parametrize("x_type", [np.uint8, np.int8])
 @pytest.mark.parametrize("w_type", [np.uint8, np.int8])
 @pytest.mark.parametrize("zeros", ["", ", xz", ", xz, wz"])

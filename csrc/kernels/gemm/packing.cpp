@@ -150,6 +150,7 @@ void pack_panel(const WeightView& view, const std::byte* data, int64_t panel,
   const WeightLayout& layout = view.layout;
   const Matrices& source = view.source;
   const int64_t block = layout.block, size = size_of(source.type);
+  // Divisions would be much of the time that a shallow panel takes.
   const int64_t index = layout.matrices > 1 ? panel / layout.panels() : 0;
   const int64_t left = (index ? panel - index * layout.panels() : panel) * block;
   const int64_t width = std::min(block, layout.columns - left);

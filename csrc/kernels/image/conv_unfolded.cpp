@@ -25,18 +25,18 @@ bool suits_unfolding(Planner& planner, const Instruction& instruction, const Win
   return outputs > kFewFilters && depth <= 2 * outputs;
 }
 
-// A view of [images, taps..., channels, pixels...], with as many axes of taps as of pixels.
+// A view of [images, taps..., channels, pixels...].
 Tensor plan_windows(Planner& planner, const Instruction& instruction, Window window,
                     const Tensor& image) {
   Window every_place = window;
-  for (WindowAxis& axis : every_place.used())
-    axis.output = (axis.output - 1) * std::exchange(axis.stride, 1) + 1;
-  const PlanarSource source =
-      PlanarSource::of_convolution(planner, every_place, image, pad_of(planner, instruction));
-  if (source.window.rank < window.rank) window = source.window;  // its lines have been joined
-  Tensor view = source.image;
-  const Dims pitches = dense_strides(part(view.shape, view.rank() - window.rank, view.rank()),
-                                     row_major(window.rank));
+  Dims sides;
+  for (WindowAxis& axis : every_place.used()) {
+    axis.output = (axis.output - 1) * axis.stride + 1, axis.stride = 1;
+    sides.push_back(axis.output + axis.extent() - 1);
+  }
+  Tensor view =
+      PlanarSource::of_convolution(planner, every_place, image, pad_of(planner, instruction)).image;
+  const Dims pitches = dense_strides(sides, row_major(window.rank));
   Axes taps{{view.shape[0]}, {view.strides[0]}}, pixels{{view.shape[1]}, {view.strides[1]}};
   for (int64_t i = 0; const WindowAxis& axis : window.used()) {
     taps.shape.push_back(axis.kernel), taps.strides.push_back(axis.dilation * pitches[i]);
@@ -63,9 +63,9 @@ bool plan_unfolded(Planner& planner, const Instruction& instruction, const Windo
   const Tensor windows = plan_windows(planner, instruction, window, image);
   const Tensor filters =
       dense(planner, transposed(plain_filters(planner, instruction), channels_last(image.rank())));
-  const int64_t images = image.shape[0], outputs = filters.shape[0], sides = windows.rank() / 2 - 1;
-  const WeightView view =
-      product_view(Matrices::of(windows, sides + 1, sides), Precision::F32, planner.tuning());
+  const int64_t images = image.shape[0], outputs = filters.shape[0];
+  const WeightView view = product_view(Matrices::of(windows, window.rank + 1, window.rank),
+                                       Precision::F32, planner.tuning());
   Epilogue epilogue(planner, instruction, window.output_shape(images, outputs),
                     {row_major(image.rank()), window.pixels()});
   Step step;
