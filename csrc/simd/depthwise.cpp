@@ -13,9 +13,6 @@ HWY_BEFORE_NAMESPACE();
 namespace ep::simd::HWY_NAMESPACE {
 namespace {
 
-// It divides the sides of most images, and leaves AVX2 the registers for seven taps.
-constexpr int kPixels = 7;
-
 struct Floats {
   using Element = float;
   static constexpr int kInputs = 1;  // that each filter reads
@@ -109,44 +106,45 @@ HWY_INLINE void for_blocks(const Strips& strips, int size, int span, Body body) 
 
 template <int taps, int stride, class Kind>
 HWY_NOINLINE void slide(const Strips strips, const Kind kind) {
-  constexpr int kSpan = (kPixels - 1) * stride + taps;
+  constexpr int kSpan = (kStripBlock - 1) * stride + taps;
   const int64_t pitch = strips.pitch, weight_pitch = strips.channels * kWord;
-  for_blocks(strips, kPixels, kSpan, [&](int64_t first, int64_t count, auto is_inside) EP_LAMBDA {
-    for_vectors(0, strips.channels, [&](int64_t channel, auto lanes) EP_LAMBDA {
-      VI sums[kPixels];
-      EP_UNROLL for (int p = 0; p < kPixels; ++p) sums[p] = kind.start(lanes, channel);
-      const std::byte* weights = strips.weights + channel * kWord;
-      for (const Strip* strip = strips.strips; strip != strips.strips + strips.count; ++strip) {
-        const uint32_t exists = is_inside ? ~0u : existing(*strip, first * stride, kSpan);
-        const int inputs = !exists && strips.skips_padding ? 0 : Kind::kInputs;
-        _Pragma("GCC unroll 1") for (int input = 0; input < inputs; ++input) {
-          VI w[taps];
-          EP_UNROLL for (int t = 0; t < taps; ++t) {
-            const std::byte* weight = weights + (t * Kind::kInputs + input) * weight_pitch;
-            w[t] = lanes.load(DI(), reinterpret_cast<const int32_t*>(weight));
-          }
-          intptr_t from = strip->start + first * stride * pitch +
-                          channel * int64_t{sizeof(typename Kind::Element)};
-          _Pragma("GCC unroll 32") for (int i = 0; i < kSpan; ++i, from += pitch) {
-            VI x = __builtin_expect(exists >> i & 1, 1) ? kind.load(lanes, from, input)
-                                                        : kind.padding();
-            // Or it would be loaded for each tap, by an address of its own.
-            asm("" : "+v"(x.raw), "+r"(from));
-            EP_UNROLL for (int t = 0; t < taps; ++t) {
-              const int p = (i - t) / stride;
-              if (i >= t && (i - t) % stride == 0 && p < kPixels)
-                sums[p] = Kind::add(sums[p], x, w[t]);
+  for_blocks(
+      strips, kStripBlock, kSpan, [&](int64_t first, int64_t count, auto is_inside) EP_LAMBDA {
+        for_vectors(0, strips.channels, [&](int64_t channel, auto lanes) EP_LAMBDA {
+          VI sums[kStripBlock];
+          EP_UNROLL for (int p = 0; p < kStripBlock; ++p) sums[p] = kind.start(lanes, channel);
+          const std::byte* weights = strips.weights + channel * kWord;
+          for (const Strip* strip = strips.strips; strip != strips.strips + strips.count; ++strip) {
+            const uint32_t exists = is_inside ? ~0u : existing(*strip, first * stride, kSpan);
+            const int inputs = !exists && strips.skips_padding ? 0 : Kind::kInputs;
+            _Pragma("GCC unroll 1") for (int input = 0; input < inputs; ++input) {
+              VI w[taps];
+              EP_UNROLL for (int t = 0; t < taps; ++t) {
+                const std::byte* weight = weights + (t * Kind::kInputs + input) * weight_pitch;
+                w[t] = lanes.load(DI(), reinterpret_cast<const int32_t*>(weight));
+              }
+              intptr_t from = strip->start + first * stride * pitch +
+                              channel * int64_t{sizeof(typename Kind::Element)};
+              _Pragma("GCC unroll 32") for (int i = 0; i < kSpan; ++i, from += pitch) {
+                VI x = __builtin_expect(exists >> i & 1, 1) ? kind.load(lanes, from, input)
+                                                            : kind.padding();
+                // Or it would be loaded for each tap, by an address of its own.
+                asm("" : "+v"(x.raw), "+r"(from));
+                EP_UNROLL for (int t = 0; t < taps; ++t) {
+                  const int p = (i - t) / stride;
+                  if (i >= t && (i - t) % stride == 0 && p < kStripBlock)
+                    sums[p] = Kind::add(sums[p], x, w[t]);
+                }
+              }
             }
+            weights += taps * Kind::kInputs * weight_pitch;
           }
-        }
-        weights += taps * Kind::kInputs * weight_pitch;
-      }
-      std::byte* out = strips.out + first * strips.out_pitch + channel * kWord;
-      EP_UNROLL for (int p = 0; p < kPixels; ++p, out += strips.out_pitch) {
-        if (p < count) lanes.store(DI(), kind.result(sums[p]), reinterpret_cast<int32_t*>(out));
-      }
-    });
-  });
+          std::byte* out = strips.out + first * strips.out_pitch + channel * kWord;
+          EP_UNROLL for (int p = 0; p < kStripBlock; ++p, out += strips.out_pitch) {
+            if (p < count) lanes.store(DI(), kind.result(sums[p]), reinterpret_cast<int32_t*>(out));
+          }
+        });
+      });
 }
 
 template <class Kind>

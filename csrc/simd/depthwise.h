@@ -5,6 +5,10 @@
 
 namespace ep::simd {
 
+// The results that stay in registers together. It divides the sides of most images, and leaves AVX2
+// the registers for seven taps.
+constexpr int kStripBlock = 7;
+
 // Evenly spaced pixels of one line of the image. Those in [first, end) exist; the rest are padding.
 struct Strip {
   intptr_t start;  // the address that pixel 0 has, or would have

@@ -5,7 +5,18 @@ import pytest
 
 from tests.kernels.layouts import LAYOUTS, in_layout
 from tests.ops.cases import WIDTHS
-from tests.support import assert_matches_cpu, f32, integers, node, normal, sample
+from tests.support import (
+    assert_matches_cpu,
+    assert_runs_on,
+    build_model,
+    f32,
+    integers,
+    node,
+    normal,
+    open_cpu_session,
+    run,
+    sample,
+)
 
 each_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
@@ -107,6 +118,23 @@ def test_windows_that_lie_mostly_in_the_pads(group, weight):
     w[1, 0, 0, 0] = weight
     body = node("Conv", "x, w", group=group, dilations=[6, 6], pads=[6] * 4)
     assert_matches_cpu(body, {"x": normal(2, 24, 5, 9)}, {"w": w})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize(("channels", "group"), [(24, 1), (24, 4), (330, 1)])
+@pytest.mark.parametrize(("taps", "dilation"), [(3, 2), (3, 5), (5, 3), (7, 2)])
+def test_a_dilated_depthwise_window(taps, dilation, channels, group, dtype):
+    op = "Conv" if dtype == np.float32 else "ConvInteger"
+    reach = (taps - 1) * dilation
+    window = {"dilations": [2, dilation], "pads": [1, reach - 1, 3, 1]}
+    body = node(op, "x, w", group=channels // group, **window)
+    widths = 4 * dilation - 1, 4 * dilation, 7 * dilation + 1, 101
+    body, feeds = in_layout(
+        "channels-last", body, [sample(dtype, 2, channels, 3, n) for n in widths]
+    )
+    weights = {"w": sample(dtype, channels, group, 3, taps)}
+    cpu = open_cpu_session(build_model(body, feeds, weights))
+    assert_runs_on("depthwise", lambda **feed: run(cpu, feed)[0], body, feeds, weights, threads=3)
 
 
 @each_layout

@@ -8,7 +8,7 @@ namespace {
 // A tile of results stays in the first-level cache for its epilogue, beside the lines that it
 // reads.
 constexpr int64_t kTileElements = 4096;
-constexpr int64_t kTileMultiple = 14;  // of pixels: whole blocks of the kernel's
+constexpr int64_t kTileMultiple = 2 * simd::kStripBlock;  // of pixels
 
 // Gives every filter a channel to itself. The several channels of a group become one more axis.
 Tensor channel_for_each_filter(Planner& planner, const Tensor& image, const Dims& filters) {
@@ -45,6 +45,14 @@ class Filters {
   Ref computed_;
 };
 
+// Whether a strip can hold a whole line of the window, and would have results enough to repay it.
+bool slides(const WindowAxis& width, int64_t group) {
+  constexpr int64_t kLeastResults = 4;
+  return simd::can_slide(width.kernel, width.stride, group) &&
+         (width.dilation == 1 ||
+          (width.stride == 1 && width.output / kLeastResults >= width.dilation));
+}
+
 // Cuts the windows of a line of results into strips.
 class StripMaker {
  public:
@@ -52,15 +60,18 @@ class StripMaker {
              bool skips_padding)
       : window_(window),
         skips_padding_(skips_padding),
+        slides_(slides(window.axes[2], group)),
+        step_(slides_ ? window.axes[2].dilation : window.axes[2].stride),
         image_(planner.read(step, image)),
         channels_(image.shape[1]),
         batch_pitch_(image.strides[0] * size_of(image.type)) {
     for (int64_t i = 0; i < window.rank; ++i)
       pitches_.end()[i - window.rank] = image.strides[2 + i] * size_of(image.type);
-    const WindowAxis& width = window.axes[2];
-    slides_ = width.dilation == 1 && simd::can_slide(width.kernel, width.stride, group);
     strips_ = step.reserve(checked_multiply(window.taps(), sizeof(simd::Strip)));
   }
+
+  // Results that lie a dilation apart share their pixels, so each such set is a line of its own.
+  int64_t phases() const { return slides_ ? step_ : 1; }
 
   // Calls body(strips) for each line of the region, whose results of four bytes go to `out`.
   template <class Body>
@@ -73,9 +84,12 @@ class StripMaker {
     int64_t x = region.row % width.output, line = region.row / width.output;
     for (int64_t done = 0; done < region.rows; x = 0, ++line) {
       const int64_t pixels = std::min(region.rows - done, width.output - x);
-      body(simd::Strips{strips, make(task, line, x, strips), taps, stride,
-                        pitches_[2] * (slides_ ? 1 : width.stride), pixels, channels_, weights,
-                        out + done * out_pitch, out_pitch, skips_padding_});
+      for (int64_t phase = 0; phase < std::min(phases(), pixels); ++phase) {
+        body(simd::Strips{
+            strips, make(task, line, x + phase, strips), taps, stride, pitches_[2] * step_,
+            phases() == 1 ? pixels : ceil_div(pixels - phase, phases()), channels_, weights,
+            out + (done + phase) * out_pitch, out_pitch * phases(), skips_padding_});
+      }
       done += pixels;
     }
   }
@@ -88,8 +102,9 @@ class StripMaker {
     const int64_t z = depth.output > 1 ? plane % depth.output : 0,
                   batch = depth.output > 1 ? plane / depth.output : plane;
     const intptr_t image = reinterpret_cast<intptr_t>(task.data(image_)) + batch * batch_pitch_;
-    const int64_t step = slides_ ? 1 : width.stride;
-    const auto reach = [&](int64_t pixels) { return step == 1 ? pixels : ceil_div(pixels, step); };
+    const auto reach = [&](int64_t pixels) {
+      return step_ == 1 ? pixels : ceil_div(pixels, step_);
+    };
     int64_t count = 0;
     for (int64_t k = 0; k < depth.kernel; ++k) {
       for (int64_t j = 0; j < height.kernel; ++j) {
@@ -109,19 +124,19 @@ class StripMaker {
   }
 
   Window window_;
-  bool skips_padding_;
+  bool skips_padding_, slides_;
+  int64_t step_;  // from one pixel of a strip to the next
   Ref image_;
   int64_t channels_, batch_pitch_, strips_;
   std::array<int64_t, 3> pitches_{};
-  bool slides_;
 };
 
 // Whole lines if some fit, and else whole blocks of a line.
-int64_t tile_pixels(const Window& window, int64_t channels) {
+int64_t tile_pixels(const Window& window, int64_t channels, int64_t phases) {
   const int64_t line = window.axes[2].output, fitting = kTileElements / channels;
-  return line <= std::max(fitting, kTileMultiple)
-             ? std::max<int64_t>(fitting / line, 1) * line
-             : std::max<int64_t>(fitting / kTileMultiple, 1) * kTileMultiple;
+  const int64_t blocks = std::max(kTileMultiple, phases * simd::kStripBlock);
+  const int64_t unit = line <= std::max(fitting, blocks) ? line : blocks;
+  return std::max<int64_t>(fitting / unit, 1) * unit;
 }
 
 class Depthwise {
@@ -131,12 +146,12 @@ class Depthwise {
       : channels_(image.shape[1]),
         taps_(window.taps()),
         line_(window.axes[2].output),
-        tile_pixels_(tile_pixels(window, channels_)),
         group_(std::max<int64_t>(1, narrow_group(instruction, planner.input(instruction, kRight)))),
         type_(image.type),
         vnni_(planner.tuning().vnni),
         filters_(planner, step, instruction),
         strips_(planner, step, window, image, group_, skips_padding(instruction, window)),
+        tile_pixels_(tile_pixels(window, channels_, strips_.phases())),
         integers_(integer_operands(planner, step, instruction, 1)),
         finishing_(epilogue.take_finishing(step, integers_ ? Fuses::Quantize : Fuses::BiasClip)),
         sink_(epilogue.bind(step, tile_pixels_ * channels_)) {
@@ -183,11 +198,12 @@ class Depthwise {
                        out, pitch * size_of(rescale.type));
   }
 
-  int64_t channels_, taps_, line_, tile_pixels_, group_;
+  int64_t channels_, taps_, line_, group_;
   DType type_;
   bool vnni_;
   Filters filters_;
   StripMaker strips_;
+  int64_t tile_pixels_;
   std::optional<IntegerOperands> integers_;
   Finishing finishing_;
   TileSink sink_;
