@@ -296,10 +296,6 @@ TileOp find_typed_op(std::string_view name) {
 
 TileOp find_logical_op(std::string_view name) {
   EP_SCALAR_OP("not", uint8_t, uint8_t, !a)
-  EP_SCALAR_OP2("and", uint8_t, uint8_t, (a != 0) & (b != 0))
-  EP_SCALAR_OP2("or", uint8_t, uint8_t, (a | b) != 0)
-  EP_SCALAR_OP2("xor", uint8_t, uint8_t, !a != !b)
-  EP_SCALAR_OP2("equal", uint8_t, uint8_t, !a == !b)
   return nullptr;
 }
 

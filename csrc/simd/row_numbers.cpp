@@ -1,6 +1,8 @@
 // Elementwise loops whose operands are rows, or one number for each row.
 #include "simd/row_numbers.h"
 
+#include <cstring>
+
 #include "simd/bytes.h"
 #include "simd/targets.h"
 
@@ -51,19 +53,36 @@ HWY_INLINE void for_operands(const Tile& given, Body body) {
   }(std::index_sequence_for<In...>());
 }
 
-template <class Function, unsigned numbers, class T, class... Others>
-void apply(const Tile& tile) {
+template <class Function, class T, class... In>
+HWY_INLINE void apply_to_row(int64_t count, T* out, In... in) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kCount = hn::MaxLanes(d);
-  for_operands<numbers, T, T, Others...>(tile, [&](int64_t count, T* out, auto... in) EP_LAMBDA {
-    const auto put = [&](int64_t i, auto lanes) EP_LAMBDA {
-      fetch_ahead(out + i);
-      lanes.store(d, Function::of(in.at(i, lanes)...), out + i);
-    };
-    int64_t i = 0;
-    for (; i + kCount <= count; i += kCount) put(i, Whole());
-    if (i < count) put(i, Partial{static_cast<size_t>(count - i)});
+  const auto put = [&](int64_t i, auto lanes) EP_LAMBDA {
+    fetch_ahead(out + i);
+    lanes.store(d, Function::of(in.at(i, lanes)...), out + i);
+  };
+  int64_t i = 0;
+  for (; i + kCount <= count; i += kCount) put(i, Whole());
+  if (i < count) put(i, Partial{static_cast<size_t>(count - i)});
+}
+
+template <class Function, unsigned numbers, class T, class... Others>
+void apply(const Tile& tile) {
+  for_operands<numbers, T, T, Others...>(tile, [](int64_t count, T* out, auto... in) EP_LAMBDA {
+    apply_to_row<Function>(count, out, in...);
   });
+}
+
+// Where the one flag of a long row is the `decisive` one, the other operand need not be read.
+template <class Function, unsigned numbers, bool decisive>
+void apply_or_fill(const Tile& tile) {
+  constexpr int64_t kLongRow = 512;
+  const auto row = [](int64_t count, uint8_t* out, auto a, auto b) EP_LAMBDA {
+    const bool flag = hn::GetLane(numbers & 1 ? a.number : b.number) != 0;
+    if (count < kLongRow || flag != decisive) return apply_to_row<Function>(count, out, a, b);
+    std::memset(out, decisive, count);
+  };
+  for_operands<numbers, uint8_t, uint8_t, uint8_t>(tile, row);
 }
 
 // The compiler's own loop would take a row of fewer than a vector of bytes one element at a time.
@@ -108,6 +127,7 @@ struct MulAdd { static HWY_INLINE V of(V a, V b, V c) { return a * b + c; } };
 struct And { static HWY_INLINE VF of(VF a, VF b) { return as_flag(hn::Min(a, b)); } };
 struct Or { static HWY_INLINE VF of(VF a, VF b) { return as_flag(a | b); } };
 struct Xor { static HWY_INLINE VF of(VF a, VF b) { return as_flag(a) ^ as_flag(b); } };
+struct Same { static HWY_INLINE VF of(VF a, VF b) { return Xor::of(a, b) ^ hn::Set(Flags(), 1); } };
 struct Equal { static HWY_INLINE auto of(V a, V b) { return a == b; } };
 struct Less { static HWY_INLINE auto of(V a, V b) { return a < b; } };
 struct LessEqual { static HWY_INLINE auto of(V a, V b) { return a <= b; } };
@@ -115,8 +135,19 @@ struct LessEqual { static HWY_INLINE auto of(V a, V b) { return a <= b; } };
 
 template <class Function, class T = float>
 TileOp binary(unsigned numbers) {
+  if constexpr (sizeof(T) == 1) {
+    if (numbers == 0b00) return apply<Function, 0b00, T, T>;
+  }
   if (numbers == 0b01) return apply<Function, 0b01, T, T>;
   return numbers == 0b10 ? apply<Function, 0b10, T, T> : nullptr;
+}
+
+template <class Function, bool decisive>
+TileOp connective(unsigned numbers) {
+  constexpr TileOp kLoops[] = {apply<Function, 0b00, uint8_t, uint8_t>,
+                               apply_or_fill<Function, 0b01, decisive>,
+                               apply_or_fill<Function, 0b10, decisive>, nullptr};
+  return kLoops[numbers];
 }
 
 template <class Function>
@@ -133,8 +164,9 @@ TileOp find_where(unsigned numbers) {
 }
 
 TileOp find_logic(std::string_view name, unsigned numbers) {
-  if (name == "and") return binary<And, uint8_t>(numbers);
-  if (name == "or") return binary<Or, uint8_t>(numbers);
+  if (name == "and") return connective<And, false>(numbers);
+  if (name == "or") return connective<Or, true>(numbers);
+  if (name == "equal") return binary<Same, uint8_t>(numbers);
   return name == "xor" ? binary<Xor, uint8_t>(numbers) : nullptr;
 }
 

@@ -89,10 +89,27 @@ def test_operands_that_are_rows_or_one_number_for_each(body):
 def test_flags_that_are_rows_or_one_for_each(op):
     feeds = [
         {"a": booleans(*a), "b": booleans(*b)}
-        for width in (3, 31, 64, 131)
+        for width in (3, 31, 64, 131, 700)
         for a, b in itertools.product([(5, width), (5, 1), (1, width), (1, 1)], repeat=2)
     ]
     assert_matches_cpu(f"y = {op}(a, b)", feeds)
+
+
+@pytest.mark.parametrize("op", ["And", "Or"])
+@pytest.mark.parametrize("operands", ["a, b", "b, a"])
+def test_one_flag_decides_a_long_row_or_leaves_it(operands, op):
+    flags = [np.array(False), np.array(True), np.array([[True], [False], [True]])]
+    feeds = [{"a": booleans(3, 30_001), "b": np.atleast_2d(b)} for b in flags]
+    assert_matches_cpu(f"y = {op}({operands})", feeds, threads=3)
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
+@pytest.mark.parametrize("period", [(4, 1), (1, 17), (3, 1, 17), (3, 4, 1), (3, 1, 1)], ids=str)
+def test_an_operand_that_repeats_in_short_rows(period, is_fed):
+    small = {"b": normal(*period)}
+    feeds = [{"a": normal(n, 3, 4, 17), **(small if is_fed else {})} for n in (2, 16, 333)]
+    body = "s = Sub(a, b)  y = Div(b, s)"
+    assert_matches_cpu(body, feeds, {} if is_fed else small, tolerance=0, threads=3)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32, np.int64])

@@ -22,6 +22,30 @@ constexpr int kTile = 0, kOut = 1;
 
 simd::TileOp float_op(std::string_view name) { return simd::find_op(name, DType::F32, DType::F32); }
 
+// One period of an operand that repeats along the outer axes.
+Tensor period_of(Tensor operand, const Order& order) {
+  for (const int64_t axis : order) {
+    if (operand.strides[axis] != 0 && operand.shape[axis] > 1) break;
+    operand.shape[axis] = 1;
+  }
+  return operand;
+}
+
+// The operand, or a copy of it where it would cut the chain's work into many tiny blocks.
+Tensor laid_out(Planner& planner, const Tensor& operand, const Order& order) {
+  constexpr int64_t kShortRow = 64, kLeastPeriods = 16;
+  const Order own = memory_order(operand);
+  if (is_dense(operand, own) && turns_tiny_blocks(operand.shape, own, order))
+    return dense(planner, operand, order);
+  const Tensor period = period_of(operand, order);
+  if (period.count() > kBlock || period.count() * kLeastPeriods > operand.count() ||
+      operand.count() <= kBlock)
+    return operand;
+  const Axes runs = Axes::of(transposed(period, order), 0, period.rank());
+  if (runs.shape.size() < 2 || runs.shape.back() >= kShortRow) return operand;
+  return expanded(dense(planner, period, order), operand.shape);
+}
+
 // A row's index along each axis, kept without dividing. A stretch runs along the innermost.
 class RowCounter {
  public:
@@ -67,10 +91,7 @@ Chain::Chain(Planner& planner, Step& step, const Ops& ops, const Tensor& out, La
       if (std::ranges::count(values, value) || std::ranges::any_of(ops, makes)) continue;
       values.push_back(value);
       const Tensor operand = expanded(planner.get(value), out.shape);
-      const Order own = memory_order(operand);
-      const bool is_copied = layout.columns == 0 && is_dense(operand, own) &&
-                             turns_tiny_blocks(out.shape, own, layout.order);
-      tensors.push_back(is_copied ? dense(planner, operand, layout.order) : operand);
+      tensors.push_back(layout.columns == 0 ? laid_out(planner, operand, layout.order) : operand);
     }
   }
   ensure(tensors.size() + ops.size() < kMaxSlots, "a chain is too long");

@@ -49,16 +49,19 @@ void emit_chain(Planner& planner, Step step, Chain chain, size_t ops) {
   const int64_t rows = chain.rows(), columns = chain.columns();
   const int64_t width = std::min(columns, kUnit / chain.least_rows());
   const int64_t height = std::min(rows, kUnit / width), across = ceil_div(columns, width);
+  auto run = [=, chain = std::move(chain)](const Task& task, int64_t begin, int64_t end) {
+    for (int64_t unit = begin; unit < end;) {
+      // Units that follow on in memory are one region.
+      const int64_t down = across == 1 ? end - unit : 1;
+      const int64_t along = height == 1 ? std::min(end - unit, across - unit % across) : 1;
+      const int64_t row = unit / across * height, column = unit % across * width;
+      chain.run(task, {row, std::min(down * height, rows - row), column,
+                       std::min(along * width, columns - column)});
+      unit += down * along;
+    }
+  };
   planner.emit_ranges(std::move(step), ceil_div(rows, height) * across,
-                      static_cast<double>(width * height * (ops + 1)),
-                      [=, chain = std::move(chain)](const Task& task, int64_t begin, int64_t end) {
-                        for (int64_t unit = begin; unit < end; ++unit) {
-                          const int64_t row = unit / across * height,
-                                        column = unit % across * width;
-                          chain.run(task, {row, std::min(height, rows - row), column,
-                                           std::min(width, columns - column)});
-                        }
-                      });
+                      static_cast<double>(width * height * (ops + 1)), std::move(run));
 }
 
 void plan_body(Planner& planner, const Instruction& instruction) {
