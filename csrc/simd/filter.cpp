@@ -13,9 +13,14 @@ HWY_BEFORE_NAMESPACE();
 namespace ep::simd::HWY_NAMESPACE {
 namespace {
 
-// `lanes` says which of each vector exist.
+// `lanes` says which of each vector exist. Vectors that would pass `span` places move back to its
+// end.
 template <class T, int outputs, int vectors, class Lanes>
-HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes) {
+HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes,
+                             int64_t span = vectors * kLanes) {
+  const auto start = [&](int v) EP_LAMBDA {
+    return 2 * v < vectors ? v * kLanes : std::min<int64_t>(v * kLanes, span - kLanes);
+  };
   const auto load = [&](const T* x) EP_LAMBDA {
     if constexpr (std::is_same_v<T, float>) {
       return lanes.load(x);
@@ -36,7 +41,7 @@ HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes) {
     const T* x = static_cast<const T*>(f.source) + input * f.source_pitch + tap.offset + place;
     const float* w = f.weights + input * f.input_step + tap.index;
     V row[vectors];
-    for (int v = 0; v < vectors; ++v) row[v] = load(x + v * kLanes);
+    for (int v = 0; v < vectors; ++v) row[v] = load(x + start(v));
     for (int o = 0; o < outputs; ++o) {
       const V weight = all(w[o * f.output_step]);
       for (int v = 0; v < vectors; ++v) sums[o][v] = hn::MulAdd(row[v], weight, sums[o][v]);
@@ -51,13 +56,13 @@ HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes) {
   }
   for (int o = 0; o < outputs; ++o) {
     float* y = f.out + o * f.out_pitch + place;
-    for (int v = 0; v < vectors; ++v, y += kLanes)
-      fetch_ahead(y), lanes.store(finished(sums[o][v]), y);
+    for (int v = 0; v < vectors; ++v)
+      fetch_ahead(y + start(v)), lanes.store(finished(sums[o][v]), y + start(v));
   }
 }
 
 template <class T, int outputs>
-void filter_places(const RowFilter f) {
+HWY_INLINE void filter_places(const RowFilter& f) {
   constexpr int kVectors =
       outputs > 2 ? kLanes / 4 : 4;  // whose sums fill up to half the registers
   if (f.places >= kVectors * kLanes) {
@@ -65,20 +70,25 @@ void filter_places(const RowFilter f) {
       filter_block<T, outputs, kVectors>(f, place, Whole());
     });
   }
-  if (f.places >= 2 * kLanes) {
-    return cover(f.places, 2 * kLanes,
-                 [&](int64_t place) EP_LAMBDA { filter_block<T, outputs, 2>(f, place, Whole()); });
+  if (2 * f.places > kVectors * kLanes)
+    return filter_block<T, outputs, kVectors>(f, 0, Whole(), f.places);
+  if (f.places > kLanes) return filter_block<T, outputs, 2>(f, 0, Whole(), f.places);
+  filter_block<T, outputs, 1>(f, 0, Partial{static_cast<size_t>(f.places)});
+}
+
+template <class T, int outputs>
+void filter_lines(RowFilter f) {
+  for (int64_t line = 0; line < f.lines; ++line) {
+    filter_places<T, outputs>(f);
+    f.source = static_cast<const T*>(f.source) + f.source_line, f.out += f.out_line;
   }
-  for_vectors(0, f.places, [&](int64_t place, auto lanes) EP_LAMBDA {
-    filter_block<T, outputs, 1>(f, place, lanes);
-  });
 }
 
 template <class T>
 void filter_outputs(const RowFilter& f) {
-  if (f.outputs == 1) return filter_places<T, 1>(f);
-  if (f.outputs == 2) return filter_places<T, 2>(f);
-  f.outputs == 3 ? filter_places<T, 3>(f) : filter_places<T, kFilterOutputs>(f);
+  if (f.outputs == 1) return filter_lines<T, 1>(f);
+  if (f.outputs == 2) return filter_lines<T, 2>(f);
+  f.outputs == 3 ? filter_lines<T, 3>(f) : filter_lines<T, kFilterOutputs>(f);
 }
 
 void filter_rows(const RowFilter& f) {

@@ -29,6 +29,7 @@ struct RowFilter {
   const float* bias;  // or null
   int64_t bias_step;
   float low, high;
+  int64_t lines, source_line, out_line;  // it is done so many times, each that much further on
 };
 void filter_rows(const RowFilter& filter);
 

@@ -56,8 +56,9 @@ class Planar {
   int64_t places(int64_t lines, int64_t width) const { return (lines - 1) * line_ + width; }
   Tile tile_at(int64_t index) const;
   void run(const Task& task, const Tile& tile) const;
-  void filter_in_place(const Task& task, Tile tile, int64_t channel) const;
-  void filter(const Task& task, const Tile& tile, int64_t depth_phase, Rows sums) const;
+  void filter_in_place(const Task& task, const Tile& tile, int64_t channel) const;
+  void filter(const Task& task, const Tile& tile, int64_t depth_phase, Rows sums,
+              int64_t own_line = 0) const;
   Rows weave(const Task& task, const Tile& tile, int64_t output) const;
   void commit(const Task& task, const Tile& tile, int64_t plane, Rows results) const;
 
@@ -158,20 +159,19 @@ void Planar::run(const Task& task, const Tile& tile) const {
   }
 }
 
-void Planar::filter_in_place(const Task& task, Tile tile, int64_t channel) const {
+void Planar::filter_in_place(const Task& task, const Tile& tile, int64_t channel) const {
   const auto& [depth, height, width] = window_.axes;
-  const int64_t end = tile.y + std::exchange(tile.lines, 1);
-  for (; tile.y < end; ++tile.y) {
-    const Region line{(channel * depth.output + tile.z) * height.output + tile.y, 1, tile.x,
-                      tile.width};
-    filter(
-        task, tile, 0,
-        {sink_.target<float>(task, line, nullptr), sink_.pitch(0) * depth.output * height.output});
-  }
+  const Region first{(channel * depth.output + tile.z) * height.output + tile.y, 1, tile.x,
+                     tile.width};
+  const int64_t line = sink_.pitch(0);
+  filter(task, tile, 0,
+         {sink_.target<float>(task, first, nullptr), line * depth.output * height.output}, line);
 }
 
-// Fills the sums, which are [phases, outputs, places].
-void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase, Rows sums) const {
+// Fills the sums, which are [phases, outputs, places]. Their lines lie as the padded image's do,
+// unless they are `own_line` apart.
+void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase, Rows sums,
+                    int64_t own_line) const {
   const float* weights =
       packed_ ? reinterpret_cast<const float*>(packed_->data) : task.data<float>(weights_);
   const int64_t group = tile.image_group % filters_.groups;
@@ -196,11 +196,14 @@ void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase, Row
                          std::min(tile.outputs, simd::kFilterOutputs),
                          sums.data + phase * phase_pitch,
                          sums.pitch,
-                         places(tile.lines, tile.width),
+                         own_line ? tile.width : places(tile.lines, tile.width),
                          bias,
                          !joins_phases_,
                          finishing_.low,
-                         finishing_.high};
+                         finishing_.high,
+                         own_line ? tile.lines : 1,
+                         line_,
+                         own_line};
     if (joins_phases_) {
       rows.outputs = std::min(together, phases_ - phase);
       rows.output_step = filters_.tap_step, rows.out_pitch = phase_pitch;
