@@ -85,18 +85,21 @@ class StripMaker {
     for (int64_t done = 0; done < region.rows; x = 0, ++line) {
       const int64_t pixels = std::min(region.rows - done, width.output - x);
       for (int64_t phase = 0; phase < std::min(phases(), pixels); ++phase) {
-        body(simd::Strips{
-            strips, make(task, line, x + phase, strips), taps, stride, pitches_[2] * step_,
-            phases() == 1 ? pixels : ceil_div(pixels - phase, phases()), channels_, weights,
-            out + (done + phase) * out_pitch, out_pitch * phases(), skips_padding_});
+        const int64_t results = phases() == 1 ? pixels : ceil_div(pixels - phase, phases());
+        const int64_t count = make(task, line, x + phase, (results - 1) * stride + taps, strips);
+        body(simd::Strips{strips, count, taps, stride, pitches_[2] * step_, results, channels_,
+                          weights, out + (done + phase) * out_pitch, out_pitch * phases(),
+                          skips_padding_});
       }
       done += pixels;
     }
   }
 
  private:
-  // For the results from `x` on. Returns how many there are.
-  int64_t make(const Task& task, int64_t line, int64_t x, simd::Strip* strips) const {
+  // For the results from `x` on. Returns how many there are. None is longer than those results
+  // need, since the kernel reads whole blocks and a band may end there.
+  int64_t make(const Task& task, int64_t line, int64_t x, int64_t needed,
+               simd::Strip* strips) const {
     const auto& [depth, height, width] = window_.axes;
     const int64_t y = line % height.output, plane = line / height.output;
     const int64_t z = depth.output > 1 ? plane % depth.output : 0,
@@ -113,10 +116,11 @@ class StripMaker {
         const bool exists = 0 <= at_z && at_z < depth.input && 0 <= at_y && at_y < height.input;
         for (int64_t i = 0; i < (slides_ ? 1 : width.kernel); ++i) {
           const int64_t at_x = width.start(x) + i * width.dilation;
-          strips[count++] = exists ? simd::Strip{image + at_z * pitches_[0] + at_y * pitches_[1] +
-                                                     at_x * pitches_[2],
-                                                 reach(-at_x), reach(width.input - at_x)}
-                                   : simd::Strip{0, 0, 0};
+          strips[count++] =
+              exists ? simd::Strip{image + at_z * pitches_[0] + at_y * pitches_[1] +
+                                       at_x * pitches_[2],
+                                   reach(-at_x), std::min(needed, reach(width.input - at_x))}
+                     : simd::Strip{0, 0, 0};
         }
       }
     }
