@@ -126,7 +126,10 @@ class Joiner {
     const auto copies = [&](size_t i) { return steps[i].banding->weight_bytes == 0; };
     if (links() && (slides(count) || copies(count - 1))) ++count;
     if (links() && !slides(count) && (slides(count - 1) || copies(count))) ++count;
-    return count;
+    // A layer gains more beside the window that reads it than beside a copy.
+    const bool yields =
+        count == 2 && !slides(0) && !slides(1) && copies(0) && chain_at(first + 1) > 1;
+    return yields ? 1 : count;
   }
 
   Step join(std::span<Step> steps) {

@@ -93,7 +93,7 @@ struct Banding {
   int64_t pixels = 0;
   int64_t line = 1;          // a band should be a multiple of so many
   bool is_dense = false;     // the result is its pixels in order, and nothing else
-  int64_t weight_bytes = 0;  // a copy has none
+  int64_t weight_bytes = 0;  // a layer that only moves or adds has none
   // The buffer of the image, if it is dense in the same way, and its pixels.
   int image = -1;
   int64_t image_pixels = 0;

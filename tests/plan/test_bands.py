@@ -65,6 +65,14 @@ def test_one_axis_and_three(sides, small_cache):
     assert_matches_cpu(body, {"x": normal(2, 8, *sides)}, weights)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("window", [{}, {"strides": [2]}, {"dilations": [40]}], ids=str)
+def test_a_band_that_ends_inside_a_line_is_not_read_past(window, threads, small_cache):
+    weights = {"w": normal(1500, 4, 1), "v": normal(1500, 1, 3)}
+    body = f"a = Conv(x, w)  {node('Conv', 'a, v', group=1500, **window)}"
+    assert_matches_cpu(body, {"x": normal(1, 4, 2001)}, weights, threads=threads)
+
+
 @pytest.mark.parametrize("more", ["z = Add(y, x)", "z = Add(r, t)"])
 def test_a_residual_and_an_activation_with_a_second_reader(more, small_cache):
     body, weights = block(pads=[1] * 4)
@@ -82,9 +90,7 @@ def test_quantised_layers(small_cache):
     assert_matches_cpu(body, {"x": integers(np.uint8, 2, 8, 61, 50)}, weights)
 
 
-def arena_mb():
-    body, weights = block(pads=[1] * 4)
-    feed = {"x": normal(1, 8, 2000, 200)}
+def held_mb(body, feed, weights):
     model = build_model(body + "  z = ReduceMax(y)", feed, weights)
     session = open_claimed(model)
     before = resident_mb()
@@ -94,9 +100,52 @@ def arena_mb():
     return held
 
 
+def held_by_a_block():
+    body, weights = block(pads=[1] * 4)
+    return held_mb(body, {"x": normal(1, 8, 2000, 200)}, weights)
+
+
+def held_by_a_transposed_convolution():
+    body = "y = ConvTranspose<strides=[2, 2]>(x, w)"
+    return held_mb(body, {"x": normal(1, 20, 400, 100)}, {"w": normal(20, 20, 6, 6)})
+
+
 @measures_memory
 def test_the_wide_activations_never_exist_in_whole(alone):
-    assert alone(arena_mb) < 50  # one of them is 73 MB
+    assert alone(held_by_a_block) < 50  # one of them is 73 MB
+
+
+@measures_memory
+def test_the_shares_of_a_transposed_convolution_never_exist_in_whole(alone):
+    assert alone(held_by_a_transposed_convolution) < 60  # they are 110 MB
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("more", ["", "z = Conv(y, u)", "z = Conv(y, v)"])
+@pytest.mark.parametrize(
+    ("taps", "window"),
+    [
+        (2, {"strides": [2, 2]}),
+        (1, {"strides": [3, 2], "output_padding": [2, 1]}),
+        (4, {"strides": [2, 2], "pads": [1, 1, 4, 0], "group": 2}),
+        (3, {"strides": [3, 1], "dilations": [4, 1], "pads": [9, 0, 0, 1]}),
+    ],
+    ids=str,
+)
+def test_a_transposed_convolution(taps, window, more, threads, small_cache):
+    outputs = 34 // window.get("group", 1)
+    weights = {"w": normal(20, outputs, taps, taps), "b": normal(34)}
+    weights |= {"u": normal(5, 34, 1, 1), "v": normal(5, 34, 2, 2)}
+    feeds = [{"x": normal(1, 20, 101, 23)}, {"x": normal(9, 20, 11, 30)}]
+    body = f"{node('ConvTranspose', 'x, w, b', 't', **window)}  y = Relu(t)  {more}"
+    assert_matches_cpu(body, feeds, weights, threads=threads)
+
+
+@pytest.mark.parametrize("sides", [(5000,), (31, 9, 11)])
+def test_a_transposed_convolution_is_added_to_its_own_image(sides, small_cache):
+    rank = len(sides)
+    body = f"r = Relu(x)  {node('ConvTranspose', 'r, w', 't', pads=[1] * 2 * rank)}  y = Add(t, r)"
+    assert_matches_cpu(body, {"x": normal(2, 20, *sides)}, {"w": normal(20, 20, *[3] * rank)})
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -151,17 +151,24 @@ Tensor pad_of(Planner& planner, const Instruction& instruction) {
   return *reshaped(zero, {});
 }
 
-Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
-                   const WeightLayout& filters, const Epilogue& epilogue) {
-  const auto& [depth, height, width] = window.axes;
+Banding pointwise_banding(const Planner& planner, const Tensor& image, const WeightLayout& filters,
+                          const Epilogue& epilogue) {
   Banding banding;
-  banding.pixels = image.shape[0] * window.pixels();
+  banding.pixels = image.shape[0] * element_count(image.shape, 2);
   banding.is_dense = epilogue.fills_buffer();
   banding.weight_bytes = filters.bytes();
   if (planner.fills_buffer(image, channels_last(image.rank()))) {
     banding.image = image.buffer;
-    banding.image_pixels = image.shape[0] * element_count(image.shape, 2);
+    banding.image_pixels = banding.pixels;
   }
+  return banding;
+}
+
+Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
+                   const WeightLayout& filters, const Epilogue& epilogue) {
+  const auto& [depth, height, width] = window.axes;
+  Banding banding = pointwise_banding(planner, image, filters, epilogue);
+  banding.pixels = image.shape[0] * window.pixels();
   if (window.is_pointwise()) return banding;
   // Whole slices along the window's outermost axis.
   const WindowAxis outer = window.axes[3 - window.rank];

@@ -28,6 +28,8 @@ std::optional<IntegerOperands> integer_operands(Planner& planner, Step& step,
 Tensor pad_of(Planner& planner, const Instruction& instruction);
 
 // All but the body.
+Banding pointwise_banding(const Planner& planner, const Tensor& image, const WeightLayout& filters,
+                          const Epilogue& epilogue);
 Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
                    const WeightLayout& filters, const Epilogue& epilogue);
 

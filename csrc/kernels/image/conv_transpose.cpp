@@ -160,6 +160,7 @@ Tensor plan_shares(Planner& planner, const Instruction& instruction, const Weigh
   Step step;
   const RowSource rows{
       x.type, planner.read(step, image), x.shape[1], {{groups}, {x.shape[1] / groups}}};
+  step.banding = pointwise_banding(planner, image, right.problem.right, store);
   plan_gemm(planner, instruction, std::move(step), {rows, right, {{groups}, {1}}, true}, store);
   return shares;
 }
@@ -200,6 +201,57 @@ Tensor plan_share_planes(Planner& planner, const Instruction& instruction) {
   return planes;
 }
 
+// For the step that adds shares up, in whole slices along the window's outermost axis.
+Banding adding_banding(const Window& window, int64_t images, const Tensor& shares) {
+  const WindowAxis outer = window.axes[3 - window.rank];
+  const int64_t slice = window.pixels() / outer.output,
+                image_slice = shares.shape[0] / images / outer.input;
+  Banding banding;
+  banding.pixels = images * window.pixels();
+  banding.line = slice * std::min(outer.stride, outer.output);
+  banding.image = shares.buffer, banding.image_pixels = shares.shape[0];
+  banding.needs = [=](Pixels pixels) {
+    const auto edge = [&](int64_t pixel, int64_t reach) {
+      const int64_t index = pixel / slice, position = index % outer.output + outer.pad_begin;
+      const int64_t at =
+          std::clamp<int64_t>(ceil_div(position + reach, outer.stride), 0, outer.input);
+      return (index / outer.output * outer.input + at) * image_slice;
+    };
+    return Pixels{edge(pixels.first, 1 - outer.extent()), edge(pixels.end - 1, 1)};
+  };
+  return banding;
+}
+
+void plan_in_pixels(Planner& planner, const Instruction& instruction, const Window& window,
+                    Epilogue& epilogue) {
+  const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
+  const int64_t groups = instruction.integer("group"), channels = filters.shape[1] * groups;
+  const int64_t width = window.axes[2].output,
+                stretch = std::min(width, std::max<int64_t>(kTileElements / channels, 64));
+  const Tensor shares =
+      plan_shares(planner, instruction, pixel_view(instruction, filters, planner.tuning()));
+  Step step;
+  const Ref from = planner.read(step, shares);
+  const auto sink = std::make_shared<const TileSink>(epilogue.bind(step, stretch * channels));
+  const auto add = [=](const Task& task, Pixels pixels) {
+    for (int64_t first = pixels.first, count; first < pixels.end; first += count) {
+      const int64_t row = first / width, left = first % width;
+      count = std::min({stretch, width - left, pixels.end - first});
+      sink->produce(task, {first, count, 0, channels}, [&](float* out, int64_t pitch) {
+        add_shares(window, task.data<float>(from), groups, channels / groups, row, left, count, out,
+                   pitch);
+      });
+    }
+  };
+  step.banding = adding_banding(window, x.shape[0], shares);
+  step.banding->is_dense = epilogue.fills_buffer(), step.banding->body = add;
+  const int64_t pixels = step.banding->pixels;
+  planner.emit_ranges(std::move(step), ceil_div(pixels, stretch), 4.0 * stretch * channels,
+                      [=](const Task& task, int64_t begin, int64_t end) {
+                        add(task, {begin * stretch, std::min(pixels, end * stretch)});
+                      });
+}
+
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
   const int64_t groups = instruction.integer("group");
@@ -227,28 +279,7 @@ void plan(Planner& planner, const Instruction& instruction) {
                        plain);
   }
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), channels});
-  if (!epilogue.is_empty()) {
-    Step step;
-    const WeightView view = pixel_view(instruction, filters, planner.tuning());
-    const Ref shares = planner.read(step, plan_shares(planner, instruction, view));
-    const int64_t width = shape.back(),
-                  stretch = std::min(width, std::max<int64_t>(kTileElements / channels, 64));
-    const int64_t across = ceil_div(width, stretch);
-    TileSink sink = epilogue.bind(step, stretch * channels);
-    planner.emit_ranges(
-        std::move(step), shape[0] * window.pixels() / width * across, 4.0 * stretch * channels,
-        [=, sink = std::move(sink)](const Task& task, int64_t begin, int64_t end) {
-          for (int64_t unit = begin; unit < end; ++unit) {
-            const int64_t row = unit / across, left = unit % across * stretch;
-            const int64_t count = std::min(stretch, width - left);
-            sink.produce(task, {row * width + left, count, 0, channels},
-                         [&](float* out, int64_t pitch) {
-                           add_shares(window, task.data<float>(shares), groups, channels / groups,
-                                      row, left, count, out, pitch);
-                         });
-          }
-        });
-  }
+  if (!epilogue.is_empty()) plan_in_pixels(planner, instruction, window, epilogue);
   epilogue.plan_rest();
 }
 
