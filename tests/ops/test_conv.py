@@ -165,6 +165,20 @@ def test_transposed_output_sizes(attributes, fed):
     )
 
 
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(("inputs", "outputs", "group"), [(2, 2, 1), (24, 1, 1), (24, 40, 2)])
+@pytest.mark.parametrize("sides", [(0,), (0, 3), (3, 0), (0, 0), (2, 0, 2)], ids=str)
+def test_an_empty_image_transposes_into_the_bias(sides, inputs, outputs, group, fed):
+    operands = {"w": normal(inputs, outputs, *[3] * len(sides)), "b": normal(outputs * group)}
+    # The CPU provider gives the same on one axis or two, and crashes on three.
+    expected = np.ones((2, *(2 * side + 1 for side in sides), 1), np.float32) * operands["b"]
+    assert_matches_numpy(
+        lambda **_: np.moveaxis(expected, -1, 1),
+        node("ConvTranspose", "x, w, b", group=group, strides=[2] * len(sides)),
+        **fed_or_constant(fed, {"x": normal(2, inputs, *sides)}, operands),
+    )
+
+
 def test_one_weight_serves_two_different_convolutions():
     assert_matches_cpu(
         f"a = Conv<{PADDED}>(x, w)  b = Conv<strides=[2,2]>(a, w)  y = ConvTranspose(b, w)",

@@ -60,7 +60,7 @@ Window transposed_window(const Instruction& instruction, const Dims& image, cons
           "output_padding or output_shape does not suit the input");
   for (int64_t i = 0; i < window.rank; ++i) {
     WindowAxis& axis = window.used()[i];
-    require(axis.input > 0 && extra[i] >= 0, "the input is empty, or output_padding is negative");
+    require(extra[i] >= 0, "output_padding is negative");
     const int64_t full = checked_add(checked_multiply(axis.input - 1, axis.stride),
                                      checked_add(axis.extent(), extra[i]));
     if (auto_pad == "VALID") axis.pad_begin = axis.pad_end = 0;
@@ -151,8 +151,9 @@ void add_shares(const Window& window, const float* shares, int64_t groups, int64
 Tensor plan_shares(Planner& planner, const Instruction& instruction, const WeightView& view) {
   const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
   const int64_t groups = instruction.integer("group");
-  const Tensor image = dense(planner, x, channels_last(x.rank()));
   const int64_t pixels = x.shape[0] * element_count(x.shape, 2);
+  if (pixels == 0) return planner.allocate(DType::F32, {0}, {0});
+  const Tensor image = dense(planner, x, channels_last(x.rank()));
   const RightOperand right(planner, instruction.weight.get(), filters, view, groups, pixels);
   const int64_t columns = groups * right.problem.right.columns;
   const Tensor shares = planner.allocate(DType::F32, {pixels, columns}, {0, 1});
@@ -205,7 +206,7 @@ Tensor plan_share_planes(Planner& planner, const Instruction& instruction) {
 Banding adding_banding(const Window& window, int64_t images, const Tensor& shares) {
   const WindowAxis outer = window.axes[3 - window.rank];
   const int64_t slice = window.pixels() / outer.output,
-                image_slice = shares.shape[0] / images / outer.input;
+                image_slice = shares.shape[0] / images / std::max<int64_t>(outer.input, 1);
   Banding banding;
   banding.pixels = images * window.pixels();
   banding.line = slice * std::min(outer.stride, outer.output);
@@ -262,7 +263,7 @@ void plan(Planner& planner, const Instruction& instruction) {
           " channels, but the weights take ", filters.shape[0]);
   const int64_t channels = checked_multiply(filters.shape[1], groups);
   const Dims shape = window.output_shape(x.shape[0], channels);
-  const Method method = element_count(shape) > 0
+  const Method method = element_count(shape) > 0 && x.count() > 0
                             ? method_for(instruction, x, filters, planner.tuning())
                             : Method::SharesInPixels;
   if (method == Method::SharesInPlanes) {
