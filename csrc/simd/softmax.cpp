@@ -71,24 +71,67 @@ void softmax_rows(const LaneBlock block) {
   }
 }
 
+// Narrow rows that follow one another are taken several at once, as one. That fills the vectors,
+// and no load waits for the partial store of the row before.
+class JoinedRows {
+ public:
+  explicit JoinedRows(const LaneBlock& block) : lanes_(block.lanes) {
+    constexpr int64_t kJoined = 8, kWide = 64;
+    const bool joins = block.pitch == lanes_ && lanes_ < kWide && lanes_ % kLanes != 0 &&
+                       block.length >= 2 * kJoined;
+    const int64_t height = joins ? kJoined : 1;
+    width_ = height * lanes_, pitch_ = height * block.pitch;
+    rows_ = block.length / height, rest_ = block.length % height * lanes_;
+  }
+
+  int64_t width() const { return width_; }
+
+  // Calls body(place in the block, joined column, lanes) for every vector from row `first` on.
+  template <class Body>
+  HWY_INLINE void for_each(int64_t first, Body body) const {
+    for (int64_t row = first; row <= rows_; ++row) {
+      for_vectors(0, row < rows_ ? width_ : rest_,
+                  [&](int64_t i, auto lanes) EP_LAMBDA { body(row * pitch_ + i, i, lanes); });
+    }
+  }
+
+  // Folds such terms down each lane. Every joined column gets its lane's result.
+  template <class Folding, class Term>
+  HWY_INLINE void fold(float* out, Term term) const {
+    Folding::columns(rows_, width_, out, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
+      return term(row * pitch_ + i, i, lanes);
+    });
+    if (width_ == lanes_) return;
+    for_each(rows_, [&](int64_t at, int64_t i, auto lanes) EP_LAMBDA {
+      lanes.store(Folding::combine(lanes.load(out + i), term(at, i, lanes)), out + i);
+    });
+    for_vectors(0, lanes_, [&](int64_t i, auto lanes) EP_LAMBDA {
+      V total = lanes.load(out + i);
+      for (int64_t at = i + lanes_; at < width_; at += lanes_)
+        total = Folding::combine(total, lanes.load(out + at));
+      for (int64_t at = i; at < width_; at += lanes_) lanes.store(total, out + at);
+    });
+  }
+
+ private:
+  int64_t lanes_, width_, pitch_, rows_, rest_;
+};
+
 template <bool logarithm>
 void softmax_columns(const LaneBlock block) {
   const float* x = static_cast<const float*>(block.in);
   float* y = static_cast<float*>(block.out);
+  const JoinedRows rows(block);
   HWY_ALIGN float maxima[kMostLaneColumns], sums[kMostLaneColumns];
-  Fold<Reduction::Max>::columns(block.length, block.lanes, maxima,
-                                [&](int64_t row, int64_t i, auto lanes)
-                                    EP_LAMBDA { return lanes.load(x + row * block.pitch + i); });
-  Sum::columns(block.length, block.lanes, sums, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
-    const int64_t at = row * block.pitch + i;
+  rows.fold<Fold<Reduction::Max>>(
+      maxima, [&](int64_t at, int64_t, auto lanes) EP_LAMBDA { return lanes.load(x + at); });
+  rows.fold<Sum>(sums, [&](int64_t at, int64_t i, auto lanes) EP_LAMBDA {
     return exponential<logarithm>(x + at, y + at, lanes, lanes.load(maxima + i));
   });
-  sums_to_factors<logarithm>(sums, block.lanes);
-  for (int64_t row = 0; row < block.length; ++row, x += block.pitch, y += block.pitch) {
-    for_vectors(0, block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
-      finish<logarithm>(x + i, y + i, lanes, lanes.load(maxima + i), lanes.load(sums + i));
-    });
-  }
+  sums_to_factors<logarithm>(sums, rows.width());
+  rows.for_each(0, [&](int64_t at, int64_t i, auto lanes) EP_LAMBDA {
+    finish<logarithm>(x + at, y + at, lanes, lanes.load(maxima + i), lanes.load(sums + i));
+  });
 }
 
 template <bool logarithm>

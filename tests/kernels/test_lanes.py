@@ -127,3 +127,19 @@ def test_a_long_product_of_numbers_near_one_does_not_drift(shape, axis):
         {"axes": i64(axis)},
         tolerance=2e-6,
     )
+
+
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("width", [3, 8, 9, 17, 63])
+def test_a_softmax_keeps_its_joined_columns_apart(width, op):
+    tensors = [normal(3, length, width) for length in (15, 16, 23, 190, 33001)]
+    for x in tensors:
+        x[0, 0, 0] = x[1, -1, -1] = np.nan
+        x[2, -1, 0], x[2, 1, 1] = 200, -np.inf
+
+    def exact(x):
+        shifted = x.astype(float) - x.max(1, keepdims=True)
+        logarithms = shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+        return (np.exp(logarithms) if op == "Softmax" else logarithms).astype(np.float32)
+
+    assert_matches_numpy(exact, f"y = {op}<axis=1>(x)", [{"x": x} for x in tensors])
