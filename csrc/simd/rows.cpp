@@ -29,7 +29,7 @@ void widen_range(const float* x, int64_t count, float& low, float& high) {
   high = hn::ReduceMax(D(), hn::Max(hn::Max(highs[0], highs[1]), hn::Max(highs[2], highs[3])));
 }
 
-void normalise_row(const float* x, float* y, int64_t count, Moments moments) {
+HWY_INLINE void normalise_row(const float* x, float* y, int64_t count, Moments moments) {
   const V mean = all(moments.mean), scale = all(moments.scale);
   for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
     fetch_ahead(y + i);
@@ -107,26 +107,39 @@ HWY_INLINE bool needs_finer_mean(float mean, float variance) {
   return !(mean * mean <= kMostDeviations * kMostDeviations * variance && variance < kInfinity);
 }
 
-// Two passes, since the mean of the squares less the square of the mean cancels badly.
-Moments row_moments(const float* x, int64_t count, bool centre, float epsilon) {
+// Two passes, since the mean of the squares less the square of the mean cancels badly. Each takes
+// all the rows, so that none waits for its own sums.
+void row_moments(const float* x, int64_t rows, int64_t count, bool centre, float epsilon,
+                 float* means, float* scales) {
   const float size = static_cast<float>(count);
-  const auto variance_about = [&](float mean) EP_LAMBDA {
+  const auto mean_about = [&](const float* row, float origin) EP_LAMBDA {
+    const auto distance = [&](int64_t i, auto lanes)
+                              EP_LAMBDA { return lanes.load(row + i) - all(origin); };
+    return origin + Sum::row(count, distance) / size;
+  };
+  const auto variance_about = [&](const float* row, float mean) EP_LAMBDA {
     const auto square = [&](int64_t i, auto lanes) EP_LAMBDA {
-      const V deviation = lanes.load(x + i) - all(mean);
+      const V deviation = lanes.load(row + i) - all(mean);
       return deviation * deviation;
     };
     return Sum::row(count, square) / size;
   };
-  const auto element = [&](int64_t i, auto lanes) EP_LAMBDA { return lanes.load(x + i); };
-  float mean = centre ? Sum::row(count, element) / size : 0;
-  float variance = variance_about(mean);
-  if (centre && needs_finer_mean(mean, variance)) {
-    const auto distance = [&](int64_t i, auto lanes)
-                              EP_LAMBDA { return lanes.load(x + i) - all(x[0]); };
-    mean = x[0] + Sum::row(count, distance) / size;
-    variance = variance_about(mean);
+  for (int64_t r = 0; r < rows; ++r) means[r] = centre ? mean_about(x + r * count, 0) : 0;
+  for (int64_t r = 0; r < rows; ++r) scales[r] = variance_about(x + r * count, means[r]);
+  for (int64_t r = 0; centre && r < rows; ++r, x += count) {
+    if (!needs_finer_mean(means[r], scales[r])) continue;
+    means[r] = mean_about(x, x[0]);
+    scales[r] = variance_about(x, means[r]);
   }
-  return {mean, 1 / std::sqrt(variance + epsilon)};
+  for_vectors(0, rows, [&](int64_t r, auto lanes) EP_LAMBDA {
+    lanes.store(all(1.0f) / hn::Sqrt(lanes.load(scales + r) + all(epsilon)), scales + r);
+  });
+}
+
+void normalise_rows(const float* x, int64_t pitch, int64_t rows, int64_t columns,
+                    const float* means, const float* scales, float* y, int64_t y_pitch) {
+  for (int64_t r = 0; r < rows; ++r)
+    normalise_row(x + r * pitch, y + r * y_pitch, columns, {means[r], scales[r]});
 }
 
 void column_moments(const float* x, int64_t pitch, int64_t rows, int64_t columns, bool centre,
@@ -198,8 +211,14 @@ void rotate_row(const float* x, float* y, int64_t count, const float* cos, const
   EP_DISPATCH(rotate_row)(x, y, count, cos, sin, pairs, interleaved);
 }
 
-Moments row_moments(const float* x, int64_t count, bool centre, float epsilon) {
-  return EP_DISPATCH(row_moments)(x, count, centre, epsilon);
+void row_moments(const float* x, int64_t rows, int64_t count, bool centre, float epsilon,
+                 float* means, float* scales) {
+  EP_DISPATCH(row_moments)(x, rows, count, centre, epsilon, means, scales);
+}
+
+void normalise_rows(const float* x, int64_t pitch, int64_t rows, int64_t columns,
+                    const float* means, const float* scales, float* y, int64_t y_pitch) {
+  EP_DISPATCH(normalise_rows)(x, pitch, rows, columns, means, scales, y, y_pitch);
 }
 
 void normalise_row(const float* x, float* y, int64_t count, Moments moments) {

@@ -79,8 +79,11 @@ void rotate_row(const float* x, float* y, int64_t count, const float* cos, const
 struct Moments {
   float mean, scale;
 };
-Moments row_moments(const float* x, int64_t count, bool centre, float epsilon);
 void normalise_row(const float* x, float* y, int64_t count, Moments moments);
+void row_moments(const float* x, int64_t rows, int64_t count, bool centre, float epsilon,
+                 float* means, float* scales);
+void normalise_rows(const float* x, int64_t pitch, int64_t rows, int64_t columns,
+                    const float* means, const float* scales, float* y, int64_t y_pitch);
 void column_moments(const float* x, int64_t pitch, int64_t rows, int64_t columns, bool centre,
                     float epsilon, float* means, float* scales);
 void normalise_columns(const float* x, int64_t pitch, int64_t rows, int64_t columns,

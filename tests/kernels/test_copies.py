@@ -114,3 +114,12 @@ def test_short_lines_are_interleaved(block, mode, dtype):
     channels = (block, block, 2) if mode == "DCR" else (2, block, block)
     feeds = [{"x": integers(dtype, 19, *channels, 9, width)} for width in (2, 4, 5, 16, 17, 70)]
     assert_matches_cpu(f"y = Transpose<perm={order}>(x)", feeds, threads=3)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+def test_gathered_slices_of_every_short_size(dtype):
+    feeds = [
+        {"x": sample(dtype, 3, 9, width), "i": integers(np.int64, 70, low=-9, high=8)}
+        for width in range(1, 67)
+    ]
+    assert_matches_cpu("y = Gather<axis=1>(x, i)", feeds, tolerance=0)

@@ -35,13 +35,12 @@ void plan_rows(Planner& planner, const Lanes& x, const Tensor* residual, Setting
                Epilogue& epilogue) {
   const int64_t length = x.length, width = std::min(length, kTileElements);
   const bool is_short = length < kLeastRowLength;
-  const int64_t height = std::min(x.outer, is_short ? kMostColumns : kTileElements / width);
+  const int64_t height = std::min({x.outer, kMostColumns, kTileElements / width});
   Step step;
   const Ref from = planner.read(step, x.tensor);
   const Ref addend = residual ? planner.read(step, *residual) : Ref();
   const int64_t sums = step.reserve(residual ? height * length * sizeof(float) : 0);
-  const int64_t spare =
-      step.reserve(height * (is_short ? length * sizeof(float) : sizeof(simd::Moments)));
+  const int64_t spare = step.reserve(is_short ? height * length * sizeof(float) : 0);
   const simd::TileOp add = simd::find_op("add", DType::F32, DType::F32);
   TileSink sink = epilogue.bind(step, height * width);
   planner.emit_ranges(
@@ -66,18 +65,13 @@ void plan_rows(Planner& planner, const Lanes& x, const Tensor* residual, Setting
                 });
             continue;
           }
-          auto* found = task.scratch<simd::Moments>(spare);
-          for (int64_t r = 0; r < rows; ++r) {
-            found[r] =
-                simd::row_moments(source + r * length, length, settings.centre, settings.epsilon);
-          }
+          float means[kMostColumns], scales[kMostColumns];
+          simd::row_moments(source, rows, length, settings.centre, settings.epsilon, means, scales);
           for (int64_t column = 0; column < length; column += width) {
             const int64_t columns = std::min(width, length - column);
             sink.produce(task, {row, rows, column, columns}, [&](float* out, int64_t pitch) {
-              for (int64_t r = 0; r < rows; ++r) {
-                simd::normalise_row(source + r * length + column, out + r * pitch, columns,
-                                    found[r]);
-              }
+              simd::normalise_rows(source + column, length, rows, columns, means, scales, out,
+                                   pitch);
             });
           }
         }

@@ -1,4 +1,6 @@
 // Instructions that follow indices. Every index is checked before it is used.
+#include <array>
+#include <bit>
 #include <cstring>
 
 #include "kernels/elementwise/elementwise.h"
@@ -28,22 +30,35 @@ int64_t slice_number(const int64_t* indices, const Dims& shape, int64_t begin, i
   return number;
 }
 
+// Copies slices of `size` to twice `size` bytes as two moves that overlap, which spares the calls.
+template <int64_t size>
+void copy_short(const std::byte* const* picked, std::byte* target, int64_t count, int64_t bytes) {
+  for (int64_t i = 0, last = bytes - size; i < count; ++i, target += bytes) {
+    std::memcpy(target, picked[i], size);
+    if (last > 0) std::memcpy(target + last, picked[i] + last, size);
+  }
+}
+
+void copy_long(const std::byte* const* picked, std::byte* target, int64_t count, int64_t bytes) {
+  for (int64_t i = 0; i < count; ++i) std::memcpy(target + i * bytes, picked[i], bytes);
+}
+
 // Slices are located a batch at a time, so that the processor can wait for many of them at once.
-template <class T, class Number>
-void copy_slices(const std::byte* source, T* target, int64_t slice, int64_t begin, int64_t end,
-                 Number number) {
+template <class Number>
+void copy_slices(const std::byte* source, std::byte* target, int64_t bytes, int64_t begin,
+                 int64_t end, Number number) {
   constexpr int64_t kBatch = 64;
+  constexpr std::array kCopies{copy_short<1>,  copy_short<2>,  copy_short<4>, copy_short<8>,
+                               copy_short<16>, copy_short<32>, copy_long};
+  const auto copy = kCopies[std::min<size_t>(std::bit_width<size_t>(bytes), kCopies.size()) - 1];
   const std::byte* picked[kBatch];
   for (; begin < end; begin += kBatch) {
     const int64_t count = std::min(kBatch, end - begin);
     for (int64_t i = 0; i < count; ++i) {
-      picked[i] = source + number(begin + i) * slice * sizeof(T);
+      picked[i] = source + number(begin + i) * bytes;
       __builtin_prefetch(picked[i], 0, 2);
     }
-    for (int64_t i = 0; i < count; ++i) {
-      if (slice == 1) std::memcpy(target + begin + i, picked[i], sizeof(T));
-      if (slice != 1) std::memcpy(target + (begin + i) * slice, picked[i], slice * sizeof(T));
-    }
+    copy(picked, target + begin * bytes, count, bytes);
   }
 }
 
@@ -55,13 +70,12 @@ void emit_slices(Planner& planner, Step step, const Instruction& instruction, co
   planner.set(instruction.outputs[0], y);
   if (y.count() == 0) return;
   const Ref from = planner.read(step, data), to = planner.write(step, y);
-  planner.emit_ranges(std::move(step), y.count() / slice, static_cast<double>(slice + 20),
-                      [=, size = size_of(data.type)](const Task& task, int64_t begin, int64_t end) {
-                        with_word(size, [&]<class T>(T) {
-                          copy_slices(task.data(from), task.data<T>(to), slice, begin, end,
-                                      [&](int64_t i) { return number(task, i); });
-                        });
-                      });
+  planner.emit_ranges(
+      std::move(step), y.count() / slice, static_cast<double>(slice + 20),
+      [=, bytes = slice * size_of(data.type)](const Task& task, int64_t begin, int64_t end) {
+        copy_slices(task.data(from), task.data(to), bytes, begin, end,
+                    [&](int64_t i) { return number(task, i); });
+      });
 }
 
 // Reads the rows of a table from the packed weight that holds the same matrix.
