@@ -76,8 +76,9 @@ void places_in_columns(const LaneBlock block) {
   const T* x = static_cast<const T*>(block.in);
   HWY_ALIGN hn::TFromD<decltype(d)> bests[kMostLaneColumns];
   HWY_ALIGN hn::TFromD<decltype(indices)> places[kMostLaneColumns];
-  for (int64_t top = 0; top < block.length; top += kRowsAtATime) {
-    const int64_t bottom = std::min(block.length, top + kRowsAtATime);
+  const int64_t height = block.pitch <= kLanes ? block.length : kRowsAtATime;
+  for (int64_t top = 0; top < block.length; top += height) {
+    const int64_t bottom = std::min(block.length, top + height);
     for_vectors_of<T>(block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
       auto best = top ? hn::Load(d, bests + i) : load(lanes, x + i);
       auto place = top ? hn::Load(indices, places + i) : hn::Zero(indices);
@@ -85,7 +86,7 @@ void places_in_columns(const LaneBlock block) {
         const auto next = load(lanes, x + row * block.pitch + i);
         const auto high = largest ? next : best, low = largest ? best : next;
         const auto wins = last ? high >= low : high > low;
-        best = hn::IfThenElse(wins, next, best);
+        best = largest ? hn::Max(next, best) : hn::Min(next, best);
         place = hn::IfThenElse(hn::RebindMask(indices, wins), hn::Set(indices, row), place);
       }
       hn::Store(best, d, bests + i), hn::Store(place, indices, places + i);
