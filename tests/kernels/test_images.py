@@ -34,6 +34,7 @@ POOLED = [
     (1, 2, 5, 9001),
     (1, 70, 5, 150),
     (1, 1, 700, 20),
+    *((images, channels, 900 // images, 5) for images in (1, 150) for channels in (3, 17)),
 ]
 
 

@@ -43,15 +43,16 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Ref to = planner.write(step, out);
   const int64_t most_taps = std::min(window.taps(), element_count(x.shape, 2));
   const int64_t weights = step.reserve(pooling.averages ? most_taps * sizeof(float) : 0);
-  planner.emit_ranges(
-      std::move(step), pixels.size(), 0.5 * y.shape[1] * most_taps,
-      [=, type = x.type](const Task& task, int64_t begin, int64_t end) {
-        windows.walk(task, begin, end - begin, [&](int64_t pixel, simd::PixelRun& run) {
-          run.out = task.data(to) + pixel * pitch * size_of(type);
-          run.out_step = pitch;
-          pooling.pool(run, type, windows.window(), pixel, task.scratch<float>(weights));
-        });
-      });
+  planner.emit_ranges(std::move(step), pixels.size(), 0.5 * y.shape[1] * most_taps,
+                      [=, type = x.type](const Task& task, int64_t begin, int64_t end) {
+                        windows.walk(task, begin, end - begin,
+                                     [&](int64_t pixel, int64_t apart, simd::PixelRun& run) {
+                                       run.out = task.data(to) + pixel * pitch * size_of(type);
+                                       run.out_step = apart * pitch;
+                                       pooling.pool(run, type, windows.window(), pixel,
+                                                    task.scratch<float>(weights));
+                                     });
+                      });
   if (!in_place) plan_copy(planner, out, y);
 }
 

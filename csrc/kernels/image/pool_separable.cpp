@@ -97,11 +97,11 @@ class SeparablePool {
     std::byte* band = task.scratch(band_);
     fill_pad(band, region.rows, low - start);
     fill_pad(band + (high - start) * pixel_bytes, region.rows, end - high);
-    down_.walk(task, region.row, region.rows, [&](int64_t row, simd::PixelRun& run) {
+    down_.walk(task, region.row, region.rows, [&](int64_t row, int64_t apart, simd::PixelRun& run) {
       run.source = static_cast<const std::byte*>(run.source) + low * pixel_bytes;
       run.channels = (high - low) * channels_;
       run.out = band + (row - region.row) * pitch_ * bytes_ + (low - start) * pixel_bytes;
-      run.out_step = pitch_;
+      run.out_step = apart * pitch_;
       pooling_.pool(run, type_, down_.window(), row, task.scratch<float>(weights_));
     });
   }

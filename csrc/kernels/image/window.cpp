@@ -107,12 +107,35 @@ WindowWalk::WindowWalk(Planner& planner, Step& step, const Window& window, const
       channels_(image.shape[1]),
       batch_stride_(image.strides[0]) {
   std::copy(image.strides.begin() + 2, image.strides.end(), strides_.end() - window.rank);
-  const WindowAxis& width = window.axes[2];
-  interior_end_ = std::min(
-      width.output, (width.input + width.pad_begin - width.extent() + width.stride) / width.stride);
+  const auto& [depth, height, width] = window.axes;
+  interior_end_ = width.interior_end(), interior_bottom_ = height.interior_end();
+  const auto highest = [&](int64_t pixels, int64_t source_step) {
+    constexpr int64_t kCachedBytes = 32768;
+    const int64_t elements = std::max({source_step, pixels * channels_, int64_t{1}});
+    return Stack{kCachedBytes / element_bytes_ / elements, pixels, source_step};
+  };
+  lines_ = highest(width.output, height.stride * strides_[1]);
+  images_ = highest(window.pixels(), batch_stride_);
+  const int64_t interior = interior_end_ - ceil_div(width.pad_begin, width.stride);
+  line_run_ = width.output / (width.output - std::max<int64_t>(interior - 1, 0));
   int64_t most_taps = 1;
   for (const WindowAxis& axis : window.axes) most_taps *= std::min(axis.kernel, axis.input);
   offsets_ = step.reserve(most_taps * sizeof(int64_t));
+}
+
+WindowWalk::Stack WindowWalk::stack_at(int64_t pixel, int64_t most) const {
+  const auto cut = [&](Stack stack, int64_t alike) {
+    stack.height = std::min({stack.height, alike, most / stack.pixels});
+    return stack.height > line_run_ ? stack : Stack();
+  };
+  if (images_.height > line_run_ && pixel % images_.pixels == 0) {
+    const Stack stack = cut(images_, most);
+    if (stack.height > 0) return stack;
+  }
+  if (lines_.height <= line_run_ || pixel % lines_.pixels != 0) return {};
+  const WindowAxis& height = window_.axes[1];
+  const int64_t y = pixel / lines_.pixels % height.output;
+  return height.start(y) < 0 ? Stack() : cut(lines_, interior_bottom_ - y);
 }
 
 simd::PixelRun WindowWalk::run_at(const Task& task, int64_t pixel, int64_t most) const {

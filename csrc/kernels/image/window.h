@@ -23,6 +23,10 @@ struct WindowAxis {
     return {reach(low), std::max(reach(low), reach(high))};
   }
   std::pair<int64_t, int64_t> taps(int64_t position) const { return taps(position, 0, input); }
+  // The first position whose window passes the far edge.
+  int64_t interior_end() const {
+    return std::min(output, (input + pad_begin - extent() + stride) / stride);
+  }
 };
 
 struct Window {
@@ -53,27 +57,47 @@ class WindowWalk {
  public:
   WindowWalk(Planner& planner, Step& step, const Window& window, const Tensor& image);
 
-  // Calls body(pixel, run) over [first, first + count), where pixels count through all the images.
-  // The run's output is left for the body to set.
+  // Calls body(pixel, step, run) over [first, first + count), where pixels count through all the
+  // images. A run's lie `step` apart. Its output is left for the body to set.
   template <class Body>
   void walk(const Task& task, int64_t first, int64_t count, Body body) const {
-    for (int64_t pixel = first; pixel < first + count;) {
-      simd::PixelRun run = run_at(task, pixel, first + count - pixel);
-      body(pixel, run);
-      pixel += run.pixels;
+    for (int64_t pixel = first, end = first + count; pixel < end;) {
+      const Stack stack = stack_at(pixel, end - pixel);
+      if (stack.height == 0) {
+        simd::PixelRun run = run_at(task, pixel, end - pixel);
+        body(pixel, 1, run);
+        pixel += run.pixels;
+        continue;
+      }
+      for (int64_t top = pixel; top < pixel + stack.pixels; ++top) {
+        simd::PixelRun run = run_at(task, top, 1);
+        run.pixels = stack.height, run.source_step = run.source ? stack.source_step : 0;
+        body(top, stack.pixels, run);
+      }
+      pixel += stack.pixels * stack.height;
     }
   }
 
   const Window& window() const { return window_; }
 
  private:
+  // Short lines, or small images, whose windows are alike. Runs through them are longer than runs
+  // along a line.
+  struct Stack {
+    int64_t height = 0, pixels = 0, source_step = 0;
+  };
+
+  // The stack that starts at `pixel`, or one of no height.
+  Stack stack_at(int64_t pixel, int64_t most) const;
   simd::PixelRun run_at(const Task& task, int64_t pixel, int64_t most) const;
 
   Window window_;
   Ref image_;
   int64_t element_bytes_, channels_, batch_stride_;
   std::array<int64_t, 3> strides_{};
-  int64_t interior_end_;  // the first position along the width whose window passes the right edge
+  int64_t interior_end_, interior_bottom_;
+  Stack lines_, images_;  // the highest that stay in cache
+  int64_t line_run_;      // the mean length of a run along a line
   int64_t offsets_;
 };
 
