@@ -121,6 +121,37 @@ def test_windows_that_lie_mostly_in_the_pads(group, weight):
     assert_matches_cpu(body, {"x": normal(2, 24, 5, 9)}, {"w": w})
 
 
+each_line = pytest.mark.parametrize(
+    "sides", [(90, 1), (1, 90), (90, 1, 1), (1, 90, 1), (9, 1, 11)], ids=str
+)
+
+
+def along(sides):
+    """A window that leaves the axes of size 1 alone."""
+    taps = [3 if side > 1 else 1 for side in sides]
+    pads = [n // 2 for n in taps] * 2
+    return {"kernel_shape": taps, "strides": [2] * len(sides), "pads": pads}
+
+
+@each_layout
+@each_line
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize(("inputs", "outputs"), [(24, 24), (1, 24), (1, 48), (3, 24), (4, 24)])
+def test_a_convolution_with_axes_of_size_one(inputs, outputs, dtype, sides, layout):
+    op = "Conv" if dtype == np.float32 else "ConvInteger"
+    body = node(op, "x, w", group=24 // inputs, **along(sides))
+    weights = {"w": sample(dtype, outputs, inputs, *along(sides)["kernel_shape"])}
+    assert_matches_cpu(*in_layout(layout, body, [sample(dtype, 2, 24, *sides)]), weights)
+
+
+@each_layout
+@each_line
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_a_pool_with_axes_of_size_one(op, sides, layout):
+    images = [normal(2, channels, *sides) for channels in (1, 3, 24)]
+    assert_matches_cpu(*in_layout(layout, node(op, "x", **along(sides)), images))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 @pytest.mark.parametrize(("channels", "group"), [(24, 1), (24, 4), (330, 1)])
 @pytest.mark.parametrize(("taps", "dilation"), [(3, 2), (3, 5), (5, 3), (7, 2)])

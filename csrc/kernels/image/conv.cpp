@@ -98,6 +98,7 @@ void plan(Planner& planner, const Instruction& instruction) {
 
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), shape[1]});
   if (!epilogue.is_empty()) {
+    drop_unit_axes(window, x);
     const Tensor image = with_contiguous_channels(planner, x);
     if (is_depthwise(instruction, filters)) {
       plan_depthwise(planner, instruction, window, image, epilogue);

@@ -252,7 +252,7 @@ void plan_depthwise(Planner& planner, const Instruction& instruction, Window win
   step.flops = 2.0 * pixels * filters.count();
   if (!narrow_group(instruction, filters))
     image = channel_for_each_filter(planner, image, filters.shape);
-  if (image.rank() > filters.rank()) {
+  if (image.rank() > window.rank + 2) {
     ++window.rank;
     window.used().front() = {.input = filters.shape[1], .kernel = filters.shape[1]};
   }

@@ -24,7 +24,6 @@ struct Pooling {
 
 // Pools down the rows and then along them, with a vector along the row whatever its channels.
 // Returns false, having planned nothing, where a vector of channels for each window is better.
-bool plan_separable_pool(Planner& planner, const Tensor& x, int result, const Window& window,
-                         Pooling pooling);
+bool plan_separable_pool(Planner& planner, Tensor x, int result, Window window, Pooling pooling);
 
 }  // namespace ep

@@ -170,8 +170,9 @@ class SeparablePool {
 
 }  // namespace
 
-bool plan_separable_pool(Planner& planner, const Tensor& x, int result, const Window& window,
-                         Pooling pooling) {
+bool plan_separable_pool(Planner& planner, Tensor x, int result, Window window, Pooling pooling) {
+  const Dims shape = window.output_shape(x.shape[0], x.shape[1]);
+  drop_unit_axes(window, x);
   const WindowAxis& width = window.axes[2];
   // The band holds the pads, so they must not dwarf the row.
   if (x.count() == 0 || window.pixels() == 0 || width.extent() > 4 * width.input ||
@@ -186,10 +187,9 @@ bool plan_separable_pool(Planner& planner, const Tensor& x, int result, const Wi
   const bool suits_pixels = !saves_taps && (!is_planar || element_count(x.shape, 2) <= kSmallPlane);
   if (has_wide_pixels && (suits_pixels || (is_planar && has_short_rows))) return false;
 
-  const Order order = is_planar ? row_major(x.rank()) : channels_last(x.rank());
-  const Tensor image = dense(planner, x, order);
-  const Dims shape = window.output_shape(x.shape[0], x.shape[1]);
-  const Tensor y = planner.allocate(x.type, shape, order);
+  const auto layout = is_planar ? row_major : channels_last;
+  const Tensor image = dense(planner, x, layout(x.rank()));
+  const Tensor y = planner.allocate(x.type, shape, layout(std::ssize(shape)));
   planner.set(result, y);
   Step step;
   const SeparablePool pool(planner, step, image, y, is_planar ? 1 : x.shape[1], window, pooling);

@@ -95,6 +95,18 @@ bool Window::is_pointwise() const {
   });
 }
 
+void drop_unit_axes(Window& window, Tensor& image) {
+  for (int64_t i = window.rank; i-- > 0 && window.rank > 1;) {
+    const std::span<WindowAxis> axes = window.used();
+    if (axes[i].input != 1 || axes[i].output != 1 || axes[i].kernel != 1 || axes[i].pad_begin != 0)
+      continue;
+    std::shift_right(axes.begin(), axes.begin() + i + 1, 1);
+    axes.front() = {};
+    --window.rank;
+    image = without_axis(image, 2 + i);
+  }
+}
+
 Tensor with_contiguous_channels(Planner& planner, const Tensor& image) {
   if (image.shape[1] == 1 || image.strides[1] == 1) return image;
   return dense(planner, image, channels_last(image.rank()));

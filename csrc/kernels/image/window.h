@@ -49,6 +49,9 @@ struct Window {
   bool is_pointwise() const;
 };
 
+// Drops the axes of size 1 that the window leaves alone, so that lines are as long as they can be.
+void drop_unit_axes(Window& window, Tensor& image);
+
 // The tensor itself if its channels are contiguous, or else a channels-last copy.
 Tensor with_contiguous_channels(Planner& planner, const Tensor& image);
 
