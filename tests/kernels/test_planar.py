@@ -68,7 +68,7 @@ def test_many_small_groups_of_a_large_image(inputs, outputs, group, fed):
     ("inputs", "outputs", "group", "kernel"),
     [(4, 131, 1, 1), (15, 70, 1, 3), (24, 24, 6, 1), (6, 150, 2, 2)],
 )
-@pytest.mark.parametrize("sides", [(300,), (7, 19)], ids=str)
+@pytest.mark.parametrize("sides", [(40,), (300,), (19, 19)], ids=str)
 def test_a_shallow_layer_that_nothing_wants_channels_last(
     sides, inputs, outputs, group, kernel, fed
 ):
@@ -192,7 +192,7 @@ each_transposed_window = pytest.mark.parametrize(
         ((90,), (12,), {"strides": [5], "pads": [7, 3], "output_padding": [4]}),
         ((37, 41), (3, 3), {"strides": [3, 3], "pads": [1, 4, 2, 0]}),
         ((5, 700), (4, 1), {"strides": [2, 3], "pads": [1, 0, 1, 0]}),
-        ((1, 1), (2, 3), {"strides": [1, 2], "dilations": [3, 2]}),
+        ((17, 1), (2, 3), {"strides": [1, 2], "dilations": [3, 2]}),
         ((4, 9, 5), (2, 2, 2), {"strides": [2, 2, 2]}),
         ((3, 4, 70), (3, 2, 3), {"strides": [2, 1, 2], "pads": [3, 0, 1, 1, 1, 2]}),
     ],
@@ -220,6 +220,18 @@ def test_the_shares_of_few_outputs_are_added_in_planes(
     weights = {"w": normal(inputs, outputs, *kernel), "b": normal(outputs * group)}
     fed |= kernel == (1, 1)  # or it would become a Conv
     check(*arriving(layout, body, normal(2, inputs, *sides)), weights, fed, optimise=False)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(
+    ("sides", "inputs", "outputs", "group"),
+    [((1, 1), 3, 1, 3), ((1, 1), 66, 3, 2), ((3, 3), 4, 11, 2), ((16,), 90, 16, 1)],
+    ids=str,
+)
+def test_tiny_planes_are_transposed_by_a_product(sides, inputs, outputs, group, fed):
+    body = node("ConvTranspose", "x, w", group=group, strides=[2] * len(sides))
+    weights = {"w": normal(inputs, outputs, *[3] * len(sides))}
+    check(body, {"x": normal(21, inputs, *sides)}, weights, fed, kernel="streamed|onednn")
 
 
 @pytest.mark.parametrize(

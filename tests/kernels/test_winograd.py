@@ -22,7 +22,9 @@ def convolve(x, w, pad=1):
     [
         (16, 16, 16, "winograd4"),
         (17, 70, 19, "winograd4"),
-        (33, 40, 9, "winograd2"),
+        (33, 40, 10, "winograd2"),
+        (49, 56, 9, "winograd2"),
+        (16, 16, 9, "streamed|onednn"),
         (700, 33, 14, "winograd4"),
     ],
 )

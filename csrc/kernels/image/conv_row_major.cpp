@@ -45,8 +45,12 @@ bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
       (window.rank == 1 || depth * Steps(width).reach <= kMostIdleProducts * width.output);
   // A product would gather those of a dilated window a few bytes at a time.
   const bool has_scattered_taps = width.dilation > 1 && inputs <= kFewInputs;
+  // Each plane has its set-up, while a product is the quicker the more filters share its rows.
+  const int64_t lanes = planner.tuning().lanes, least_vectors = window.rank == 1           ? 2
+                                                                : filters.shape[0] < lanes ? 4
+                                                                                           : 16;
   return has_few_inputs && (is_shallow || has_scattered_taps) &&
-         window.pixels() >= 4 * planner.tuning().lanes &&
+         window.pixels() >= least_vectors * lanes &&
          (window.is_pointwise() || !is_depthwise(instruction, filters)) &&
          !has_later_use_for_channels_last(planner);
 }

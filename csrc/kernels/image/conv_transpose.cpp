@@ -166,13 +166,20 @@ Tensor plan_shares(Planner& planner, const Instruction& instruction, const Weigh
   return shares;
 }
 
-// The filters alone decide how they are packed, but the image may then rule planes of shares out:
-// with their padded copy, those must be small or no larger than it.
-Method method_for(const Instruction& instruction, const Tensor& x, const Tensor& filters,
-                  const Tuning& tuning) {
+// Whether an image has so few pixels that setting up each plane would cost more than its sums.
+bool has_tiny_planes(const Window& window, const Tensor& x, const Tensor& filters) {
+  const int64_t pixels = element_count(x.shape, 2);
+  return pixels <= (window.axes[2].stride > 1 ? filters.shape[1] : 1);
+}
+
+// The filters alone decide how they are packed, but the image may then rule planes out. Those of
+// shares, with their padded copy, must be small or no larger than it.
+Method method_for(const Instruction& instruction, const Window& window, const Tensor& x,
+                  const Tensor& filters, const Tuning& tuning) {
   constexpr double kSmallElements = 1 << 20;
   // Along shorter lines, filters mostly slide over pads.
   constexpr int64_t kLeastLine = 16;
+  if (x.count() == 0 || has_tiny_planes(window, x, filters)) return Method::SharesInPixels;
   const Method method = method_of(instruction, filters, tuning);
   if (method != Method::SharesInPlanes) return method;
   const double shares = 2.0 * instruction.integer("group") * element_count(filters.shape, 1);
@@ -263,9 +270,7 @@ void plan(Planner& planner, const Instruction& instruction) {
           " channels, but the weights take ", filters.shape[0]);
   const int64_t channels = checked_multiply(filters.shape[1], groups);
   const Dims shape = window.output_shape(x.shape[0], channels);
-  const Method method = element_count(shape) > 0 && x.count() > 0
-                            ? method_for(instruction, x, filters, planner.tuning())
-                            : Method::SharesInPixels;
+  const Method method = method_for(instruction, window, x, filters, planner.tuning());
   if (method == Method::SharesInPlanes) {
     const Tensor shares = plan_share_planes(planner, instruction);
     return plan_planar(planner, instruction, shape,

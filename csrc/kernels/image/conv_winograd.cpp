@@ -14,6 +14,8 @@ using namespace winograd;
 
 // With fewer channels the transforms cost more than the products save.
 constexpr int64_t kLeastChannels = 16;
+// Transforming one channel of a point costs about as much as so many products.
+constexpr double kTransformCost = 16;
 // With fewer tiles the weights cost more to fetch or transform than the products save.
 constexpr int64_t kLeastTiles = 16;
 // Transformed weights are up to four times as large. Past this size they are not kept, but made
@@ -39,9 +41,11 @@ int choose_tile(const Window& window, const WeightLayout& filters, int64_t image
       std::min({filters.depth / kTaps, filters.columns, filters.block}) < kLeastChannels) {
     return 0;
   }
+  const double inputs = filters.depth / kTaps, outputs = filters.columns;
+  const double point_cost = std::max(1.5, 1 + kTransformCost / inputs + kTransformCost / outputs);
   for (const int m : {4, 2}) {
     const int64_t tiles = ceil_div(height.output, m) * ceil_div(width.output, m);
-    const bool saves = 3 * tiles * (m + 2) * (m + 2) < 2 * kTaps * window.pixels();
+    const bool saves = point_cost * tiles * (m + 2) * (m + 2) < kTaps * window.pixels();
     if (saves && images * tiles >= kLeastTiles) return m;
   }
   return 0;
