@@ -62,7 +62,7 @@ def test_a_run_that_flushes_gives_the_caller_its_mode_back(tmp_path):
 
 
 def test_transforming_winograds_weights_leaves_the_callers_mode_alone():
-    feed, weights = {"x": normal(1, 16, 14, 14)}, {"w": normal(16, 16, 3, 3)}
+    feed, weights = {"x": normal(1, 16, 18, 18)}, {"w": normal(16, 16, 3, 3)}
     conv, *_ = instructions(build_model("y = Conv(x, w)", feed, weights), feed, threads=1)
     assert "winograd" in conv["kernel"]
     assert (TINY * np.float32(2)).view(np.uint32) == 2 * TINY.view(np.uint32)
