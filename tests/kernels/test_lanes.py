@@ -143,3 +143,13 @@ def test_a_softmax_keeps_its_joined_columns_apart(width, op):
         return (np.exp(logarithms) if op == "Softmax" else logarithms).astype(np.float32)
 
     assert_matches_numpy(exact, f"y = {op}<axis=1>(x)", [{"x": x} for x in tensors])
+
+
+@pytest.mark.parametrize("threads", THREADS)
+@pytest.mark.parametrize("source", ["a = Neg(x)", "n = Neg(x)  m = Abs(x)  a = Add(n, m)"])
+@pytest.mark.parametrize("more", ["", "z = Add(y, a)", "z = Cast<to=7>(y)", "z = Mul(y, x)"])
+def test_a_norm_in_the_place_of_its_input(more, source, threads):
+    shapes = [(700, 5), (300, 35), (9, 1000), (3, 7000)]
+    feeds = [{"x": normal(rows, length), "s": normal(length)} for rows, length in shapes]
+    body = f"{source}  y = LayerNormalization(a, s)  {more}"
+    assert_matches_cpu(body, feeds, threads=threads, tolerance=1 if "Cast" in more else 1e-4)

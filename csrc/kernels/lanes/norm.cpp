@@ -39,6 +39,10 @@ void plan_rows(Planner& planner, const Lanes& x, const Tensor* residual, Setting
   Step step;
   const Ref from = planner.read(step, x.tensor);
   const Ref addend = residual ? planner.read(step, *residual) : Ref();
+  if (epilogue.fills_buffer() && epilogue.bytes() == x.tensor.bytes()) {
+    step.overwritable.push_back(x.tensor.buffer);
+    if (residual) step.overwritable.push_back(residual->buffer);
+  }
   const int64_t sums = step.reserve(residual ? height * length * sizeof(float) : 0);
   const int64_t spare = step.reserve(is_short ? height * length * sizeof(float) : 0);
   const simd::TileOp add = simd::find_op("add", DType::F32, DType::F32);
