@@ -32,6 +32,8 @@ void softmax(const LaneBlock& block, bool logarithm);
 // Lanes must not be empty, and columns must be shorter than 2^31.
 void arg_extreme(const LaneBlock& block, DType type, bool largest, bool last);
 void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse);
+// The same for so many small blocks of columns, which follow one another.
+void cumsum_stack(const LaneBlock& block, int64_t count, DType type, bool exclusive, bool reverse);
 // Fills `out` with integers of 32 or 64 bits that go up by `step`, and wrap.
 void count_up(void* out, DType type, uint64_t first, uint64_t step, int64_t count);
 // out[i] = first + i * step, for i from `begin` to `end`.

@@ -218,6 +218,24 @@ void cumsum(const LaneBlock& block, bool exclusive, bool reverse) {
 }
 
 template <class T>
+void cumsum_stack(const LaneBlock block, int64_t count, bool exclusive, bool reverse) {
+  const TagFor<T> d;
+  const int64_t size = block.length * block.pitch, step = reverse ? -block.pitch : block.pitch;
+  const T* x = static_cast<const T*>(block.in);
+  T* y = static_cast<T*>(block.out);
+  for (int64_t first = reverse ? size - block.pitch : 0; count > 0; --count, first += size) {
+    for_vectors_of<T>(block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
+      auto sum = hn::Zero(d);
+      for (int64_t row = 0, at = first + i; row < block.length; ++row, at += step) {
+        const auto before = std::exchange(sum, sum + lanes.load(d, x + at));
+        fetch_ahead(y + at);
+        lanes.store(d, exclusive ? before : sum, y + at);
+      }
+    });
+  }
+}
+
+template <class T>
 void count_up(void* out, uint64_t first, uint64_t step, int64_t count) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kCount = hn::MaxLanes(d);
@@ -251,6 +269,13 @@ void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse) {
   if (type == DType::I32) return EP_DISPATCH(cumsum<uint32_t>)(block, exclusive, reverse);
   if (type == DType::I64) return EP_DISPATCH(cumsum<uint64_t>)(block, exclusive, reverse);
   EP_DISPATCH(cumsum<float>)(block, exclusive, reverse);
+}
+
+void cumsum_stack(const LaneBlock& block, int64_t count, DType type, bool exclusive, bool reverse) {
+  const auto sum = type == DType::I32   ? EP_DISPATCH(cumsum_stack<uint32_t>)
+                   : type == DType::I64 ? EP_DISPATCH(cumsum_stack<uint64_t>)
+                                        : EP_DISPATCH(cumsum_stack<float>);
+  sum(block, count, exclusive, reverse);
 }
 
 void count_up(void* out, DType type, uint64_t first, uint64_t step, int64_t count) {
