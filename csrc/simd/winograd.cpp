@@ -84,8 +84,8 @@ void filters(int row, const float* taps, int64_t tap_pitch, int64_t count, float
   }
 }
 
-// A tile's rounding is about 1e-6 of its magnitude. With a window's sum of squares at least this
-// share of the tile's, that is within about 2e-5 of the window's own.
+// A tile's rounding follows its magnitude. With a window's sum of squares at least this share of
+// the tile's, it stays within the bound that docs/reliability.md gives.
 constexpr float kLeastShare = 1.0f / 256;
 
 HWY_INLINE float energy(const float* pixel, int64_t channels) {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tests.support import assert_runs_on, build_model, normal, open_claimed, run
+from tests.support import assert_runs_on, build_model, instructions, normal, open_claimed, run
 
 BODY = "y = Conv<pads=[1,1,1,1]>(x, w)"
 
@@ -88,3 +88,16 @@ def test_an_outlier_or_a_hole_changes_no_result_whose_window_misses_it(
     finite = np.isfinite(exact)
     np.testing.assert_array_equal(y[~finite], exact[~finite])
     assert (np.abs(y[finite] - exact[finite]) <= 3e-5 * size[finite]).all()
+
+
+@pytest.mark.parametrize(("loudness", "bound"), [(0, 1e-5), (10, 5e-5), (40, 5e-5), (1e6, 5e-5)])
+@pytest.mark.parametrize(("side", "kernel"), [(9, "winograd2"), (23, "winograd4")])
+@pytest.mark.parametrize("channels", [48, 128])
+def test_the_error_beside_an_outlier_is_bounded(channels, side, kernel, loudness, bound):
+    x, w = normal(2, channels, side, side), normal(52, channels, 3, 3)
+    for at in range(0, side, 3):
+        x[at % 2, at, at, side - 1 - at] = loudness * channels**0.5
+    model = build_model(BODY, {"x": x}, {"w": w})
+    assert instructions(model, {"x": x})[0]["kernel"] == kernel
+    (y,) = run(open_claimed(model), {"x": x})
+    assert (np.abs(y - convolve(x, w)) <= bound * convolve(np.abs(x), np.abs(w))).all()
