@@ -91,7 +91,7 @@ def test_an_outlier_or_a_hole_changes_no_result_whose_window_misses_it(
 
 
 @pytest.mark.parametrize(("loudness", "bound"), [(0, 1e-5), (10, 5e-5), (40, 5e-5), (1e6, 5e-5)])
-@pytest.mark.parametrize(("side", "kernel"), [(9, "winograd2"), (23, "winograd4")])
+@pytest.mark.parametrize(("side", "kernel"), [(7, "winograd2"), (23, "winograd4")])
 @pytest.mark.parametrize("channels", [48, 128])
 def test_the_error_beside_an_outlier_is_bounded(channels, side, kernel, loudness, bound):
     x, w = normal(2, channels, side, side), normal(52, channels, 3, 3)
@@ -101,3 +101,16 @@ def test_the_error_beside_an_outlier_is_bounded(channels, side, kernel, loudness
     assert instructions(model, {"x": x})[0]["kernel"] == kernel
     (y,) = run(open_claimed(model), {"x": x})
     assert (np.abs(y - convolve(x, w)) <= bound * convolve(np.abs(x), np.abs(w))).all()
+
+
+@pytest.mark.parametrize("axis", [2, 3, 4])
+def test_a_volume_of_one_plane(axis):
+    x, w = normal(2, 24, 16, 16), normal(32, 24, 3, 3)
+    pads = [int(each != axis) for each in (2, 3, 4)] * 2
+    assert_runs_on(
+        "winograd4",
+        lambda **_: np.expand_dims(np.float32(convolve(x, w)), axis),
+        f"y = Conv<pads={pads}>(x, w)",
+        {"x": np.expand_dims(x, axis)},
+        {"w": np.expand_dims(w, axis)},
+    )

@@ -30,6 +30,13 @@ bool has_later_use_for_channels_last(const Planner& planner) {
   return planner.leads_to({"conv", "conv_transpose", "pool", "resize", "transpose"});
 }
 
+// Each plane has its set-up, while a product is the quicker the more filters share its rows.
+bool repays_planes(const Window& window, const Tensor& filters, const Tuning& tuning) {
+  const int64_t vectors = window.pixels() / tuning.lanes;
+  if (window.rank == 1) return vectors >= 2;
+  return vectors >= (filters.shape[0] < tuning.lanes ? 4 : 16);
+}
+
 // Whether a change of layout now, and one back at the end, would cost more than channels-last
 // gains.
 bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
@@ -45,12 +52,8 @@ bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
       (window.rank == 1 || depth * Steps(width).reach <= kMostIdleProducts * width.output);
   // A product would gather those of a dilated window a few bytes at a time.
   const bool has_scattered_taps = width.dilation > 1 && inputs <= kFewInputs;
-  // Each plane has its set-up, while a product is the quicker the more filters share its rows.
-  const int64_t lanes = planner.tuning().lanes, least_vectors = window.rank == 1           ? 2
-                                                                : filters.shape[0] < lanes ? 4
-                                                                                           : 16;
   return has_few_inputs && (is_shallow || has_scattered_taps) &&
-         window.pixels() >= least_vectors * lanes &&
+         repays_planes(window, filters, planner.tuning()) &&
          (window.is_pointwise() || !is_depthwise(instruction, filters)) &&
          !has_later_use_for_channels_last(planner);
 }

@@ -60,8 +60,8 @@ class WindowWalk {
  public:
   WindowWalk(Planner& planner, Step& step, const Window& window, const Tensor& image);
 
-  // Calls body(pixel, step, run) over [first, first + count), where pixels count through all the
-  // images. A run's lie `step` apart. Its output is left for the body to set.
+  // Calls body(pixel, apart, run) over [first, first + count), where pixels count through all the
+  // images. The run's pixels are so many apart, and its output is left for the body to set.
   template <class Body>
   void walk(const Task& task, int64_t first, int64_t count, Body body) const {
     for (int64_t pixel = first, end = first + count; pixel < end;) {

@@ -15,7 +15,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   const std::vector<bool> marked = instruction.integer("to_end") ? axes_from(axis, input.rank())
                                                                  : axis_mask({axis}, input.rank());
   Lanes x = lanes_of(planner, input, marked, false);
-  // As rows, they can be shared out.
+  // A few slabs of tall columns become rows, which more threads can share.
   if (are_tall_columns(x) && x.outer < planner.threads())
     x = lanes_of(planner, x.tensor, marked, true);
   const Tensor y = planner.allocate(DType::F32, input.shape, x.order);
