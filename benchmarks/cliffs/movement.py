@@ -43,7 +43,8 @@ def resize(case: Case) -> None:
     image = case.image(case.size(10_000, MOST_ELEMENTS // 4))
     rank = len(image) - 2
     scale = min(scale, 2) if rank == 3 else scale
-    mode = case.pick("nearest", "linear", *(["cubic"] if rank == 2 else []))
+    # The CPU provider cannot open a cubic one that shrinks a transposed image.
+    mode = case.pick("nearest", "linear", *(["cubic"] if rank == 2 and scale > 1 else []))
     dtype = np.uint8 if mode == "nearest" and case.chance(0.2) else np.float32
     x, scales = case.tensor(image, dtype), case.constant([1, 1, *[scale] * rank], np.float32)
     coordinates = case.pick("half_pixel", "asymmetric", "align_corners")
