@@ -69,6 +69,39 @@ struct Fold {
     return across(vectors(count, term));
   }
 
+  // Lane i of the result is across(vectors[i]), to the bit, for a quarter of the work.
+  template <int64_t apart = 1>
+  static HWY_INLINE V across_each(const V* vectors) {
+    if constexpr (apart == kLanes) {
+      return *vectors;
+    } else {
+      const V a = across_each<2 * apart>(vectors), b = across_each<2 * apart>(vectors + apart);
+      const auto pairs = [](V v) EP_LAMBDA { return hn::BitCast(Doubles(), v); };
+      if constexpr (apart == 1)
+        return combine(hn::InterleaveEven(D(), a, b), hn::InterleaveOdd(D(), a, b));
+      if constexpr (apart == 2)
+        return combine(hn::BitCast(D(), hn::InterleaveEven(Doubles(), pairs(a), pairs(b))),
+                       hn::BitCast(D(), hn::InterleaveOdd(Doubles(), pairs(a), pairs(b))));
+      if constexpr (apart == 4)
+        return combine(hn::InterleaveEvenBlocks(D(), a, b), hn::InterleaveOddBlocks(D(), a, b));
+      return combine(hn::ConcatLowerLower(D(), b, a), hn::ConcatUpperUpper(D(), b, a));
+    }
+  }
+
+  // Folds each of so many rows that follow one another.
+  template <class Term>
+  static HWY_INLINE void rows(int64_t count, int64_t length, float* out, Term term) {
+    V folded[kLanes];
+    std::fill_n(folded, kLanes, zero());
+    for (int64_t top = 0; top < count; top += kLanes) {
+      const int64_t height = std::min(kLanes, count - top);
+      for (int64_t r = 0, at = top * length; r < height; ++r, at += length)
+        folded[r] =
+            vectors(length, [&](int64_t i, auto lanes) EP_LAMBDA { return term(at + i, lanes); });
+      hn::StoreN(across_each(folded), D(), out + top, height);
+    }
+  }
+
   // Folds term(index, lanes) down rows that follow one another and fit a vector, which takes as
   // many of them as it can.
   template <class Term>

@@ -12,6 +12,11 @@ struct LaneBlock {
   const void* in;
   void* out;
   int64_t lanes, length, pitch;
+  // Columns that fill their rows may come in several such slabs, which follow one another.
+  int64_t slabs = 1;
+
+  // Such rows follow one another, so a loop can take several of them at once, as one.
+  bool has_rows_narrower_than(int64_t width) const { return pitch == lanes && lanes < width; }
 };
 constexpr int64_t kMostLaneColumns = 1024;
 
@@ -32,8 +37,6 @@ void softmax(const LaneBlock& block, bool logarithm);
 // Lanes must not be empty, and columns must be shorter than 2^31.
 void arg_extreme(const LaneBlock& block, DType type, bool largest, bool last);
 void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse);
-// The same for so many small blocks of columns, which follow one another.
-void cumsum_stack(const LaneBlock& block, int64_t count, DType type, bool exclusive, bool reverse);
 // Fills `out` with integers of 32 or 64 bits that go up by `step`, and wrap.
 void count_up(void* out, DType type, uint64_t first, uint64_t step, int64_t count);
 // out[i] = first + i * step, for i from `begin` to `end`.

@@ -9,37 +9,60 @@
 #include <hwy/foreach_target.h>
 
 #include "simd/fold-inl.h"
+#include "simd/slabs-inl.h"
 
 #if EP_TARGET_IS_USED
 HWY_BEFORE_NAMESPACE();
 namespace ep::simd::HWY_NAMESPACE {
 namespace {
 
+// Columns of so few rows are folded in registers, from top to bottom.
+constexpr int64_t kShortColumn = 32;
+
 // Folds term(x) over each lane.
 template <Reduction reduction, class Term>
 HWY_INLINE void fold_floats(const LaneBlock block, Term term) {
   using F = Fold<reduction>;
-  const float* x = static_cast<const float*>(block.in);
-  float* y = static_cast<float*>(block.out);
-  const auto at = [&](int64_t i, auto lanes) EP_LAMBDA { return term(lanes.load(x + i)); };
+  const auto terms_of = [&](const void* x) EP_LAMBDA {
+    return [=](int64_t i, auto lanes)
+               EP_LAMBDA { return term(lanes.load(static_cast<const float*>(x) + i)); };
+  };
+  const auto fold_slabs = [&](auto body) EP_LAMBDA {
+    for_slabs<float, float>(block, 1, [&](const LaneBlock& slab) EP_LAMBDA {
+      body(terms_of(slab.in), static_cast<float*>(slab.out));
+    });
+  };
   if (block.pitch == 0) {
-    for (int64_t lane = 0; lane < block.lanes; ++lane, x += block.length)
-      y[lane] = F::row(block.length, at);
-    return;
+    return F::rows(block.lanes, block.length, static_cast<float*>(block.out), terms_of(block.in));
   }
-  if (block.pitch == block.lanes && block.lanes <= kLanes) {
-    return Partial{static_cast<size_t>(block.lanes)}.store(
-        F::narrow_columns(block.length, block.lanes, at), y);
+  const bool is_short = block.length <= kShortColumn;
+  if (block.has_rows_narrower_than(is_short ? kLanes / 2 : kLanes + 1)) {
+    const Partial lanes{static_cast<size_t>(block.lanes)};
+    return fold_slabs([&](auto at, float* y) EP_LAMBDA {
+      lanes.store(F::narrow_columns(block.length, block.lanes, at), y);
+    });
   }
-  F::columns(block.length, block.lanes, y, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
-    return at(row * block.pitch + i, lanes);
+  if (is_short && block.pitch <= kMostLaneColumns) {
+    return fold_slabs([&](auto at, float* y) EP_LAMBDA {
+      for_vectors(0, block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
+        V total = all(F::kIdentity);
+        for (int64_t row = 0; row < block.length; ++row)
+          total = F::combine(total, at(row * block.pitch + i, lanes));
+        lanes.store(total, y + i);
+      });
+    });
+  }
+  fold_slabs([&](auto at, float* y) EP_LAMBDA {
+    F::columns(block.length, block.lanes, y, [&](int64_t row, int64_t i, auto lanes) EP_LAMBDA {
+      return at(row * block.pitch + i, lanes);
+    });
   });
 }
 
 // Narrow rows that follow one another are taken several at once, as one row of so many columns.
 HWY_INLINE int64_t joined_width(const LaneBlock& block) {
   constexpr int64_t kWide = 64;
-  const bool joins = block.pitch == block.lanes && block.lanes < kWide / 2 && block.length > kWide;
+  const bool joins = block.has_rows_narrower_than(kWide / 2) && block.length > kWide;
   return joins ? kWide / block.lanes * block.lanes : block.lanes;
 }
 
@@ -85,7 +108,7 @@ void reduce_floats(const LaneBlock& block, const Reducer& reducer) {
   const auto plain = [](V x) EP_LAMBDA { return x; };
   switch (reducer.reduction) {
     case Product:
-      return multiply_in_doubles(block);
+      return for_slabs<float, float>(block, 1, multiply_in_doubles);
     case Max:
       return fold_floats<Max>(block, plain);
     case Min:
@@ -99,7 +122,7 @@ void reduce_floats(const LaneBlock& block, const Reducer& reducer) {
   }
   if (reducer.divisor == 1) return;
   float* y = static_cast<float*>(block.out);
-  for_vectors(0, block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
+  for_vectors(0, block.slabs * block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
     lanes.store(lanes.load(y + i) / all(static_cast<float>(reducer.divisor)), y + i);
   });
 }
@@ -189,7 +212,7 @@ void multiply_integers(const LaneBlock block) {
 }
 
 template <class T, class Out>
-void reduce_integers(const LaneBlock& block, const Reducer& reducer) {
+HWY_INLINE void reduce_slab(const LaneBlock& block, const Reducer& reducer) {
   using Limits = std::numeric_limits<T>;
   if (reducer.reduction == Reduction::Max) {
     fold_integers<T, Out>(block, Limits::lowest(),
@@ -204,6 +227,12 @@ void reduce_integers(const LaneBlock& block, const Reducer& reducer) {
   if (reducer.in != DType::Bool) return;
   Out* y = static_cast<Out*>(block.out);
   for (int64_t i = 0, count = block.lanes; i < count; ++i) y[i] = y[i] != 0;
+}
+
+template <class T, class Out>
+void reduce_integers(const LaneBlock& block, const Reducer& reducer) {
+  for_slabs<T, Out>(block, 1,
+                    [&](const LaneBlock& slab) EP_LAMBDA { reduce_slab<T, Out>(slab, reducer); });
 }
 
 template <class T>

@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "simd/scan.cpp"
 #include <hwy/foreach_target.h>
 
-#include "simd/math-inl.h"
+#include "simd/slabs-inl.h"
 
 #if EP_TARGET_IS_USED
 HWY_BEFORE_NAMESPACE();
@@ -123,10 +123,10 @@ void places_in_narrow_columns(const LaneBlock block) {
 
 template <class T, bool largest, bool last>
 void places_down(const LaneBlock& block) {
-  const bool joins =
-      block.pitch == block.lanes && block.lanes < kLanes && block.length >= 8 * kJoined;
-  joins ? places_in_narrow_columns<T, largest, last>(block)
-        : places_in_columns<T, largest, last>(block);
+  const bool joins = block.has_rows_narrower_than(kLanes) && block.length >= 8 * kJoined;
+  for_slabs<T, int64_t>(
+      block, 1,
+      joins ? places_in_narrow_columns<T, largest, last> : places_in_columns<T, largest, last>);
 }
 
 template <class T, bool largest>
@@ -169,70 +169,66 @@ HWY_INLINE void fetch_rows(const T* x, T* y, int64_t count) {
 }
 
 template <class T, bool exclusive>
-void running_sums(const LaneBlock block, bool reverse) {
+void running_sums_of_rows(const LaneBlock block, bool reverse) {
   const T* x = static_cast<const T*>(block.in);
   T* y = static_cast<T*>(block.out);
   const int64_t length = block.length;
-  if (block.pitch == 0) {
-    int64_t lane = 0;
-    for (; lane + 4 <= block.lanes; lane += 4) {
-      if (length * sizeof(T) < kPage)
-        fetch_rows(x + (lane + 4) * length, y + (lane + 4) * length, 4 * length);
-      sum_along_rows<T, exclusive, 4>(x + lane * length, y + lane * length, length, reverse);
-    }
-    for (; lane < block.lanes; ++lane) {
-      sum_along_rows<T, exclusive, 1>(x + lane * length, y + lane * length, length, reverse);
-    }
-    return;
+  int64_t lane = 0;
+  for (; lane + 4 <= block.lanes; lane += 4) {
+    if (length * sizeof(T) < kPage)
+      fetch_rows(x + (lane + 4) * length, y + (lane + 4) * length, 4 * length);
+    sum_along_rows<T, exclusive, 4>(x + lane * length, y + lane * length, length, reverse);
   }
+  for (; lane < block.lanes; ++lane) {
+    sum_along_rows<T, exclusive, 1>(x + lane * length, y + lane * length, length, reverse);
+  }
+}
+
+template <class T, bool exclusive>
+void running_sums_of_columns(const LaneBlock block, bool reverse) {
   const TagFor<T> d;
-  const int64_t first = reverse ? (length - 1) * block.pitch : 0;
+  const int64_t length = block.length, first = reverse ? (length - 1) * block.pitch : 0;
   const int64_t step = reverse ? -block.pitch : block.pitch;
+  const bool is_small = length * block.pitch * sizeof(T) <= kPage / 2;
   // Wide rows go one at a time, which leaves one stream to read and one to write.
-  const int64_t height = block.lanes <= kLanes      ? length
-                         : block.lanes < 8 * kLanes ? kRowsAtATime / 2
-                                                    : 1;
-  const int64_t rows_ahead = ceil_div(kPage / 2 / sizeof(T), block.lanes);
+  const int64_t height = is_small || block.lanes <= kLanes ? length
+                         : block.lanes < 8 * kLanes        ? kRowsAtATime / 2
+                                                           : 1;
+  const int64_t distance =
+      ceil_div(kPage / 2 / sizeof(T), block.lanes) * (is_small ? block.pitch : step);
   HWY_ALIGN T sums[kMostLaneColumns];
-  for (int64_t top = 0; top < length; top += height) {
-    const int64_t bottom = std::min(length, top + height);
-    const bool turns_right = top + 1 == length && block.pitch > block.lanes;  // to the next block
-    const int64_t ahead = turns_right ? block.lanes - top * step : rows_ahead * step;
-    for_vectors_of<T>(block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
-      auto sum = top ? hn::Load(d, sums + i) : hn::Zero(d);
-      for (int64_t row = top; row < bottom; ++row) {
-        const int64_t at = first + row * step + i;
-        const auto before = sum;
-        __builtin_prefetch(x + at + ahead, 0, 3), __builtin_prefetch(y + at + ahead, 1, 3);
-        sum = sum + lanes.load(d, x + at);
-        lanes.store(d, exclusive ? before : sum, y + at);
-      }
-      hn::Store(sum, d, sums + i);
-    });
-  }
+  for_slabs<T, T>(block, length, [&](const LaneBlock& slab) EP_LAMBDA {
+    const T* x = static_cast<const T*>(slab.in) + first;
+    T* y = static_cast<T*>(slab.out) + first;
+    const auto sum_down = [&](int64_t top, int64_t bottom, int64_t ahead) EP_LAMBDA {
+      for_vectors_of<T>(block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
+        auto sum = top ? hn::Load(d, sums + i) : hn::Zero(d);
+        for (int64_t row = top, at = top * step + i; row < bottom; ++row, at += step) {
+          __builtin_prefetch(x + at + ahead, 0, 3), __builtin_prefetch(y + at + ahead, 1, 3);
+          const auto before = std::exchange(sum, sum + lanes.load(d, x + at));
+          lanes.store(d, exclusive ? before : sum, y + at);
+        }
+        if (bottom < length) hn::Store(sum, d, sums + i);
+      });
+    };
+    if (height == length) return sum_down(0, length, distance);
+    for (int64_t top = 0; top < length; top += height) {
+      const bool turns_right = top + 1 == length && block.pitch > block.lanes;  // to the next block
+      sum_down(top, std::min(length, top + height),
+               turns_right ? block.lanes - top * step : distance);
+    }
+  });
+}
+
+template <class T, bool exclusive>
+void running_sums(const LaneBlock& block, bool reverse) {
+  block.pitch == 0 ? running_sums_of_rows<T, exclusive>(block, reverse)
+                   : running_sums_of_columns<T, exclusive>(block, reverse);
 }
 
 template <class T>
 void cumsum(const LaneBlock& block, bool exclusive, bool reverse) {
   exclusive ? running_sums<T, true>(block, reverse) : running_sums<T, false>(block, reverse);
-}
-
-template <class T>
-void cumsum_stack(const LaneBlock block, int64_t count, bool exclusive, bool reverse) {
-  const TagFor<T> d;
-  const int64_t size = block.length * block.pitch, step = reverse ? -block.pitch : block.pitch;
-  const T* x = static_cast<const T*>(block.in);
-  T* y = static_cast<T*>(block.out);
-  for (int64_t first = reverse ? size - block.pitch : 0; count > 0; --count, first += size) {
-    for_vectors_of<T>(block.lanes, [&](int64_t i, auto lanes) EP_LAMBDA {
-      auto sum = hn::Zero(d);
-      for (int64_t row = 0, at = first + i; row < block.length; ++row, at += step) {
-        const auto before = std::exchange(sum, sum + lanes.load(d, x + at));
-        fetch_ahead(y + at);
-        lanes.store(d, exclusive ? before : sum, y + at);
-      }
-    });
-  }
 }
 
 template <class T>
@@ -269,13 +265,6 @@ void cumsum(const LaneBlock& block, DType type, bool exclusive, bool reverse) {
   if (type == DType::I32) return EP_DISPATCH(cumsum<uint32_t>)(block, exclusive, reverse);
   if (type == DType::I64) return EP_DISPATCH(cumsum<uint64_t>)(block, exclusive, reverse);
   EP_DISPATCH(cumsum<float>)(block, exclusive, reverse);
-}
-
-void cumsum_stack(const LaneBlock& block, int64_t count, DType type, bool exclusive, bool reverse) {
-  const auto sum = type == DType::I32   ? EP_DISPATCH(cumsum_stack<uint32_t>)
-                   : type == DType::I64 ? EP_DISPATCH(cumsum_stack<uint64_t>)
-                                        : EP_DISPATCH(cumsum_stack<float>);
-  sum(block, count, exclusive, reverse);
 }
 
 void count_up(void* out, DType type, uint64_t first, uint64_t step, int64_t count) {

@@ -9,6 +9,7 @@
 #include <hwy/contrib/math/math-inl.h>
 
 #include "simd/fold-inl.h"
+#include "simd/slabs-inl.h"
 
 #if EP_TARGET_IS_USED
 HWY_BEFORE_NAMESPACE();
@@ -77,8 +78,8 @@ class JoinedRows {
  public:
   explicit JoinedRows(const LaneBlock& block) : lanes_(block.lanes) {
     constexpr int64_t kJoined = 8, kWide = 64;
-    const bool joins = block.pitch == lanes_ && lanes_ < kWide && lanes_ % kLanes != 0 &&
-                       block.length >= 2 * kJoined;
+    const bool joins =
+        block.has_rows_narrower_than(kWide) && lanes_ % kLanes != 0 && block.length >= 2 * kJoined;
     const int64_t height = joins ? kJoined : 1;
     width_ = height * lanes_, pitch_ = height * block.pitch;
     rows_ = block.length / height, rest_ = block.length % height * lanes_;
@@ -136,7 +137,8 @@ void softmax_columns(const LaneBlock block) {
 
 template <bool logarithm>
 void softmax(const LaneBlock& block) {
-  block.pitch == 0 ? softmax_rows<logarithm>(block) : softmax_columns<logarithm>(block);
+  if (block.pitch == 0) return softmax_rows<logarithm>(block);
+  for_slabs<float, float>(block, block.length, softmax_columns<logarithm>);
 }
 
 }  // namespace

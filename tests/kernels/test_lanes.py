@@ -4,13 +4,24 @@ import numpy as np
 import pytest
 
 from tests.ops.cases import NUMBER_TYPES, SPECIAL, THREADS, WIDTHS
-from tests.support import assert_matches_cpu, assert_matches_numpy, i64, integers, normal, sample
+from tests.support import (
+    assert_matches_cpu,
+    assert_matches_numpy,
+    build_model,
+    i64,
+    integers,
+    normal,
+    open_claimed,
+    run,
+    sample,
+)
 
 # [outer, length, inner]
 SHAPES = [
     *((outer, length, 1) for outer in (3, 67) for length in (*WIDTHS, 2, 4, 12, 13, 39, 40)),
     *((outer, length, inner) for outer in (2, 35) for length in (1, 5, 17) for inner in WIDTHS),
     *((1, length, inner) for length in (63, 64, 79, 20011) for inner in (1, 2, 7, 15, 17)),
+    *((19, length, inner) for length in (12, 32, 33) for inner in (4, 6, 8, 18)),
     (2500, 3, 1),
     (37, 128, 2),
     (37, 129, 2),
@@ -42,6 +53,18 @@ def test_a_nan_stays_in_its_narrow_column(width, op):
         [{"x": x} for x in tensors],
         {"axes": i64(1)},
     )
+
+
+@pytest.mark.parametrize("op", ["Sum", "Max", "Min"])
+@pytest.mark.parametrize("length", [13, 22, 76])
+def test_a_row_gives_the_same_bits_beside_any_others(length, op):
+    x = normal(37, length)
+    x[np.arange(0, 37, 3), np.arange(13)] = np.nan
+    session = open_claimed(build_model(f"y = Reduce{op}(x, axes)", {"x": x}, {"axes": i64(1)}))
+    (together,) = run(session, {"x": x})
+    np.testing.assert_allclose(together, getattr(np, op.lower())(x, 1, keepdims=True), atol=1e-5)
+    alone = [run(session, {"x": row[None]})[0] for row in x]
+    np.testing.assert_array_equal(together, np.concatenate(alone))
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])

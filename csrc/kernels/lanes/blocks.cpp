@@ -20,9 +20,10 @@ struct Operands {
   int64_t outer, length, inner, result_length;
 };
 
-bool is_turned(const Lanes& x, int64_t shortest_row) {
+bool is_turned(const Lanes& x, const LaneLoop& loop) {
   if (x.outer < kNarrow || x.length == 0) return false;
-  if (x.inner == 1) return x.length < shortest_row;
+  if (x.inner == 1) return x.length < loop.shortest_row;
+  if (x.inner >= loop.least_columns || x.length * x.inner >= loop.least_slab) return false;
   return x.length * x.inner <= (x.inner <= kNarrow ? kTurnedElements / kColumnStep : kTinySlab);
 }
 
@@ -48,12 +49,13 @@ void emit_columns(Planner& planner, Step step, Operands o, LaneLoop loop) {
   planner.emit_ranges(
       std::move(step), o.outer * across, column_cost * width,
       [=](const Task& task, int64_t begin, int64_t end) {
-        for (int64_t slab = begin / across, left = begin % across * width; begin < end; ++begin) {
+        const int64_t slabs = across == 1 ? end - begin : 1;
+        for (; begin < end; begin += slabs) {
+          const int64_t slab = begin / across, left = begin % across * width;
           const int64_t first = o.length ? slab * o.length * o.inner + left : 0;
           loop.run({task.data(o.from) + first * o.in_bytes,
                     task.data(o.to) + (slab * o.result_length * o.inner + left) * o.out_bytes,
-                    std::min(width, o.inner - left), o.length, o.inner});
-          if ((left += width) >= o.inner) left = 0, ++slab;
+                    std::min(width, o.inner - left), o.length, o.inner, slabs});
         }
       });
 }
@@ -86,7 +88,7 @@ void emit_turned(Planner& planner, Step step, Operands o, LaneLoop loop) {
 }  // namespace
 
 bool are_narrow_columns(const Lanes& x) {
-  return x.inner > 1 && x.inner < kNarrow && !is_turned(x, 0);
+  return x.inner > 1 && x.inner < kNarrow && !is_turned(x, {});
 }
 
 bool are_tall_columns(const Lanes& x) {
@@ -103,9 +105,7 @@ void emit_lanes(Planner& planner, Step step, const Lanes& x, const Tensor& y, La
                           x.length,
                           x.inner,
                           y.count() / (x.outer * x.inner)};
-  const auto emit = is_turned(x, loop.shortest_row) ? emit_turned
-                    : x.inner == 1                  ? emit_rows
-                                                    : emit_columns;
+  const auto emit = is_turned(x, loop) ? emit_turned : x.inner == 1 ? emit_rows : emit_columns;
   emit(planner, std::move(step), operands, std::move(loop));
 }
 

@@ -13,6 +13,8 @@ struct LaneLoop {
   int64_t shortest_row;
   // Whether it reads a block more than once, which should then fit in the cache.
   bool rereads = false;
+  // Slabs with so many columns, or so many elements, are not worth transposing for it.
+  int64_t least_columns = INT64_MAX, least_slab = INT64_MAX;
 };
 
 // Whether lanes of this shape fill a vector neither as they lie nor transposed in the cache.

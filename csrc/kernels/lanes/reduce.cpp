@@ -11,8 +11,6 @@ using simd::Reduction;
 
 // A lane longer than this is reduced in pieces, so that threads can share it.
 constexpr int64_t kPiece = 16384, kMostPieces = 64;
-// Where a row costs about as much as transposing it. Integers' loops take longer to start.
-constexpr int64_t kShortestRow = 13, kShortestIntegerRow = 64;
 
 Reduction reduction_of(std::string_view op) {
   return op == "max"          ? Reduction::Max
@@ -37,6 +35,19 @@ simd::Reducer split_off(simd::Reducer& reducer) {
     reducer.reduction = Reduction::Sum;
   }
   return first;
+}
+
+LaneLoop loop_of(simd::Reducer reducer) {
+  LaneLoop loop{[=](const simd::LaneBlock& block) { simd::reduce(block, reducer); }, 1, 0};
+  // Where they cost about as much as transposing them. Only floats are folded in registers.
+  if (reducer.in != DType::F32) {
+    loop.shortest_row = 64;
+  } else if (reducer.reduction == Reduction::Product) {
+    loop.shortest_row = 13;
+  } else {
+    loop.shortest_row = 13, loop.least_columns = 7, loop.least_slab = 48;
+  }
+  return loop;
 }
 
 // Reduces [outer, length, inner] to [outer, pieces, inner].
@@ -74,9 +85,7 @@ Tensor reduce_at_once(Planner& planner, const Tensor& input, const std::vector<b
         {x.length * x.inner / kPiece, x.length / kLeastRows, ceil_div(kMostPieces, x.outer)});
     if (pieces > 1) x = reduce_pieces(planner, x, pieces, split_off(reducer));
   }
-  emit_lanes(planner, {}, x, y,
-             {[=](const simd::LaneBlock& block) { simd::reduce(block, reducer); }, 1,
-              reducer.in == DType::F32 ? kShortestRow : kShortestIntegerRow});
+  emit_lanes(planner, {}, x, y, loop_of(reducer));
   return y;
 }
 

@@ -24,29 +24,10 @@ void plan_arg_extreme(Planner& planner, const Instruction& instruction) {
   planner.set(instruction.outputs[0], instruction.integer("keepdims") ? y : without_axis(y, axis));
 }
 
-// Slabs, which are [length, inner], that would not repay a call each, nor a change of layout.
-bool are_small_slabs(const Lanes& x) {
-  constexpr int64_t kLeastColumns = 4, kMostElements = 256;
-  return x.tensor.count() > 0 && x.inner >= kLeastColumns && x.length * x.inner <= kMostElements;
-}
-
 // In place, the load of such a row would wait for the partial store of the one before.
 bool has_ragged_rows(const Lanes& x) {
   constexpr int64_t kWide = 64;
   return 1 < x.inner && x.inner < kWide && x.inner * size_of(x.tensor.type) % kCacheLine != 0;
-}
-
-void emit_slab_sums(Planner& planner, Step step, const Lanes& x, const Tensor& y, bool exclusive,
-                    bool reverse) {
-  const Ref from = planner.read(step, x.tensor), to = planner.write(step, y);
-  const int64_t length = x.length, inner = x.inner, bytes = y.bytes() / x.outer;
-  planner.emit_ranges(std::move(step), x.outer, 2.0 * length * inner,
-                      [=, type = y.type](const Task& task, int64_t begin, int64_t end) {
-                        const simd::LaneBlock first{task.data(from) + begin * bytes,
-                                                    task.data(to) + begin * bytes, inner, length,
-                                                    inner};
-                        simd::cumsum_stack(first, end - begin, type, exclusive, reverse);
-                      });
 }
 
 void plan_cumsum(Planner& planner, const Instruction& instruction) {
@@ -62,8 +43,11 @@ void plan_cumsum(Planner& planner, const Instruction& instruction) {
   Step step;
   if (!has_ragged_rows(x)) step.overwritable.push_back(x.tensor.buffer);
   planner.set(instruction.outputs[0], y);
-  if (are_small_slabs(x)) return emit_slab_sums(planner, std::move(step), x, y, exclusive, reverse);
-  emit_lanes(planner, std::move(step), x, y, {sum, x.inner == 1 ? 6.0 : 2.0, kShortestSummed});
+  emit_lanes(planner, std::move(step), x, y,
+             {.run = sum,
+              .element_cost = x.inner == 1 ? 6.0 : 2.0,
+              .shortest_row = kShortestSummed,
+              .least_columns = 4});
 }
 
 const Kind kArgExtreme({.name = "arg_extreme",
