@@ -1,5 +1,5 @@
-// Products of floats so shallow that they mostly store. One operand stays in registers, and the
-// results are written about in the order in which they lie.
+// Products of floats so shallow that they mostly store. A strip of the right matrix stays in
+// registers, and the results are written about in the order in which they lie.
 #include "simd/gemm.h"
 #include "simd/targets.h"
 
@@ -15,87 +15,94 @@ namespace {
 
 // So much of the right matrix stays in the first-level cache while the rows go by.
 constexpr int64_t kChunkBytes = 16384;
-// So much of a narrow result stays there while its vectors are made one after another.
-constexpr int64_t kNarrow = 256, kLeastRowsDown = 8, kBlockResults = kLeastRowsDown * kNarrow;
+// More rows at once would scatter the stores, unless a row is one panel. Fewer would not repay
+// loading the right matrix.
+constexpr int64_t kRows = 8, kRowsOfOnePanel = 32;
+constexpr int64_t kResultsAhead = 2048;
 
 template <int depth>
 struct Shallow {
+  // Each takes a register for every step, one for its bias and one for its sum.
+  static constexpr int kFitting = (kRegisters - 3) / (depth + 2);
+  static constexpr int kVectors = kFitting >= 4 ? 4 : kFitting >= 2 ? 2 : 1;
+
+  // Some rows of the columns from `column` on, whose right matrix starts at `top`.
+  struct Strip {
+    int64_t first, end, column;
+    const std::byte* top;
+  };
+
   const Product p;
   const BiasClip finish;
 
-  HWY_INLINE void load_left(int64_t row, V (&x)[depth]) const {
-    EP_UNROLL for (int k = 0; k < depth; ++k) {
-      x[k] = hn::BitCast(D(), broadcast_word(p.left + row * p.left_pitch + k * kWord));
-    }
-  }
-
-  template <class Lanes>
-  HWY_INLINE void load_right(const std::byte* top, Lanes lanes, V (&w)[depth]) const {
-    EP_UNROLL for (int k = 0; k < depth; ++k) {
-      w[k] = lanes.load(reinterpret_cast<const float*>(top + k * p.step_pitch));
-    }
-  }
-
-  template <class Lanes>
-  HWY_INLINE V bias_at(int64_t column, Lanes lanes) const {
-    return finish.bias ? lanes.load(finish.bias + column) : zero();
-  }
-
-  template <class Lanes>
-  HWY_INLINE void put(int64_t row, int64_t column, Lanes lanes, V sum, const V (&x)[depth],
-                      const V (&w)[depth]) const {
-    EP_UNROLL for (int k = 0; k < depth; ++k) sum = hn::MulAdd(x[k], w[k], sum);
-    if (finish.addend) sum = sum + lanes.load(finish.addend + row * finish.addend_pitch + column);
-    float* y = reinterpret_cast<float*>(p.out + row * p.out_pitch) + column;
-    __builtin_prefetch(y + kBlockResults, 1, 3);
-    store_results(lanes, clamp(sum, all(finish.low), all(finish.high)), y);
-  }
-
-  // For narrow results, whose rows are too short to repay loading the left operand for each.
-  HWY_INLINE void go_down(int64_t first, int64_t end) const {
-    const std::byte* panel = p.right;
-    for (int64_t left = 0; left < p.columns; left += p.block, panel += p.panel_pitch) {
-      for_vectors(0, std::min(p.block, p.columns - left), [&](int64_t i, auto lanes) EP_LAMBDA {
-        V x[depth], w[depth];
-        load_right(panel + i * kWord, lanes, w);
-        const V bias = bias_at(left + i, lanes);
-        for (int64_t row = first; row < end; ++row)
-          load_left(row, x), put(row, left + i, lanes, bias, x, w);
+  // `last` says which lanes of the last vector exist.
+  template <int vectors, class Last>
+  HWY_INLINE void make(const Strip strip, Last last) const {
+    const auto for_each = [&](auto body) EP_LAMBDA {
+      EP_UNROLL for (int v = 0; v + 1 < vectors; ++v) body(v, Whole());
+      body(vectors - 1, last);
+    };
+    V w[vectors][depth], bias[vectors], sums[vectors];
+    for_each([&](int v, auto lanes) EP_LAMBDA {
+      EP_UNROLL for (int k = 0; k < depth; ++k) {
+        w[v][k] =
+            lanes.load(reinterpret_cast<const float*>(strip.top + k * p.step_pitch) + v * kLanes);
+      }
+      bias[v] = finish.bias ? lanes.load(finish.bias + strip.column + v * kLanes) : zero();
+    });
+    const V low = all(finish.low), high = all(finish.high);
+    for (int64_t row = strip.first; row < strip.end; ++row) {
+      EP_UNROLL for (int k = 0; k < depth; ++k) {
+        const V x = hn::BitCast(D(), broadcast_word(p.left + row * p.left_pitch + k * kWord));
+        EP_UNROLL for (int v = 0; v < vectors; ++v) sums[v] =
+            hn::MulAdd(x, w[v][k], k ? sums[v] : bias[v]);
+      }
+      if (finish.addend) {
+        const float* addend = finish.addend + row * finish.addend_pitch + strip.column;
+        for_each([&](int v, auto lanes)
+                     EP_LAMBDA { sums[v] = sums[v] + lanes.load(addend + v * kLanes); });
+      }
+      float* y = reinterpret_cast<float*>(p.out + row * p.out_pitch) + strip.column;
+      for_each([&](int v, auto lanes) EP_LAMBDA {
+        __builtin_prefetch(y + v * kLanes + kResultsAhead, 1, 3);
+        store_results(lanes, clamp(sums[v], low, high), y + v * kLanes);
       });
     }
   }
 
-  // `panel` is that of column `first`.
-  template <int rows>
-  HWY_INLINE void go_across(int64_t row, const std::byte* panel, int64_t first, int64_t end) const {
-    V x[rows][depth], w[depth];
-    EP_UNROLL for (int r = 0; r < rows; ++r) load_left(row + r, x[r]);
-    for (int64_t left = first; left < end; left += p.block, panel += p.panel_pitch) {
-      for_vectors(0, std::min(p.block, end - left), [&](int64_t i, auto lanes) EP_LAMBDA {
-        load_right(panel + i * kWord, lanes, w);
-        const V bias = bias_at(left + i, lanes);
-        EP_UNROLL for (int r = 0; r < rows; ++r) put(row + r, left + i, lanes, bias, x[r], w);
-      });
+  template <int vectors = kVectors>
+  HWY_INLINE void make_narrow(const Strip strip, int64_t width) const {
+    constexpr int64_t kBefore = (vectors - 1) * kLanes;
+    if constexpr (vectors > 1) {
+      if (width <= kBefore) return make_narrow<vectors - 1>(strip, width);
     }
+    if (width == vectors * kLanes) return make<vectors>(strip, Whole());
+    make<vectors>(strip, Partial{static_cast<size_t>(width - kBefore)});
+  }
+
+  HWY_INLINE void make_panel(Strip strip) const {
+    const int64_t end = std::min(p.columns, strip.column + p.block);
+    for (; strip.column + kVectors * kLanes <= end; strip.column += kVectors * kLanes) {
+      make<kVectors>(strip, Whole());
+      strip.top += kVectors * kVectorBytes;
+    }
+    if (strip.column < end) make_narrow(strip, end - strip.column);
   }
 
   static void run(const Product& product, const BiasClip& finish) {
     const Shallow own{product, finish};  // a copy, which the stores cannot alias
     const Product& p = own.p;
-    if (p.columns <= kLanes) return own.go_down(0, p.rows);
-    if (p.columns <= kNarrow && p.rows >= kLeastRowsDown) {
-      const int64_t height = kBlockResults / p.columns;
-      for (int64_t row = 0; row < p.rows; row += height)
-        own.go_down(row, std::min(p.rows, row + height));
-      return;
-    }
-    const int64_t panels = kChunkBytes / (depth * kMostVectors * kVectorBytes);
-    const std::byte* panel = p.right;
-    for (int64_t first = 0, end; first < p.columns; first = end, panel += panels * p.panel_pitch) {
-      end = std::min(p.columns, first + panels * p.block);
-      int64_t row = 0;
-      for (; row + 2 <= p.rows; row += 2) own.template go_across<2>(row, panel, first, end);
-      if (row < p.rows) own.template go_across<1>(row, panel, first, end);
+    constexpr int64_t kPanels = kChunkBytes / (depth * kMostVectors * kVectorBytes);
+    const int64_t height = p.columns <= p.block ? kRowsOfOnePanel : kRows;
+    const std::byte* chunk = p.right;
+    for (int64_t left = 0; left < p.columns;
+         left += kPanels * p.block, chunk += kPanels * p.panel_pitch) {
+      const int64_t right = std::min(p.columns, left + kPanels * p.block);
+      for (int64_t row = 0; row < p.rows; row += height) {
+        Strip strip{row, std::min(p.rows, row + height), left, chunk};
+        for (; strip.column < right; strip.column += p.block, strip.top += p.panel_pitch)
+          own.make_panel(strip);
+      }
     }
   }
 };

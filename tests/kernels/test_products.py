@@ -227,7 +227,7 @@ def test_more_threads_than_panels(rows, columns, fed, imagine_threads):
 
 
 @pytest.mark.parametrize("fed", [False, True])
-@pytest.mark.parametrize("columns", [5, 21, 250, 4200])
+@pytest.mark.parametrize("columns", [5, 8, 16, 21, 40, 48, 88, 250, 4200])
 @pytest.mark.parametrize("depth", range(1, 10))
 def test_each_shallow_depth(depth, columns, fed):
     w = normal(depth, columns)
