@@ -48,7 +48,12 @@ HWY_INLINE void filter_block(const RowFilter& f, int64_t place, Lanes lanes,
     }
   };
   if (f.tap_count == 1) {
-    for (int64_t input = 0; input < f.inputs; ++input) add(input, f.taps[0]);
+    for (int64_t input = 0; input < f.inputs; ++input) {
+      const T* x =
+          static_cast<const T*>(f.source) + input * f.source_pitch + f.taps[0].offset + place;
+      for (int v = 0; v < vectors; ++v) fetch_ahead(x + start(v));
+      add(input, f.taps[0]);
+    }
   } else {
     for (int64_t input = 0; input < f.inputs; ++input) {
       for (int64_t tap = 0; tap < f.tap_count; ++tap) add(input, f.taps[tap]);

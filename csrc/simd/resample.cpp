@@ -224,6 +224,22 @@ void resample(const Sampling& s, const Samples& samples, const Resampled& block)
   s.taps == 2 ? interpolate_rows<2>(s, samples, block) : interpolate_rows<4>(s, samples, block);
 }
 
+// Stores are quickest in the order in which they lie, so a row is made twice, and not copied.
+template <class T>
+void double_rows(const std::byte* in, std::byte* out, int64_t rows, int64_t width) {
+  with_widest<T, kLeastDoubledBytes>(width, [&](auto d) EP_LAMBDA {
+    for (int64_t row = 0; row < 2 * rows; ++row) {
+      const T* x = reinterpret_cast<const T*>(in) + row / 2 * width;
+      T* y = reinterpret_cast<T*>(out) + row * 2 * width;
+      cover(width, hn::Lanes(d), [&](int64_t i) EP_LAMBDA {
+        const auto v = hn::LoadU(d, x + i);
+        fetch_ahead(y + 2 * i), fetch_ahead(y + 2 * i + hn::Lanes(d));
+        hn::StoreInterleaved2(v, v, d, y + 2 * i);
+      });
+    }
+  });
+}
+
 }  // namespace
 }  // namespace ep::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -238,6 +254,11 @@ void sample(const Sampling& sampling, int64_t first, int64_t places, Samples& sa
 
 void resample(const Sampling& sampling, const Samples& samples, const Resampled& block) {
   EP_DISPATCH(resample)(sampling, samples, block);
+}
+
+void double_rows(const std::byte* in, std::byte* out, int64_t rows, int64_t width,
+                 int64_t element_bytes) {
+  with_word(element_bytes, [&]<class T>(T) { EP_DISPATCH(double_rows<T>)(in, out, rows, width); });
 }
 
 }  // namespace ep::simd

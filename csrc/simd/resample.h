@@ -37,4 +37,9 @@ struct Resampled {
 };
 void resample(const Sampling& sampling, const Samples& samples, const Resampled& block);
 
+// Repeats each element of dense rows once, and then each row.
+constexpr int64_t kLeastDoubledBytes = 16;  // of a row
+void double_rows(const std::byte* in, std::byte* out, int64_t rows, int64_t width,
+                 int64_t element_bytes);
+
 }  // namespace ep::simd

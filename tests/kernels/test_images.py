@@ -66,6 +66,35 @@ def test_resize(mode, scale, layout):
     assert_matches_cpu(*graph, {"scales": f32(1, 1, scale, scale)}, optimise=False)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize(
+    "rule", [{}, {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}], ids=str
+)
+def test_planes_are_doubled_in_one_pass(rule, dtype, threads):
+    feeds = [{"x": sample(dtype, 2, 3, 41, width)} for width in (16, 17, 31, 33, 64, 701)]
+    assert_runs_on(
+        "doubling",
+        lambda x: x.repeat(2, 2).repeat(2, 3),
+        node("Resize", "x, , scales", **rule),
+        feeds,
+        {"scales": f32(1, 1, 2, 2)},
+        tolerance=0,
+        threads=threads,
+    )
+
+
+@pytest.mark.parametrize(
+    "scales", [(1, 1, 2, 2), (1, 2, 1, 2), (1, 2, 2, 1), (1, 1, 2.02, 2.02)], ids=str
+)
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
+def test_twice_the_size_need_not_repeat_each_element(coordinates, rounding, scales):
+    rule = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
+    feeds = [{"x": normal(2, 3, *sides)} for sides in ((9, 40), (1, 4), (5, 3))]
+    assert_matches_cpu(node("Resize", "x, , scales", **rule), feeds, {"scales": f32(*scales)})
+
+
 TRANSPOSED_WINDOWS = [
     {},
     {"strides": [2, 2], "pads": [1, 0, 0, 1]},
@@ -165,6 +194,18 @@ def test_a_dilated_depthwise_window(taps, dilation, channels, group, dtype):
         "channels-last", body, [sample(dtype, 2, channels, 3, n) for n in widths]
     )
     weights = {"w": sample(dtype, channels, group, 3, taps)}
+    cpu = open_cpu_session(build_model(body, feeds, weights))
+    assert_runs_on("depthwise", lambda **feed: run(cpu, feed)[0], body, feeds, weights, threads=3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize("sides", [(13,), (5, 9), (3, 4, 5)], ids=str)
+@pytest.mark.parametrize(("inputs", "outputs"), [(2, 1), (2, 7), (3, 3), (4, 8)])
+def test_small_groups_on_any_number_of_axes(inputs, outputs, sides, dtype):
+    op, groups, rank = "Conv" if dtype == np.float32 else "ConvInteger", 11, len(sides)
+    body = node(op, "x, w", group=groups, pads=[1] * rank + [2] * rank)
+    body, feeds = in_layout("channels-last", body, [sample(dtype, 2, groups * inputs, *sides)])
+    weights = {"w": sample(dtype, groups * outputs, inputs, *[3] * rank)}
     cpu = open_cpu_session(build_model(body, feeds, weights))
     assert_runs_on("depthwise", lambda **feed: run(cpu, feed)[0], body, feeds, weights, threads=3)
 

@@ -165,27 +165,31 @@ Banding pointwise_banding(const Planner& planner, const Tensor& image, const Wei
   return banding;
 }
 
-Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
-                   const WeightLayout& filters, const Epilogue& epilogue) {
+void band_by_slices(Banding& banding, const Window& window, SliceReads reads) {
   const auto& [depth, height, width] = window.axes;
-  Banding banding = pointwise_banding(planner, image, filters, epilogue);
-  banding.pixels = image.shape[0] * window.pixels();
-  if (window.is_pointwise()) return banding;
-  // Whole slices along the window's outermost axis.
   const WindowAxis outer = window.axes[3 - window.rank];
   const int64_t slice = window.pixels() / outer.output,
                 image_slice =
                     outer.input ? depth.input * height.input * width.input / outer.input : 0;
   banding.line = slice;
   banding.needs = [=](Pixels pixels) {
-    const auto edge = [&](int64_t pixel, int64_t reach) {
-      const int64_t index = pixel / slice,
-                    at = std::clamp<int64_t>(outer.start(index % outer.output) + reach, 0,
-                                             outer.input);
-      return (index / outer.output * outer.input + at) * image_slice;
+    const auto edge = [&](int64_t pixel, int64_t Pixels::* side) {
+      const int64_t index = pixel / slice, at = reads(outer, index % outer.output).*side;
+      return (index / outer.output * outer.input + std::clamp<int64_t>(at, 0, outer.input)) *
+             image_slice;
     };
-    return Pixels{edge(pixels.first, 0), edge(pixels.end - 1, outer.extent())};
+    return Pixels{edge(pixels.first, &Pixels::first), edge(pixels.end - 1, &Pixels::end)};
   };
+}
+
+Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
+                   const WeightLayout& filters, const Epilogue& epilogue) {
+  Banding banding = pointwise_banding(planner, image, filters, epilogue);
+  banding.pixels = image.shape[0] * window.pixels();
+  if (window.is_pointwise()) return banding;
+  band_by_slices(banding, window, [](const WindowAxis& axis, int64_t position) {
+    return Pixels{axis.start(position), axis.start(position) + axis.extent()};
+  });
   return banding;
 }
 

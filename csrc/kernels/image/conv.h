@@ -12,8 +12,8 @@ bool is_depthwise(const Instruction& instruction, const Tensor& filters);
 // The size of the groups if the kernel reads their channels where they lie, or else 0.
 int64_t narrow_group(const Instruction& instruction, const Tensor& filters);
 WeightView depthwise_view(const Instruction& instruction, const Tensor& filters);
-void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
-                    Epilogue& epilogue);
+void plan_depthwise(Planner& planner, const Instruction& instruction, const Window& window,
+                    Tensor image, Epilogue& epilogue);
 
 // Returns false, having planned nothing, where Winograd's algorithm does not apply or would lose.
 bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,
@@ -27,6 +27,10 @@ std::optional<IntegerOperands> integer_operands(Planner& planner, Step& step,
 // The number that the image is padded with.
 Tensor pad_of(Planner& planner, const Instruction& instruction);
 
+// The positions of the image that one of the result reads along an axis, pads included.
+using SliceReads = Pixels (*)(const WindowAxis& axis, int64_t position);
+// Makes bands of whole slices along the window's outermost axis.
+void band_by_slices(Banding& banding, const Window& window, SliceReads reads);
 // All but the body.
 Banding pointwise_banding(const Planner& planner, const Tensor& image, const WeightLayout& filters,
                           const Epilogue& epilogue);

@@ -10,18 +10,19 @@ namespace {
 constexpr int64_t kTileElements = 4096;
 constexpr int64_t kTileMultiple = 2 * simd::kStripBlock;  // of pixels
 
-// Gives every filter a channel to itself. The several channels of a group become one more axis.
-Tensor channel_for_each_filter(Planner& planner, const Tensor& image, const Dims& filters) {
+// Gives every filter its channels to itself: those of the result are [input of a group, filter].
+Tensor channels_for_each_filter(Planner& planner, const Tensor& image, const Dims& filters) {
   if (filters[0] == image.shape[1] && filters[1] == 1) return image;
-  const int64_t batch = image.shape[0], groups = image.shape[1] / filters[1];
+  const int64_t batch = image.shape[0], inputs = filters[1], groups = image.shape[1] / inputs;
   const Dims sides = part(image.shape, 2, image.rank());
-  const Tensor spread = planner.allocate(image.type, joined({batch, filters[0], filters[1]}, sides),
-                                         channels_last(image.rank() + 1));
-  const Tensor from = *reshaped(image, joined({batch, groups, filters[1]}, sides));
-  const Tensor to =
-      *reshaped(spread, joined({batch, groups, filters[0] / groups, filters[1]}, sides));
-  plan_copy(planner, with_axis(from, 2), to);
-  return filters[1] == 1 ? without_axis(spread, 2) : spread;
+  const Tensor spread = planner.allocate(image.type, joined({batch, inputs * filters[0]}, sides),
+                                         channels_last(image.rank()));
+  Order swapped = row_major(image.rank() + 1);
+  std::swap(swapped[1], swapped[2]);
+  const Tensor from = transposed(*reshaped(image, joined({batch, groups, inputs}, sides)), swapped);
+  plan_copy(planner, with_axis(from, 3),
+            *reshaped(spread, joined({batch, inputs, groups, filters[0] / groups}, sides)));
+  return spread;
 }
 
 // [taps, channels]: a packed constant, or else the result of a step that packs them.
@@ -56,18 +57,20 @@ bool slides(const WindowAxis& width, int64_t group) {
 // Cuts the windows of a line of results into strips.
 class StripMaker {
  public:
-  StripMaker(Planner& planner, Step& step, const Window& window, const Tensor& image, int64_t group,
-             bool skips_padding)
+  StripMaker(Planner& planner, Step& step, const Window& window, const Tensor& image,
+             int64_t channels, int64_t group, bool skips_padding)
       : window_(window),
         skips_padding_(skips_padding),
         slides_(slides(window.axes[2], group)),
         step_(slides_ ? window.axes[2].dilation : window.axes[2].stride),
         image_(planner.read(step, image)),
-        channels_(image.shape[1]),
+        channels_(channels),
+        inputs_(image.shape[1] / channels),
+        input_pitch_(channels * size_of(image.type)),
         batch_pitch_(image.strides[0] * size_of(image.type)) {
     for (int64_t i = 0; i < window.rank; ++i)
       pitches_.end()[i - window.rank] = image.strides[2 + i] * size_of(image.type);
-    strips_ = step.reserve(checked_multiply(window.taps(), sizeof(simd::Strip)));
+    strips_ = step.reserve(checked_multiply(inputs_ * window.taps(), sizeof(simd::Strip)));
   }
 
   // Results that lie a dilation apart share their pixels, so each such set is a line of its own.
@@ -124,14 +127,18 @@ class StripMaker {
         }
       }
     }
-    return count;
+    for (int64_t i = count; i < inputs_ * count; ++i)
+      strips[i] = strips[i - count], strips[i].start += input_pitch_;
+    return inputs_ * count;
   }
 
   Window window_;
   bool skips_padding_, slides_;
   int64_t step_;  // from one pixel of a strip to the next
   Ref image_;
-  int64_t channels_, batch_pitch_, strips_;
+  int64_t channels_;
+  int64_t inputs_, input_pitch_;  // a pixel has the channels once for each input of a filter
+  int64_t batch_pitch_, strips_;
   std::array<int64_t, 3> pitches_{};
 };
 
@@ -147,14 +154,15 @@ class Depthwise {
  public:
   Depthwise(Planner& planner, Step& step, const Instruction& instruction, const Window& window,
             const Tensor& image, Epilogue& epilogue)
-      : channels_(image.shape[1]),
-        taps_(window.taps()),
+      : channels_(planner.input(instruction, kRight).shape[0]),
+        taps_(window.taps() * (image.shape[1] / channels_)),
         line_(window.axes[2].output),
         group_(std::max<int64_t>(1, narrow_group(instruction, planner.input(instruction, kRight)))),
         type_(image.type),
         vnni_(planner.tuning().vnni),
         filters_(planner, step, instruction),
-        strips_(planner, step, window, image, group_, skips_padding(instruction, window)),
+        strips_(planner, step, window, image, channels_, group_,
+                skips_padding(instruction, window)),
         tile_pixels_(tile_pixels(window, channels_, strips_.phases())),
         integers_(integer_operands(planner, step, instruction, 1)),
         finishing_(epilogue.take_finishing(step, integers_ ? Fuses::Quantize : Fuses::BiasClip)),
@@ -224,11 +232,11 @@ int64_t narrow_group(const Instruction& instruction, const Tensor& filters) {
 }
 
 bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
-  constexpr int64_t kMostChannels = 4;
+  constexpr int64_t kMostInputs = 4, kMostOutputs = 8;
   const int64_t groups = instruction.integer("group"), inputs = filters.shape[1];
-  return groups > 1 && (inputs == 1 || narrow_group(instruction, filters) ||
-                        (inputs > 1 && filters.rank() < 5 &&
-                         std::max(inputs, filters.shape[0] / groups) <= kMostChannels));
+  return groups > 1 &&
+         (inputs == 1 || narrow_group(instruction, filters) ||
+          (1 < inputs && inputs <= kMostInputs && filters.shape[0] / groups <= kMostOutputs));
 }
 
 WeightView depthwise_view(const Instruction& instruction, const Tensor& filters) {
@@ -243,19 +251,15 @@ WeightView depthwise_view(const Instruction& instruction, const Tensor& filters)
            std::max<int64_t>(channels, 1)}};
 }
 
-void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
-                    Epilogue& epilogue) {
+void plan_depthwise(Planner& planner, const Instruction& instruction, const Window& window,
+                    Tensor image, Epilogue& epilogue) {
   const Tensor& filters = planner.input(instruction, kRight);
   const int64_t pixels = image.shape[0] * window.pixels(), line = window.axes[2].output;
   Step step;
   step.kernel = "depthwise";
   step.flops = 2.0 * pixels * filters.count();
   if (!narrow_group(instruction, filters))
-    image = channel_for_each_filter(planner, image, filters.shape);
-  if (image.rank() > window.rank + 2) {
-    ++window.rank;
-    window.used().front() = {.input = filters.shape[1], .kernel = filters.shape[1]};
-  }
+    image = channels_for_each_filter(planner, image, filters.shape);
   step.banding =
       banding_of(planner, window, image, depthwise_view(instruction, filters).layout, epilogue);
   const auto depthwise =

@@ -31,10 +31,21 @@ bool has_later_use_for_channels_last(const Planner& planner) {
 }
 
 // Each plane has its set-up, while a product is the quicker the more filters share its rows.
-bool repays_planes(const Window& window, const Tensor& filters, const Tuning& tuning) {
+bool repays_planes(const Instruction& instruction, const Window& window, const Tensor& filters,
+                   const Tuning& tuning) {
   const int64_t vectors = window.pixels() / tuning.lanes;
-  if (window.rank == 1) return vectors >= 2;
+  const bool gathers_groups =
+      instruction.integer("group") > 1 && !is_depthwise(instruction, filters);
+  if (window.rank == 1 || gathers_groups) return vectors >= 2;
   return vectors >= (filters.shape[0] < tuning.lanes ? 4 : 16);
+}
+
+// Whether the depthwise kernel makes up for the changes of layout. Along one line it has too few
+// taps to repay a copy of the image for each filter.
+bool repays_depthwise(const Instruction& instruction, const Window& window, const Tensor& filters) {
+  const bool copies = filters.shape[1] > 1 && !narrow_group(instruction, filters);
+  return is_depthwise(instruction, filters) && !window.is_pointwise() &&
+         !(copies && window.rank == 1);
 }
 
 // Whether a change of layout now, and one back at the end, would cost more than channels-last
@@ -53,8 +64,8 @@ bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
   // A product would gather those of a dilated window a few bytes at a time.
   const bool has_scattered_taps = width.dilation > 1 && inputs <= kFewInputs;
   return has_few_inputs && (is_shallow || has_scattered_taps) &&
-         repays_planes(window, filters, planner.tuning()) &&
-         (window.is_pointwise() || !is_depthwise(instruction, filters)) &&
+         repays_planes(instruction, window, filters, planner.tuning()) &&
+         !repays_depthwise(instruction, window, filters) &&
          !has_later_use_for_channels_last(planner);
 }
 

@@ -209,24 +209,16 @@ Tensor plan_share_planes(Planner& planner, const Instruction& instruction) {
   return planes;
 }
 
-// For the step that adds shares up, in whole slices along the window's outermost axis.
 Banding adding_banding(const Window& window, int64_t images, const Tensor& shares) {
-  const WindowAxis outer = window.axes[3 - window.rank];
-  const int64_t slice = window.pixels() / outer.output,
-                image_slice = shares.shape[0] / images / std::max<int64_t>(outer.input, 1);
   Banding banding;
   banding.pixels = images * window.pixels();
-  banding.line = slice * std::min(outer.stride, outer.output);
   banding.image = shares.buffer, banding.image_pixels = shares.shape[0];
-  banding.needs = [=](Pixels pixels) {
-    const auto edge = [&](int64_t pixel, int64_t reach) {
-      const int64_t index = pixel / slice, position = index % outer.output + outer.pad_begin;
-      const int64_t at =
-          std::clamp<int64_t>(ceil_div(position + reach, outer.stride), 0, outer.input);
-      return (index / outer.output * outer.input + at) * image_slice;
-    };
-    return Pixels{edge(pixels.first, 1 - outer.extent()), edge(pixels.end - 1, 1)};
-  };
+  band_by_slices(banding, window, [](const WindowAxis& axis, int64_t position) {
+    const int64_t end = position + axis.pad_begin + 1;
+    return Pixels{ceil_div(end - axis.extent(), axis.stride), ceil_div(end, axis.stride)};
+  });
+  const WindowAxis& outer = window.axes[3 - window.rank];
+  banding.line *= std::min(outer.stride, outer.output);
   return banding;
 }
 

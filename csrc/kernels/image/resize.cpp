@@ -118,6 +118,39 @@ void emit_planes(Planner& planner, const Pass& first, const Pass& second, const 
       });
 }
 
+// Whether each element of the axis just comes so many times in a row.
+bool only_repeats(const simd::Sampling& sampling, int64_t times) {
+  if (sampling.taps > 1 || sampling.to != times * sampling.from) return false;
+  simd::Samples samples;
+  for (int64_t first = 0; first < sampling.to; first += samples.places) {
+    simd::sample(sampling, first, std::min(simd::Samples::kMost, sampling.to - first), samples);
+    for (int64_t i = 0; i < samples.places; ++i) {
+      const int64_t repeat = first + i - samples.sources[0][i] * times;
+      if (repeat < 0 || repeat >= times) return false;
+    }
+  }
+  return true;
+}
+
+// The commonest resize, in which each element of a plane becomes a square of four.
+bool doubles_planes(const Pass& first, const Pass& second) {
+  return first.inner == 1 && first.sampling.from * first.bytes >= simd::kLeastDoubledBytes &&
+         second.inner == first.sampling.to && only_repeats(first.sampling, 2) &&
+         only_repeats(second.sampling, 2);
+}
+
+void emit_doubling(Planner& planner, const Pass& first, const Tensor& x, const Tensor& y) {
+  Step step;
+  const Ref from = planner.read(step, x), to = planner.write(step, y);
+  const int64_t width = first.sampling.from, bytes = first.bytes;
+  step.kernel = "doubling";
+  planner.emit_ranges(
+      std::move(step), first.outer, 4.0 * width, [=](const Task& task, int64_t begin, int64_t end) {
+        simd::double_rows(task.data(from) + begin * width * bytes,
+                          task.data(to) + 4 * begin * width * bytes, end - begin, width, bytes);
+      });
+}
+
 // Resizes the axes one after another, in the layout that `x` has.
 Tensor plan_passes(Planner& planner, const Instruction& instruction, Tensor x, const Order& axes,
                    const std::vector<Stretch>& stretches) {
@@ -133,7 +166,9 @@ Tensor plan_passes(Planner& planner, const Instruction& instruction, Tensor x, c
     x.shape[along] = stretches[along].to;
     tensors.push_back(planner.allocate(x.type, x.shape, order));
   }
-  if (passes.size() == 2 && go_by_planes(passes[0], passes[1], planner)) {
+  if (passes.size() == 2 && doubles_planes(passes[0], passes[1])) {
+    emit_doubling(planner, passes[0], tensors[0], tensors[2]);
+  } else if (passes.size() == 2 && go_by_planes(passes[0], passes[1], planner)) {
     emit_planes(planner, passes[0], passes[1], tensors[0], tensors[2]);
   } else {
     for (size_t i = 0; i < passes.size(); ++i)

@@ -7,7 +7,8 @@ namespace {
 
 constexpr int64_t kShortRow = 32;  // bytes
 
-// Copies rows of `size` to twice `size` bytes as two moves that overlap.
+// Copies rows of `size` to twice `size` bytes as two moves that overlap. A run may have only a
+// pixel or two, so a call into simd/ for each would take half as long again.
 template <int64_t size>
 void copy_short_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
                      int64_t rows, int64_t bytes) {
