@@ -61,8 +61,8 @@ def test_the_option_sums_every_convolution_directly():
     )
 
 
-def spoilt(side, kind):
-    x = normal(2, 16, side, side)
+def spoilt(channels, side, kind):
+    x = normal(2, channels, side, side)
     if kind == "hole":
         x[..., 2:7, 3:8] = 0
     elif kind == "faint half":
@@ -75,13 +75,22 @@ def spoilt(side, kind):
 
 @pytest.mark.parametrize("kind", ["hole", "faint half", 300, -9999, 1e7, 1e36, np.inf, np.nan])
 @pytest.mark.parametrize("pad", [0, 1, 2, 3])
-@pytest.mark.parametrize(("side", "threads"), [(9, 1), (18, 2), (23, 2), (23, 64)])
+@pytest.mark.parametrize(
+    ("channels", "side", "threads", "kernel"),
+    [
+        (48, 7, 1, "winograd2"),
+        (24, 18, 2, "winograd4"),
+        (24, 23, 2, "winograd4"),
+        (24, 23, 64, "winograd4"),
+    ],
+)
 def test_an_outlier_or_a_hole_changes_no_result_whose_window_misses_it(
-    side, threads, pad, kind, imagine_threads
+    channels, side, threads, kernel, pad, kind, imagine_threads
 ):
     imagine_threads(threads)
-    x, w = spoilt(side, kind), normal(20, 16, 3, 3)
+    x, w = spoilt(channels, side + 2 - 2 * pad, kind), normal(channels + 4, channels, 3, 3)
     model = build_model(f"y = Conv<pads={[pad] * 4}>(x, w)", {"x": x}, {"w": w})
+    assert instructions(model, {"x": x})[0]["kernel"] == kernel
     (y,) = run(open_claimed(model), {"x": x})
     with np.errstate(invalid="ignore"):
         exact, size = convolve(x, w, pad), convolve(np.abs(x), np.abs(w), pad)
