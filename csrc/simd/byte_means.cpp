@@ -46,24 +46,31 @@ void average_columns(const Averaging& how, const uint8_t* x, int64_t pitch, int6
   const hn::Rebind<uint8_t, decltype(words)> bytes;
   constexpr int64_t kWords = 2 * kLanes, kRowsInAWord = 256;
   const auto flip = hn::Set(bytes, flip_of(how));
+  // Narrow rows that follow one another are taken several at once, as one.
+  const int64_t height = pitch == columns ? std::max<int64_t>(kWords / columns, 1) : 1;
+  const int64_t rows = how.count / height, width = height * columns;
   const auto average = [&](int64_t column, auto lanes) EP_LAMBDA {
     int64_t totals[kWords] = {};
-    for (int64_t first = 0; first < how.count; first += kRowsInAWord) {
+    for (int64_t first = 0; first < rows; first += kRowsInAWord) {
       auto sums = hn::Zero(words);
-      for (int64_t row = first; row < std::min(how.count, first + kRowsInAWord); ++row) {
-        sums = sums + hn::PromoteTo(words, lanes.load(bytes, x + row * pitch + column) ^ flip);
+      for (int64_t row = first; row < std::min(rows, first + kRowsInAWord); ++row) {
+        sums = sums +
+               hn::PromoteTo(words, lanes.load(bytes, x + row * height * pitch + column) ^ flip);
       }
       uint16_t parts[kWords];
       hn::StoreU(sums, words, parts);
       for (int64_t i = 0; i < kWords; ++i) totals[i] += parts[i];
     }
+    for (int64_t i = 0; i < (how.count - rows * height) * columns; ++i)
+      totals[i] += x[rows * width + i] ^ flip_of(how);
+    for (int64_t i = width - 1; i >= columns; --i) totals[i - columns] += totals[i];
     for (int64_t i = 0; i < std::min(kWords, columns - column); ++i) {
       out[column + i] = mean_of(how, totals[i]);
     }
   };
   int64_t column = 0;
-  for (; column + kWords <= columns; column += kWords) average(column, Whole());
-  if (column < columns) average(column, Partial{static_cast<size_t>(columns - column)});
+  for (; column + kWords <= width; column += kWords) average(column, Whole());
+  if (column < width) average(column, Partial{static_cast<size_t>(width - column)});
 }
 
 }  // namespace

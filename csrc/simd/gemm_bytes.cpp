@@ -218,14 +218,10 @@ HWY_INLINE void interleave_words(Tag d, const ByteRows source, int64_t words, in
   }
 }
 
-void interleave_bytes(const ByteRows& source, int64_t words, int64_t block, std::byte* panel,
-                      int32_t* sums, uint8_t* risks) {
+HWY_INLINE void sum_columns(const std::byte* panel, int64_t words, int64_t block, int32_t* sums,
+                            uint8_t* risks) {
   // 255 times a pair of the same sign fits 16 bits as long as the pair's sum is within this.
   constexpr int16_t kSafePair = 128;
-  with_widest<uint8_t, 16>(block, [&](auto d) EP_LAMBDA {
-    interleave_words(d, source, words, block, reinterpret_cast<uint8_t*>(panel));
-  });
-  if (!sums) return;
   if (risks) std::fill_n(risks, words, 0);
   for (int64_t column = 0; column < block; column += kLanes) {
     const auto* packed = reinterpret_cast<const int32_t*>(panel) + column;
@@ -238,6 +234,20 @@ void interleave_bytes(const ByteRows& source, int64_t words, int64_t block, std:
       risks[word] |= bits * !hn::AllFalse(Words(), hn::Abs(halves) > hn::Set(Words(), kSafePair));
     }
     hn::StoreU(sum, DI(), sums + column);
+  }
+}
+
+void interleave_bytes(const ByteRows& source, int64_t words, int64_t block, std::byte* panel,
+                      int32_t* sums, uint8_t* risks) {
+  constexpr int64_t kCachedWords = 32;  // which are summed before they leave the first-level cache
+  for (int64_t top = 0; top < words; top += kCachedWords, panel += kCachedWords * block * kWord) {
+    const int64_t count = std::min(kCachedWords, words - top);
+    ByteRows rest = source;
+    rest.data += std::min(top * kWord, source.rows) * source.pitch, rest.rows -= top * kWord;
+    with_widest<uint8_t, 16>(block, [&](auto d) EP_LAMBDA {
+      interleave_words(d, rest, count, block, reinterpret_cast<uint8_t*>(panel));
+    });
+    if (sums) sum_columns(panel, count, block, sums, risks ? risks + top : nullptr);
   }
 }
 

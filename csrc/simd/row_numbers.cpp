@@ -113,6 +113,18 @@ void where(const Tile& tile) {
   for_operands<numbers, float, uint8_t, float, float>(tile, row);
 }
 
+template <class T>
+void dequantize(const Tile& tile) {
+  const auto row = [](int64_t count, float* out, auto x, auto scale, auto zero) EP_LAMBDA {
+    for_vectors(0, count, [&](int64_t i, auto lanes) EP_LAMBDA {
+      fetch_ahead(out + i);
+      lanes.store(hn::ConvertTo(D(), load_widened(lanes, x.row + i) - zero.number) * scale.number,
+                  out + i);
+    });
+  };
+  for_operands<0b110, float, T, float, int32_t>(tile, row);
+}
+
 // Any byte but 0 is true.
 HWY_INLINE VF as_flag(VF x) { return hn::Min(x, hn::Set(Flags(), 1)); }
 
@@ -201,6 +213,11 @@ TileOp find_op_on_numbers(std::string_view name, DType in, DType out, unsigned n
   constexpr int64_t kLeastQuantizedRow = 64;
   if (name == "quantize" && numbers == 0b110 && columns >= kLeastQuantizedRow)
     return find_byte_op("quantize_by_rows", in, out);
+  if (name == "dequantize" && numbers == 0b110) {
+    return in == DType::U8   ? EP_DISPATCH(dequantize<uint8_t>)
+           : in == DType::I8 ? EP_DISPATCH(dequantize<int8_t>)
+                             : EP_DISPATCH(dequantize<int32_t>);
+  }
   if (name == "where" && size_of(out) == sizeof(float)) return EP_DISPATCH(find_where)(numbers);
   if (in == DType::Bool) return EP_DISPATCH(find_logic)(name, numbers);
   return in == DType::F32 ? EP_DISPATCH(find_arithmetic)(name, numbers) : nullptr;

@@ -74,8 +74,9 @@ def test_quantize_rounds_halves_to_even_and_saturates(dtype, opset):
 @pytest.mark.parametrize("fed", [False, True])
 @pytest.mark.parametrize("axis", [0, 1, -1])
 @pytest.mark.parametrize("dtype", BYTES)
-def test_a_scale_for_each_channel(dtype, axis, fed):
-    x = normal(3, 17, 5) * 50
+@pytest.mark.parametrize("width", [5, 1617])
+def test_a_scale_for_each_channel(width, dtype, axis, fed):
+    x = normal(3, 17, width) * 50
     grid = {"s": positive(x.shape[axis]), "z": zero_point(dtype, x.shape[axis])}
     assert_matches_cpu(
         f"q = QuantizeLinear<axis={axis}>(x, s, z)  y = DequantizeLinear<axis={axis}>(q, s, z)",
@@ -278,7 +279,10 @@ def test_qlinear_global_average_pool(dtype, channels_last):
             "x, xs, xz, ws, yz",
             channels_last=channels_last,
         ),
-        {"x": integers(dtype, 2, 17, 7, 9)},
+        [
+            {"x": integers(dtype, 2, *sides)}
+            for sides in ((17, 7, 9), (67, 71, 3), (1, 3, 2), (5, 5, 40))
+        ],
         grids(dtype, dtype, ()),
         tolerance=ONE_STEP,
     )
