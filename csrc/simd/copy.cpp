@@ -185,12 +185,14 @@ HWY_INLINE void load_two_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t 
 }
 
 // Both sides cross more rows than the processor follows, so each step fetches lines for a later
-// one. It takes so many squares down the rows.
+// one. That slows AMD's, unless the rows lie far apart. It takes so many squares down the rows.
 template <int squares, class Tag, class T>
 HWY_INLINE void transpose_by(Tag d, const Copy<T> c) {
   constexpr int kRows = squares * 16 / sizeof(T), kLine = kCacheLine / sizeof(T);
   constexpr int64_t kCount = hn::MaxLanes(d);
-  const bool has_far_sources = std::abs(c.from_column) > kLine;
+  static const int64_t least_stride = processor().amd ? 2048 / sizeof(T) : 0;
+  const bool fetches = std::max(std::abs(c.to_row), std::abs(c.from_column)) >= least_stride;
+  const bool has_far_sources = fetches && std::abs(c.from_column) > kLine;
   const bool is_flat = c.rows < kLine && c.columns > 8 * kLine;  // the next tile lies to the right
   for (int64_t top = 0; top < c.rows; top += kRows) {
     const int64_t row = std::min(top, c.rows - kRows);
@@ -200,7 +202,7 @@ HWY_INLINE void transpose_by(Tag d, const Copy<T> c) {
       const T* from = c.from + row + column * c.from_column;
       T* to = c.to + row * c.to_row + column;
       EP_UNROLL
-      for (int i = 0; i < kRows; ++i) {
+      for (int i = 0; i < kRows && fetches; ++i) {
         __builtin_prefetch(to + i * c.to_row + ahead, 1, 3);
       }
       EP_UNROLL
@@ -274,10 +276,40 @@ void copy_one_by_one(const Copy<T> c) {
   });
 }
 
+// Up to eight rows of bytes, from dense columns. Two columns make eight words, which are turned.
+HWY_INLINE void transpose_byte_pairs(const Copy<uint8_t> c, int64_t columns) {
+  HWY_ALIGN uint8_t order[16];
+  for (int i = 0; i < 16; ++i) order[i] = i / 2 + i % 2 * c.rows;
+  with_widest<uint8_t, 16>(columns, [&](auto d) EP_LAMBDA {
+    const hn::Repartition<uint16_t, decltype(d)> words;
+    const auto pairing = hn::LoadDup128(d, order);
+    cover(columns, hn::Lanes(d), [&](int64_t column) EP_LAMBDA {
+      hn::Vec<decltype(words)> v[8];
+      EP_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        const auto two = load_blocks(d, c.from + (column + 2 * i) * c.rows, 16 * c.rows);
+        v[i] = hn::BitCast(words, hn::TableLookupBytes(two, pairing));
+      }
+      transpose_squares(words, v);
+      EP_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        if (i < c.rows) hn::StoreU(hn::BitCast(d, v[i]), d, c.to + i * c.to_row + column);
+      }
+    });
+  });
+}
+
 // Fewer rows than a square has, from dense columns. Each load runs on into the next columns.
 template <class T>
 void transpose_few_rows(const Copy<T> c) {
   constexpr int kSide = 16 / sizeof(T);
+  if constexpr (sizeof(T) == 1) {
+    if (c.rows <= kSide / 2) {
+      const int64_t paired = c.columns - (kSide - 1) / c.rows + 1;
+      transpose_byte_pairs(c, paired);
+      return copy_one_by_one(c.turned().from_row_on(paired));
+    }
+  }
   const int64_t whole = c.columns - kSide / c.rows;
   with_widest<T, 16>(whole, [&](auto d) EP_LAMBDA {
     cover(whole, hn::Lanes(d), [&](int64_t column) EP_LAMBDA {
@@ -369,6 +401,12 @@ void copy(const Strided<std::byte>& to, const Strided<const std::byte>& from, in
   copy_one_by_one(c.columns < kShortLoop && c.rows > c.columns ? c.turned() : c);
 }
 
+void gather_rows(std::byte* to, const std::byte* const* from, int64_t rows, int64_t bytes) {
+  with_row_copier(bytes, [&](auto copier) EP_LAMBDA {
+    for (int64_t row = 0; row < rows; ++row) copier(to + row * bytes, from[row]);
+  });
+}
+
 }  // namespace
 }  // namespace ep::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -382,6 +420,10 @@ void copy_block(const Strided<std::byte>& to, const Strided<const std::byte>& fr
   if (rows == 0 || columns == 0) return;
   with_word(element_bytes,
             [&]<class T>(T) { EP_DISPATCH(copy<T>)(to, from, rows, columns, stack); });
+}
+
+void gather_rows(std::byte* to, const std::byte* const* from, int64_t rows, int64_t bytes) {
+  if (bytes > 0) EP_DISPATCH(gather_rows)(to, from, rows, bytes);
 }
 
 }  // namespace ep::simd

@@ -93,11 +93,19 @@ HWY_INLINE void rotate_pairs(const float* x, float* y, const float* cos, const f
   }
 }
 
-void rotate_row(const float* x, float* y, int64_t count, const float* cos, const float* sin,
-                int64_t pairs, bool interleaved) {
-  interleaved ? rotate_pairs<true>(x, y, cos, sin, pairs, 0)
-              : rotate_pairs<false>(x, y, cos, sin, pairs, 0);
-  std::copy(x + 2 * pairs, x + count, y + 2 * pairs);
+template <bool interleaved>
+void rotate_rows(const RotationTables tables, const RotatedRows rows) {
+  const int64_t pairs = tables.pairs, size = tables.size;
+  float* y = rows.y;
+  for (int64_t token = 0; token < rows.tokens; ++token) {
+    const int64_t position = rows.lists_positions ? rows.positions[token] : *rows.positions + token;
+    const float *cos = tables.cos + position * pairs, *sin = tables.sin + position * pairs;
+    const float* x = rows.x + token * rows.token_pitch;
+    for (int64_t head = 0; head < rows.heads; ++head, x += rows.head_pitch, y += size) {
+      rotate_pairs<interleaved>(x, y, cos, sin, pairs, 0);
+      if (2 * pairs < size) std::copy(x + 2 * pairs, x + size, y + 2 * pairs);
+    }
+  }
 }
 
 // Whether the rounding of a plain sum would show beside the spread, as it does for equal values.
@@ -206,9 +214,9 @@ void add_scaled(float* y, const float* x, int64_t count, float scale) {
   EP_DISPATCH(add_scaled)(y, x, count, scale);
 }
 
-void rotate_row(const float* x, float* y, int64_t count, const float* cos, const float* sin,
-                int64_t pairs, bool interleaved) {
-  EP_DISPATCH(rotate_row)(x, y, count, cos, sin, pairs, interleaved);
+void rotate_rows(const RotationTables& tables, const RotatedRows& rows) {
+  (tables.interleaved ? EP_DISPATCH(rotate_rows<true>) : EP_DISPATCH(rotate_rows<false>))(tables,
+                                                                                          rows);
 }
 
 void row_moments(const float* x, int64_t rows, int64_t count, bool centre, float epsilon,

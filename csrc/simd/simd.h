@@ -48,6 +48,8 @@ struct Stack {
 };
 void copy_block(const Strided<std::byte>& to, const Strided<const std::byte>& from, int64_t rows,
                 int64_t columns, int64_t element_bytes, const Stack& stack = {});
+// Copies rows of so many bytes, which lie anywhere, to follow one another.
+void gather_rows(std::byte* to, const std::byte* const* from, int64_t rows, int64_t bytes);
 
 // Rows
 
@@ -70,10 +72,22 @@ void accumulate(float* y, const float* x, int64_t rows, int64_t count, const flo
 
 // y += x * scale
 void add_scaled(float* y, const float* x, int64_t count, float scale);
-// Turns the first `pairs` pairs of a row, which are neighbours or else that far apart, and copies
-// the rest.
-void rotate_row(const float* x, float* y, int64_t count, const float* cos, const float* sin,
-                int64_t pairs, bool interleaved);
+// Rotary embedding turns the first `pairs` pairs of a row of `size`, which are neighbours or else
+// that far apart, and copies the rest. The tables have `pairs` entries for each position.
+struct RotationTables {
+  const float *cos, *sin;
+  int64_t size, pairs;
+  bool interleaved;
+};
+// Dense results of [tokens, heads]. The positions follow on from the first, or are all listed.
+struct RotatedRows {
+  const float* x;
+  float* y;
+  const int64_t* positions;
+  bool lists_positions = false;
+  int64_t tokens = 1, token_pitch = 0, heads = 1, head_pitch = 0;
+};
+void rotate_rows(const RotationTables& tables, const RotatedRows& rows);
 
 // Normalisation is (x - mean) * scale. Without `centre` the mean is 0, as in RMSNormalization.
 struct Moments {

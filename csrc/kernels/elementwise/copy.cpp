@@ -70,7 +70,9 @@ size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
   const bool interleaves = axes[rows].from == bytes && axes[0].size <= 4 &&
                            axes[rows].to == axes[0].size * bytes &&
                            axes[rows].size * bytes >= kSquareBytes;
-  if (has_squares || interleaves) return rows;
+  const bool deinterleaves = axes[rows].from == bytes && axes[0].from == axes[rows].size * bytes &&
+                             axes[0].size * bytes >= kCacheLine;
+  if (has_squares || interleaves || deinterleaves) return rows;
   for (size_t i = 1; i < axes.size() && axes[0].size * axes[rows].size < tiny_tile(bytes); ++i) {
     const bool is_worth_it = axes[i].to < kFarRows || axes[0].size * axes[rows].size < kTiniestTile;
     if (axes[i].size > 2 * axes[rows].size && is_worth_it) rows = i;

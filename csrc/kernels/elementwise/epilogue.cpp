@@ -63,7 +63,7 @@ Epilogue::Epilogue(Planner& planner, const Instruction& instruction, const Dims&
     value = rest_.back()->outputs[0];
     rest_.clear();
   }
-  const Order& order = stored ? *stored : layout.order;
+  const Order order = stored ? planner.order_for(value, *stored) : layout.order;
   if (columns_are_one_axis(shape, layout)) {
     out_ = planner.allocate_result(value, shape, order);
   } else {

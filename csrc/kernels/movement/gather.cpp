@@ -1,6 +1,4 @@
 // Instructions that follow indices. Every index is checked before it is used.
-#include <array>
-#include <bit>
 #include <cstring>
 
 #include "kernels/elementwise/elementwise.h"
@@ -30,27 +28,11 @@ int64_t slice_number(const int64_t* indices, const Dims& shape, int64_t begin, i
   return number;
 }
 
-// Copies slices of `size` to twice `size` bytes as two moves that overlap, which spares the calls.
-template <int64_t size>
-void copy_short(const std::byte* const* picked, std::byte* target, int64_t count, int64_t bytes) {
-  for (int64_t i = 0, last = bytes - size; i < count; ++i, target += bytes) {
-    std::memcpy(target, picked[i], size);
-    if (last > 0) std::memcpy(target + last, picked[i] + last, size);
-  }
-}
-
-void copy_long(const std::byte* const* picked, std::byte* target, int64_t count, int64_t bytes) {
-  for (int64_t i = 0; i < count; ++i) std::memcpy(target + i * bytes, picked[i], bytes);
-}
-
 // Slices are located a batch at a time, so that the processor can wait for many of them at once.
 template <class Number>
 void copy_slices(const std::byte* source, std::byte* target, int64_t bytes, int64_t begin,
                  int64_t end, Number number) {
   constexpr int64_t kBatch = 64;
-  constexpr std::array kCopies{copy_short<1>,  copy_short<2>,  copy_short<4>, copy_short<8>,
-                               copy_short<16>, copy_short<32>, copy_long};
-  const auto copy = kCopies[std::min<size_t>(std::bit_width<size_t>(bytes), kCopies.size()) - 1];
   const std::byte* picked[kBatch];
   for (; begin < end; begin += kBatch) {
     const int64_t count = std::min(kBatch, end - begin);
@@ -58,7 +40,7 @@ void copy_slices(const std::byte* source, std::byte* target, int64_t bytes, int6
       picked[i] = source + number(begin + i) * bytes;
       __builtin_prefetch(picked[i], 0, 2);
     }
-    copy(picked, target + begin * bytes, count, bytes);
+    simd::gather_rows(target + begin * bytes, picked, count, bytes);
   }
 }
 

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kTileElements = 4096, kLeastTileElements = 64;
 // Tiny planes go so many together. With more, the result is not written in an order that is
 // foreseen.
-constexpr int64_t kStackBytes = 1024;
+constexpr int64_t kStackBytes = 4096;
 
 struct Copy {
   Tensor from, to;

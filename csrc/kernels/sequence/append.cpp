@@ -83,9 +83,9 @@ void Appender::add(const Task& task, const Side& side, const Share& share, int64
   for (int64_t row = share.begin(count_); row < share.end(count_); ++row) {
     const std::byte* from = side.added.at(task, share.batch, share.head, row);
     if (turns) {
-      a_.turn->rotation.tables(task).apply(a_.turn->position(task, share.batch, row),
-                                           reinterpret_cast<const float*>(from),
-                                           task.scratch<float>(turned_key_));
+      a_.turn->rotation.apply(task, a_.turn->position(task, share.batch, row),
+                              reinterpret_cast<const float*>(from),
+                              task.scratch<float>(turned_key_));
       from = task.scratch(turned_key_);
     }
     narrow_({1,
@@ -101,8 +101,8 @@ void Appender::turn_queries(const Task& task, const Share& share) const {
   for (int64_t row = share.begin(queries); row < share.end(queries); ++row) {
     const int64_t position = a_.turn->position(task, share.batch, row);
     for (int64_t head = share.head * group; head < (share.head + 1) * group; ++head) {
-      a_.turn->rotation.tables(task).apply(position, q_.at<float>(task, share.batch, head, row),
-                                           turned_q_.at<float>(task, share.batch, head, row));
+      a_.turn->rotation.apply(task, position, q_.at<float>(task, share.batch, head, row),
+                              turned_q_.at<float>(task, share.batch, head, row));
     }
   }
 }

@@ -18,18 +18,11 @@ class Rotation {
             " positions, but ", count, " from position ", first, " on are needed");
   }
 
-  struct Tables {
-    const float *cos, *sin;
-    int64_t size, pairs;
-    bool interleaved;
-
-    void apply(int64_t position, const float* x, float* y) const {
-      simd::rotate_row(x, y, size, cos + position * pairs, sin + position * pairs, pairs,
-                       interleaved);
-    }
-  };
-  Tables tables(const Task& task) const {
+  simd::RotationTables tables(const Task& task) const {
     return {task.data<float>(cos_), task.data<float>(sin_), size_, pairs_, interleaved_};
+  }
+  void apply(const Task& task, int64_t position, const float* x, float* y) const {
+    simd::rotate_rows(tables(task), {x, y, &position});
   }
 
  private:
