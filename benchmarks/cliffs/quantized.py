@@ -60,7 +60,8 @@ def integer_product(case: Case) -> None:
         op, (left, right, attributes) = "ConvInteger", convolution_shapes(case, form)
     dtype = case.pick(np.uint8, np.int8) if op == "MatMulInteger" else np.uint8
     operands = case.fed(case.values(left, np.uint8)), case.weight(case.values(right, dtype))
-    zeros = case.constant(64, np.uint8), case.constant(64 if dtype == np.uint8 else 0, dtype)
+    left_zero, right_zero = case.pick(0, 64), 64 if dtype == np.uint8 else 0
+    zeros = case.constant(left_zero, np.uint8), case.constant(right_zero, dtype)
     case.node(op, *operands, *zeros, **attributes)
 
 

@@ -105,4 +105,17 @@ struct ByteRows {
 void interleave_bytes(const ByteRows& source, int64_t words, int64_t block, std::byte* panel,
                       int32_t* sums, uint8_t* risks);
 
+// out = (left - left_zero) x right, where `right` has a row or more. `out_pitch` counts elements.
+constexpr int64_t kMostPlainRows = 8;
+struct PlainByteProduct {
+  int64_t rows;
+  const std::byte* left;
+  int64_t left_pitch;
+  int32_t left_zero;
+  ByteRows right;
+  int32_t* out;
+  int64_t out_pitch;
+};
+void multiply_plain_bytes(const PlainByteProduct& product, ByteProducts how);
+
 }  // namespace ep::simd

@@ -33,7 +33,7 @@ class PanelRescale {
   // With `is_offset`, the sums will have started from the offsets.
   HWY_INLINE PanelRescale(const Rescale& rescale, int64_t column, int64_t columns, bool is_offset)
       : rescale_(rescale), column_(column), columns_(columns), is_offset_(is_offset) {
-    bool fits_int32 = true;  // whatever the sum
+    auto fits_int32 = hn::FirstN(D(), kLanes);  // whatever the sum
     const V step = all(rescale.step);
     for_vectors(0, columns, [&](int64_t i, auto lanes) EP_LAMBDA {
       const int64_t at = column + i, v = i / kLanes;
@@ -44,16 +44,16 @@ class PanelRescale {
       shifts_[v] = rescale.finish.bias ? lanes.load(rescale.finish.bias + at) : zero();
       if (rescale.type == DType::F32) return;
       if (rescale.step != 1) scales_[v] = scales_[v] / step, shifts_[v] = shifts_[v] / step;
-      fits_int32 &= hn::AllTrue(
-          D(), hn::MulAdd(hn::Abs(scales_[v]), all(0x1p31f), hn::Abs(shifts_[v])) < all(0x1p31f));
+      fits_int32 = hn::And(fits_int32, hn::MulAdd(hn::Abs(scales_[v]), all(0x1p31f),
+                                                  hn::Abs(shifts_[v])) < all(0x1p31f));
     });
     low_ = rescale.finish.low, high_ = rescale.finish.high;
     if (size_of(rescale.type) > 1) return;
     const auto least = static_cast<float>((rescale.type == DType::I8 ? -128 : 0) - rescale.zero);
     low_ = std::clamp(low_ / rescale.step, least, least + 255);
     high_ = std::clamp(high_ / rescale.step, least, least + 255);
-    only_narrows_ =
-        is_offset && fits_int32 && !rescale.row_sums && low_ == least && high_ == least + 255;
+    only_narrows_ = is_offset && hn::AllTrue(D(), fits_int32) && !rescale.row_sums &&
+                    low_ == least && high_ == least + 255;
   }
 
   using Offsets = VI[kMostVectors];

@@ -172,8 +172,11 @@ def test_one_tap_with_strides_over_one_channel_of_bytes(sides, outputs, layout):
 @pytest.mark.parametrize("x_type", [np.uint8, np.int8])
 @pytest.mark.parametrize("w_type", [np.uint8, np.int8])
 @pytest.mark.parametrize("zeros", ["", ", xz", ", xz, wz"])
-@pytest.mark.parametrize(("inputs", "outputs"), [(5, 40), (300, 3)])
-def test_planes_of_any_bytes_are_multiplied_exactly(inputs, outputs, zeros, x_type, w_type):
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "kernel"),
+    [(5, 40, "streamed|onednn"), (300, 3, "plain_bytes"), (300, 9, "streamed|onednn")],
+)
+def test_planes_of_any_bytes_are_multiplied_exactly(inputs, outputs, kernel, zeros, x_type, w_type):
     weights = {"w": integers(w_type, outputs, inputs, 1), "xz": x_type(99), "wz": w_type(7)}
 
     def expected(x):
@@ -181,7 +184,7 @@ def test_planes_of_any_bytes_are_multiplied_exactly(inputs, outputs, zeros, x_ty
         return centred @ (x.astype(np.int32) - 99 * ("xz" in zeros))
 
     body, feed = f"y = ConvInteger(x, w{zeros})", {"x": integers(x_type, 2, inputs, 131)}
-    assert_runs_on("streamed|onednn", expected, body, feed, weights, tolerance=0)
+    assert_runs_on(kernel, expected, body, feed, weights, tolerance=0)
 
 
 each_transposed_window = pytest.mark.parametrize(

@@ -235,6 +235,35 @@ def test_each_shallow_depth(depth, columns, fed):
     check("streamed", lambda x, **_: x @ w, "y = MatMul(x, w)", feeds, {"w": w}, fed)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize("right", [np.int8, np.uint8])
+@pytest.mark.parametrize("left", [np.int8, np.uint8])
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(1, 9001), (3, 33), (16, 64), (37, 95), (330, 1100)]
+)
+def test_a_few_rows_meet_fed_bytes_where_they_lie(depth, columns, left, right, has_zeros, threads):
+    w, xz, wz = integers(right, 2, depth, columns), integers(left), integers(right, 2, 1, columns)
+    if (left, right) == (np.uint8, np.int8):
+        w //= 2  # or the sums may saturate, as the CPU provider's do
+    weights = {"xz": xz * has_zeros, "wz": wz * has_zeros}
+    s, b = positive(columns) / 999, normal(columns)
+    feeds = [{"x": integers(left, 2, rows, depth), "w": w} for rows in (1, 2, 3, 4, 7, 8)]
+
+    def sums(x, w):
+        return (x.astype(np.int32) - weights["xz"]) @ (w.astype(np.int32) - weights["wz"])
+
+    def scaled(x, w):
+        return np.maximum(sums(x, w).astype(np.float32) * s + b, 0)
+
+    body = "y = MatMulInteger(x, w, xz, wz)"
+    assert_runs_on("plain_bytes", sums, body, feeds, weights, tolerance=0, threads=threads)
+    body = (
+        "p = MatMulInteger(x, w, xz, wz) f = Cast<to=1>(p) m = Mul(f, s) t = Add(m, b) y = Relu(t)"
+    )
+    assert_runs_on("plain_bytes", scaled, body, feeds, weights | {"s": s, "b": b}, threads=threads)
+
+
 @pytest.mark.parametrize("zeros", [(), (1100,)], ids=str)
 @pytest.mark.parametrize("depth", [1, 4, 5, 11, 16, 17])
 @pytest.mark.parametrize("left", [np.int8, np.uint8])

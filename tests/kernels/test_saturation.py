@@ -64,6 +64,16 @@ def test_they_saturate_where_its_own_kernels_do(name):
     np.testing.assert_allclose(run(open_claimed(model), feed)[0], expected, atol=2 * 127)
 
 
+@pytest.mark.parametrize("is_exact", [False, True])
+def test_a_fed_matrix_saturates_as_a_constant_one_does(is_exact):
+    feed = {"x": np.full((1, 4), 255, np.uint8), "w": np.full((4, 70), 127, np.int8)}
+    model = build_model("y = MatMulInteger(x, w)", feed)
+    session = open_claimed(model, config={"session.x64quantprecision": str(int(is_exact))})
+    assert instructions(model, feed)[0]["kernel"] == "plain_bytes"
+    expected = EXACT_SUM if is_exact or _native.processor().vnni else 2 * 32767
+    np.testing.assert_array_equal(run(session, feed)[0], expected)
+
+
 def sometimes(share, shape):
     return integers(np.int32, *shape, low=0, high=999) < 1000 * share
 

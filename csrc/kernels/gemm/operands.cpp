@@ -158,6 +158,7 @@ const std::byte* RightOperand::panel(const Task& task, int64_t matrix, int64_t c
 
 void RightOperand::describe_bytes(const Task& task, int64_t matrix, int64_t column,
                                   TileCall& call) const {
+  if (problem.has_plain_bytes()) return;
   const WeightLayout& layout = problem.right;
   const int64_t first_panel = matrix * layout.panels();
   call.results.column_sums = reinterpret_cast<const int32_t*>(start(task) + layout.sums_offset()) +

@@ -19,6 +19,14 @@ bool repays_turning(const WeightLayout& right, int64_t rows, const Tuning& tunin
          static_cast<double>(std::max<int64_t>(rows, simd::kMostRows)) * right.depth;
 }
 
+// Whether a few rows should meet a matrix of bytes where it lies, which must fill half a vector.
+bool suits_plain_bytes(const Matrices& source, int64_t rows, const Tuning& tuning) {
+  const auto& [type, matrices, depth, columns] = source;
+  return kBytes.contains(type) && tuning.forced_kernel.empty() && rows <= simd::kMostPlainRows &&
+         depth.shape.size() == 1 && depth.size() > 0 && columns.shape.size() == 1 &&
+         columns.strides[0] == 1 && (rows == 1 || columns.size() >= 2 * tuning.lanes);
+}
+
 }  // namespace
 
 GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, int64_t rows,
@@ -26,6 +34,10 @@ GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, in
   GemmProblem problem{view.layout, batches, rows};
   const auto& [type, matrices, depth, columns] = view.source;
   WeightLayout& right = problem.right;
+  if (suits_plain_bytes(view.source, rows, tuning)) {
+    problem.pitch = depth.strides[0], problem.reads_unsigned = type == DType::U8;
+    return problem;
+  }
   if (right.type != DType::F32 || right.rounded || depth.shape.size() > 1 ||
       columns.shape.size() > 1 || tuning.forced_kernel == kOneDnnKernel.name) {
     return problem;
@@ -72,8 +84,8 @@ int64_t GemmProblem::depth_multiple(const Tuning& tuning) const {
 }
 
 const GemmKernel& choose_kernel(const GemmProblem& problem, const Tuning& tuning) {
-  const GemmKernel* const kernels[] = {&kCodedKernel, &kWidenedKernel, &kOneDnnKernel, &kDotsKernel,
-                                       &kStreamedKernel};
+  const GemmKernel* const kernels[] = {&kPlainBytesKernel, &kCodedKernel, &kWidenedKernel,
+                                       &kOneDnnKernel,     &kDotsKernel,  &kStreamedKernel};
   for (const GemmKernel* kernel : kernels) {
     if (tuning.forced_kernel == kernel->name && kernel->accepts(problem, tuning)) return *kernel;
   }

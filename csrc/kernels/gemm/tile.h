@@ -22,6 +22,7 @@ struct GemmProblem {
   bool is_constant = false;  // the right matrices come from memory, and not from cache
   bool stages_rows = false;  // each task first copies its rows, which tasks side by side repeat
   bool has_rounded_rows = false;  // the left rows are as simd::round_row leaves them
+  bool reads_unsigned = false;    // right matrices of bytes that lie unpacked are uint8
   bool mends_sums = false;        // int8 sums must be exact, and would saturate on this processor
 
   // For a right operand that a run gives: packed, unless that would cost more than it saves.
@@ -34,6 +35,11 @@ struct GemmProblem {
 
   bool uses_amx(const Tuning& tuning) const { return tuning.amx && right.type != DType::F32; }
   DType left_type() const { return right.is_int8() || has_rounded_rows ? DType::U8 : right.type; }
+  bool has_plain_bytes() const { return pitch && right.is_int8(); }
+  simd::ByteProducts byte_products(const Tuning& tuning) const {
+    using enum simd::ByteProducts;
+    return tuning.vnni ? Vnni : mends_sums ? Mended : Saturating;
+  }
   // The op that makes a left operand of that type fit, or null if it already does.
   simd::TileOp converter(DType type) const;
   // Kernels read a row of the left operand to a multiple of this. Floats there must be 0.
@@ -43,7 +49,9 @@ struct GemmProblem {
     return pitch && right.block > 1 ? *pitch : right.block * (right.narrow ? 2 : 4);
   }
   int64_t panel_pitch() const {
-    return !pitch ? right.panel_bytes() : right.block > 1 ? right.block * 4 : *pitch;
+    return !pitch            ? right.panel_bytes()
+           : right.block > 1 ? right.block * right.element_bytes()
+                             : *pitch;
   }
 };
 
@@ -86,7 +94,8 @@ struct GemmKernel {
   std::shared_ptr<const Tile> (*make)(const GemmProblem&, const TileShape&, const Tuning&, Step&);
 };
 
-extern const GemmKernel kOneDnnKernel, kStreamedKernel, kDotsKernel, kCodedKernel, kWidenedKernel;
+extern const GemmKernel kOneDnnKernel, kStreamedKernel, kDotsKernel, kCodedKernel, kWidenedKernel,
+    kPlainBytesKernel;
 
 // The forced kernel if it accepts the problem, or else the first that accepts and suits it.
 const GemmKernel& choose_kernel(const GemmProblem& problem, const Tuning& tuning);

@@ -70,8 +70,10 @@ int64_t tile_height(const GemmProblem& problem, int64_t wanted, int64_t row_bloc
 int64_t tile_width(const GemmProblem& problem, int64_t height, int64_t wanted, int64_t needed,
                    const Shares& shares) {
   const int64_t unit = column_unit(problem), units = ceil_div(problem.right.columns, unit);
-  const int64_t fitting =
-      std::min(shares.right / depth_bytes(problem), shares.out / (height * 4)) / unit;
+  // Plain bytes are read once, and the quicker the longer their rows are.
+  const int64_t cached =
+      problem.has_plain_bytes() ? INT64_MAX : shares.right / depth_bytes(problem);
+  const int64_t fitting = std::min(cached, shares.out / (height * 4)) / unit;
   const int64_t most =
       std::max<int64_t>(1, std::min({fitting, ceil_div(units, wanted), units / needed}));
   int64_t width = most;
