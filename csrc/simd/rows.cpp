@@ -94,18 +94,30 @@ HWY_INLINE void rotate_pairs(const float* x, float* y, const float* cos, const f
 }
 
 template <bool interleaved>
-void rotate_rows(const RotationTables tables, const RotatedRows rows) {
+bool rotate_rows(const RotationTables& tables, const RotatedRows& rows) {
   const int64_t pairs = tables.pairs, size = tables.size;
-  float* y = rows.y;
-  for (int64_t token = 0; token < rows.tokens; ++token) {
-    const int64_t position = rows.lists_positions ? rows.positions[token] : *rows.positions + token;
-    const float *cos = tables.cos + position * pairs, *sin = tables.sin + position * pairs;
-    const float* x = rows.x + token * rows.token_pitch;
-    for (int64_t head = 0; head < rows.heads; ++head, x += rows.head_pitch, y += size) {
-      rotate_pairs<interleaved>(x, y, cos, sin, pairs, 0);
-      if (2 * pairs < size) std::copy(x + 2 * pairs, x + size, y + 2 * pairs);
-    }
+  const auto &outer = rows.outer, &middle = rows.middle, &inner = rows.inner;
+  int64_t i = 0, j = 0, k = 0;
+  if (rows.first > 0)
+    i = rows.first / inner.size / middle.size, j = rows.first / inner.size % middle.size,
+    k = rows.first % inner.size;
+  for (int64_t row = rows.first; row < rows.end; ++row) {
+    const auto along = [&](int64_t RotatedRows::Axis::* step) EP_LAMBDA {
+      return i * outer.*step + j * middle.*step + k * inner.*step;
+    };
+    const int64_t position =
+        rows.positions[along(&RotatedRows::Axis::list_pitch)] + along(&RotatedRows::Axis::advance);
+    if (position < 0 || position >= tables.positions) return false;
+    const float* x = rows.x + along(&RotatedRows::Axis::pitch);
+    float* y = rows.y + row * size;
+    rotate_pairs<interleaved>(x, y, tables.cos + position * pairs, tables.sin + position * pairs,
+                              pairs, 0);
+    if (2 * pairs < size) std::copy(x + 2 * pairs, x + size, y + 2 * pairs);
+    if (++k < inner.size) continue;
+    k = 0;
+    if (++j == middle.size) j = 0, ++i;
   }
+  return true;
 }
 
 // Whether the rounding of a plain sum would show beside the spread, as it does for equal values.
@@ -214,9 +226,9 @@ void add_scaled(float* y, const float* x, int64_t count, float scale) {
   EP_DISPATCH(add_scaled)(y, x, count, scale);
 }
 
-void rotate_rows(const RotationTables& tables, const RotatedRows& rows) {
-  (tables.interleaved ? EP_DISPATCH(rotate_rows<true>) : EP_DISPATCH(rotate_rows<false>))(tables,
-                                                                                          rows);
+bool rotate_rows(const RotationTables& tables, const RotatedRows& rows) {
+  return (tables.interleaved ? EP_DISPATCH(rotate_rows<true>) : EP_DISPATCH(rotate_rows<false>))(
+      tables, rows);
 }
 
 void row_moments(const float* x, int64_t rows, int64_t count, bool centre, float epsilon,

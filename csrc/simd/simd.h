@@ -76,18 +76,24 @@ void add_scaled(float* y, const float* x, int64_t count, float scale);
 // that far apart, and copies the rest. The tables have `pairs` entries for each position.
 struct RotationTables {
   const float *cos, *sin;
-  int64_t size, pairs;
+  int64_t positions, size, pairs;
   bool interleaved;
 };
-// Dense results of [tokens, heads]. The positions follow on from the first, or are all listed.
+// The rows [first, end) of three axes, whose results are dense.
 struct RotatedRows {
+  // From one row to the next: in `x`, in the list of positions, and what the position gains.
+  struct Axis {
+    int64_t size = 1, pitch = 0, list_pitch = 0, advance = 0;
+  };
+
   const float* x;
   float* y;
   const int64_t* positions;
-  bool lists_positions = false;
-  int64_t tokens = 1, token_pitch = 0, heads = 1, head_pitch = 0;
+  int64_t first = 0, end = 1;
+  Axis outer = {}, middle = {}, inner = {};
 };
-void rotate_rows(const RotationTables& tables, const RotatedRows& rows);
+// Returns false at a position that the tables lack.
+bool rotate_rows(const RotationTables& tables, const RotatedRows& rows);
 
 // Normalisation is (x - mean) * scale. Without `centre` the mean is 0, as in RMSNormalization.
 struct Moments {

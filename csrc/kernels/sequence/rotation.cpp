@@ -31,32 +31,23 @@ void plan(Planner& planner, const Instruction& instruction) {
   const HeadRows from = HeadRows::read(planner, step, x);
   const Ref to = planner.write(step, y);
   const Ref at = planner.read(step, dense(planner, positions));
-  // In the order in which the result lies, where each token's heads may be together or far apart.
-  const int64_t outer = given.rank() == 4 && length > 1 ? heads : 1, inner = heads / outer,
-                size = x.shape[3];
-  planner.emit_ranges(
-      std::move(step), x.shape[0] * outer * length, 2.0 * inner * size,
-      [=](const Task& task, int64_t begin, int64_t end) {
-        const simd::RotationTables tables = rotation.tables(task);
-        const float* origin = from.at<float>(task, 0, 0, 0);
-        const int64_t batch_stride = from.at<float>(task, 1, 0, 0) - origin,
-                      head_stride = from.at<float>(task, 0, 1, 0) - origin,
-                      row_stride = from.at<float>(task, 0, 0, 1) - origin;
-        int64_t batch = begin / length / outer, head = begin / length % outer;
-        for (int64_t first = begin % length; begin < end; first = 0) {
-          const int64_t* places = task.data<int64_t>(at) + (is_offset ? 0 : batch * length + first);
-          const int64_t tokens = std::min(length - first, end - begin);
-          if (is_offset) rotation.check(*places, length);
-          for (int64_t i = 0; !is_offset && i < tokens; ++i) rotation.check(places[i], 1);
-          const int64_t start = *places + (is_offset ? first : 0);
-          simd::rotate_rows(
-              tables, {origin + batch * batch_stride + head * head_stride + first * row_stride,
-                       task.data<float>(to) + begin * inner * size, is_offset ? &start : places,
-                       !is_offset, tokens, row_stride, inner, head_stride});
-          begin += tokens;
-          if (++head == outer) head = 0, ++batch;
-        }
-      });
+  const int64_t listed = positions.count();
+  const auto rotate = [=, rank = given.rank(), batches = x.shape[0]](const Task& task,
+                                                                     int64_t begin, int64_t end) {
+    const float* origin = from.at<float>(task, 0, 0, 0);
+    const int64_t* places = task.data<int64_t>(at);
+    const simd::RotatedRows::Axis by_batch{batches, from.at<float>(task, 1, 0, 0) - origin,
+                                           is_offset ? 0 : length},
+        by_head{heads, from.at<float>(task, 0, 1, 0) - origin},
+        by_token{length, from.at<float>(task, 0, 0, 1) - origin, !is_offset, is_offset};
+    if (is_offset) rotation.check(*places, length);
+    if (simd::rotate_rows(rotation.tables(task),
+                          {origin, task.data<float>(to), places, begin, end, by_batch,
+                           rank == 4 ? by_head : by_token, rank == 4 ? by_token : by_head}))
+      return;
+    for (int64_t i = 0; i < listed; ++i) rotation.check(places[i], 1);
+  };
+  planner.emit_ranges(std::move(step), element_count(x.shape, 0, 3), 2.0 * x.shape[3], rotate);
 }
 
 const Kind kRotate(

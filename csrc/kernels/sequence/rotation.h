@@ -19,7 +19,8 @@ class Rotation {
   }
 
   simd::RotationTables tables(const Task& task) const {
-    return {task.data<float>(cos_), task.data<float>(sin_), size_, pairs_, interleaved_};
+    return {
+        task.data<float>(cos_), task.data<float>(sin_), positions_, size_, pairs_, interleaved_};
   }
   void apply(const Task& task, int64_t position, const float* x, float* y) const {
     simd::rotate_rows(tables(task), {x, y, &position});
