@@ -8,6 +8,7 @@
 #define HWY_TARGET_INCLUDE "simd/reduce.cpp"
 #include <hwy/foreach_target.h>
 
+#include "simd/copy-inl.h"
 #include "simd/fold-inl.h"
 #include "simd/slabs-inl.h"
 
@@ -127,7 +128,7 @@ void reduce_floats(const LaneBlock& block, const Reducer& reducer) {
   });
 }
 
-// The loops over integers leave vectorising to the compiler.
+// The loops over integers mostly leave vectorising to the compiler.
 
 __extension__ using Wide = __int128;
 
@@ -137,8 +138,10 @@ HWY_INLINE Out saturated(T value) {
   return static_cast<Out>(std::clamp<T>(value, Limits::lowest(), Limits::max()));
 }
 
-template <class T, class Out, class Combine>
-HWY_INLINE void fold_integers(const LaneBlock block, T identity, Combine combine) {
+template <class T, class Out, bool largest>
+HWY_INLINE void extreme_integers(const LaneBlock block) {
+  constexpr T identity = largest ? std::numeric_limits<T>::lowest() : std::numeric_limits<T>::max();
+  const auto combine = [](T a, T b) EP_LAMBDA { return (largest ? a > b : a < b) ? a : b; };
   const T* x = static_cast<const T*>(block.in);
   Out* y = static_cast<Out*>(block.out);
   if (block.pitch == 0) {
@@ -148,6 +151,19 @@ HWY_INLINE void fold_integers(const LaneBlock block, T identity, Combine combine
       y[lane] = result;
     }
     return;
+  }
+  if constexpr (std::is_same_v<T, Out>) {
+    const hn::ScalableTag<T> d;
+    if (block.length <= kShortColumn && block.lanes >= int64_t{hn::MaxLanes(d)}) {
+      return cover(block.lanes, hn::MaxLanes(d), [&](int64_t i) EP_LAMBDA {
+        auto best = hn::Set(d, identity);
+        for (int64_t row = 0; row < block.length; ++row) {
+          const auto next = hn::LoadU(d, x + row * block.pitch + i);
+          best = largest ? hn::Max(best, next) : hn::Min(best, next);
+        }
+        hn::StoreU(best, d, y + i);
+      });
+    }
   }
   T results[kMostLaneColumns];
   const int64_t width = joined_width(block);
@@ -213,12 +229,10 @@ void multiply_integers(const LaneBlock block) {
 
 template <class T, class Out>
 HWY_INLINE void reduce_slab(const LaneBlock& block, const Reducer& reducer) {
-  using Limits = std::numeric_limits<T>;
   if (reducer.reduction == Reduction::Max) {
-    fold_integers<T, Out>(block, Limits::lowest(),
-                          [](T a, T b) EP_LAMBDA { return a > b ? a : b; });
+    extreme_integers<T, Out, true>(block);
   } else if (reducer.reduction == Reduction::Min) {
-    fold_integers<T, Out>(block, Limits::max(), [](T a, T b) EP_LAMBDA { return a < b ? a : b; });
+    extreme_integers<T, Out, false>(block);
   } else if (reducer.reduction == Reduction::Product) {
     multiply_integers<T, Out>(block);
   } else {

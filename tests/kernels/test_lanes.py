@@ -21,7 +21,7 @@ SHAPES = [
     *((outer, length, 1) for outer in (3, 67) for length in (*WIDTHS, 2, 4, 12, 13, 39, 40)),
     *((outer, length, inner) for outer in (2, 35) for length in (1, 5, 17) for inner in WIDTHS),
     *((1, length, inner) for length in (63, 64, 79, 20011) for inner in (1, 2, 7, 15, 17)),
-    *((19, length, inner) for length in (12, 32, 33) for inner in (4, 6, 8, 18)),
+    *((19, length, inner) for length in (12, 32, 33) for inner in (4, 6, 8, 18, 70)),
     (2500, 3, 1),
     (37, 128, 2),
     (37, 129, 2),

@@ -16,7 +16,7 @@ constexpr int64_t kTransposedRows = 32;
 // Rows shorter than a vector are gathered, so that an op sees one long row.
 constexpr int64_t kNarrow = 8;
 // Setting a block up takes longer than so many elements do.
-constexpr int64_t kTinyBlock = 32;
+constexpr int64_t kTinyBlock = 64;
 constexpr int kMaxSlots = 128;
 constexpr int kTile = 0, kOut = 1;
 

@@ -88,6 +88,15 @@ void for_origins(const WindowAxis& axis, int64_t position, Body body) {
 
 void add_rows(float* to, int64_t to_pitch, const float* from, int64_t from_pitch, int64_t rows,
               int64_t columns) {
+  // A row of the op's would wait for the partial store of the one before.
+  constexpr int64_t kNarrow = 4;
+  if (columns < kNarrow) {
+    for (int64_t column = 0; column < columns; ++column) {
+      for (int64_t row = 0; row < rows; ++row)
+        to[row * to_pitch + column] += from[row * from_pitch + column];
+    }
+    return;
+  }
   static const simd::TileOp add = simd::find_op("add", DType::F32, DType::F32);
   auto* sums = reinterpret_cast<std::byte*>(to);
   add({rows,
