@@ -5,7 +5,16 @@ import pytest
 
 from onnxruntime_ep_onednn import _native
 from tests.codes import BFLOAT16
-from tests.support import assert_matches_cpu, assert_runs_on, integers, normal, positive
+from tests.support import (
+    assert_matches_cpu,
+    assert_runs_on,
+    build_model,
+    integers,
+    normal,
+    open_cpu_session,
+    positive,
+    run,
+)
 
 PROCESSOR = _native.processor()
 REPORTED = {"onednn": r"brg.*", "streamed": "streamed", "dots": "dots"}
@@ -233,6 +242,30 @@ def test_each_shallow_depth(depth, columns, fed):
     w = normal(depth, columns)
     feeds = [{"x": normal(rows, depth)} for rows in (1, 2, 27, 200)]
     check("streamed", lambda x, **_: x @ w, "y = MatMul(x, w)", feeds, {"w": w}, fed)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("columns", [129, 3210])
+@pytest.mark.parametrize(("rows", "depth"), [(2, 2), (3, 4), (4, 7), (7, 9), (9, 35), (24, 95)])
+def test_short_fed_columns_are_turned_as_they_are_met(rows, depth, columns, threads):
+    feed = {"x": normal(rows, depth), "w": normal(columns, depth), "r": normal(rows, columns)}
+    b = normal(columns)
+    assert_runs_on(
+        "turning",
+        lambda x, w, r: np.maximum(x @ w.T + b + np.abs(r), 0),
+        "a = Abs(r)  p = Gemm<transB=1>(x, w, b)  s = Add(p, a)  y = Relu(s)",
+        feed,
+        {"b": b},
+        threads=threads,
+    )
+
+
+@pytest.mark.parametrize("keys", [130, 300, 513])
+def test_a_few_queries_turn_their_short_keys(keys):
+    feed = {"q": normal(2, 3, 7, 16), "k": normal(2, 3, keys, 16), "v": normal(2, 3, keys, 16)}
+    body = "t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, v)"
+    cpu = open_cpu_session(build_model(body, feed))
+    assert_runs_on("turning", lambda **feed: run(cpu, feed)[0], body, feed)
 
 
 @pytest.mark.parametrize("threads", [1, 3])

@@ -56,7 +56,7 @@ GemmStep::GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue)
   right_.declare(planner, step);
   // Copying windows costs more than oneDNN can gain on our kernel, unless it has AMX or is forced.
   const GemmKernel& unpieced = choose_kernel(problem(), tuning);
-  const bool needs_rows = &unpieced == &kDotsKernel || &unpieced == &kPlainBytesKernel ||
+  const bool needs_rows = problem().right.block == 1 || problem().has_plain_bytes() ||
                           (&unpieced == &kOneDnnKernel &&
                            (problem().uses_amx(tuning) || !tuning.forced_kernel.empty())) ||
                           (integers_ && !integers_->is_centred());

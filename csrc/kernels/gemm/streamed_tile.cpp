@@ -66,42 +66,6 @@ class OwnTile final : public Tile {
   simd::ByteProducts bytes_;
 };
 
-class PlainBytesTile final : public Tile {
- public:
-  PlainBytesTile(const GemmProblem& problem, const TileShape& shape, const Tuning& tuning)
-      : shape_(shape),
-        pitch_(*problem.pitch),
-        is_unsigned_(problem.reads_unsigned),
-        bytes_(problem.byte_products(tuning)) {}
-
-  int64_t scratch_bytes() const override { return shape_.rows * shape_.columns * kSum; }
-
-  void run(const TileCall& call) const override {
-    const bool is_final = call.results.type == DType::I32 && !call.results.row_sums;
-    auto* sums = reinterpret_cast<int32_t*>(is_final ? call.out : call.scratch);
-    const int64_t pitch = is_final ? shape_.out_pitch / kSum : call.columns;
-    simd::multiply_plain_bytes({call.rows,
-                                call.left,
-                                shape_.left_pitch,
-                                call.results.left_zero,
-                                {call.right, pitch_, call.depth, call.columns, is_unsigned_},
-                                sums,
-                                pitch},
-                               bytes_);
-    if (!is_final)
-      simd::rescale_sums(sums, pitch, call.rows, call.columns, call.results, call.out,
-                         shape_.out_pitch);
-  }
-
- private:
-  static constexpr int64_t kSum = sizeof(int32_t);
-
-  TileShape shape_;
-  int64_t pitch_;
-  bool is_unsigned_;
-  simd::ByteProducts bytes_;
-};
-
 std::shared_ptr<const Tile> make(const GemmProblem& problem, const TileShape& shape,
                                  const Tuning& tuning, Step& step) {
   if (!step.kernel) step.kernel = (problem.right.block == 1 ? kDotsKernel : kStreamedKernel).name;
@@ -125,18 +89,6 @@ const GemmKernel kStreamedKernel{
           tuning.lanes);
     },
     make};
-
-const GemmKernel kPlainBytesKernel{
-    "plain_bytes",
-    Fuses::Nothing,
-    [](const GemmProblem& problem, const Tuning&) { return problem.has_plain_bytes(); },
-    always,
-    [](const GemmProblem&, const Tuning&) { return simd::kMostPlainRows; },
-    [](const GemmProblem& problem, const TileShape& shape, const Tuning& tuning,
-       Step& step) -> std::shared_ptr<const Tile> {
-      if (!step.kernel) step.kernel = kPlainBytesKernel.name;
-      return std::make_shared<PlainBytesTile>(problem, shape, tuning);
-    }};
 
 const GemmKernel kDotsKernel{
     "dots",

@@ -19,6 +19,19 @@ bool repays_turning(const WeightLayout& right, int64_t rows, const Tuning& tunin
          static_cast<double>(std::max<int64_t>(rows, simd::kMostRows)) * right.depth;
 }
 
+// Whether a few rows meet so many columns that a packed copy of them would leave the cache.
+bool can_turn_columns(const WeightLayout& right, int64_t rows, const Tuning& tuning) {
+  return right.block > 1 && rows <= kFewRows && right.depth > 0 &&
+         right.columns > 2 * right.block && tuning.forced_kernel.empty();
+}
+
+// Whether the sums across lanes that dots take cost less than transposing the columns.
+bool has_few_sums(int64_t depth, int64_t rows, bool can_turn) {
+  const int64_t too_short = can_turn && rows > 2 ? simd::kMostShallowDepth : kSumAcrossLanes;
+  return rows == 1 || (rows <= kSumAcrossLanes && depth > too_short) ||
+         (rows <= kFewRows && rows * kSumAcrossLanes <= depth);
+}
+
 // Whether a few rows should meet a matrix of bytes where it lies, which must fill half a vector.
 bool suits_plain_bytes(const Matrices& source, int64_t rows, const Tuning& tuning) {
   const auto& [type, matrices, depth, columns] = source;
@@ -49,11 +62,12 @@ GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, in
   const bool has_rows = columns.strides[0] == 1 && right.block > 1;
   const bool has_columns = depth.strides[0] == 1 && tuning.forced_kernel != kStreamedKernel.name;
   const bool stays_in_cache = right.depth * std::abs(depth.strides[0]) * 4 <= tuning.l1 / 2;
-  const bool few_sums = rows == 1 || (rows <= kSumAcrossLanes && right.depth > kSumAcrossLanes) ||
-                        (rows <= kFewRows && rows * kSumAcrossLanes <= right.depth);
+  const bool can_turn = can_turn_columns(right, rows, tuning);
+  const bool few_sums = has_few_sums(right.depth, rows, can_turn);
   if (has_rows && (rows <= kFewRows || stays_in_cache)) {
     problem.pitch = depth.strides[0] * 4;
-  } else if (has_columns && (few_sums || right.block == 1)) {
+  } else if (has_columns && (few_sums || right.block == 1 || can_turn)) {
+    problem.turns_columns = can_turn && !few_sums;
     problem.pitch = columns.strides[0] * 4;
     right.block = 1;
   }
@@ -84,8 +98,9 @@ int64_t GemmProblem::depth_multiple(const Tuning& tuning) const {
 }
 
 const GemmKernel& choose_kernel(const GemmProblem& problem, const Tuning& tuning) {
-  const GemmKernel* const kernels[] = {&kPlainBytesKernel, &kCodedKernel, &kWidenedKernel,
-                                       &kOneDnnKernel,     &kDotsKernel,  &kStreamedKernel};
+  const GemmKernel* const kernels[] = {&kPlainBytesKernel, &kTurningKernel, &kCodedKernel,
+                                       &kWidenedKernel,    &kOneDnnKernel,  &kDotsKernel,
+                                       &kStreamedKernel};
   for (const GemmKernel* kernel : kernels) {
     if (tuning.forced_kernel == kernel->name && kernel->accepts(problem, tuning)) return *kernel;
   }

@@ -22,6 +22,7 @@ struct GemmProblem {
   bool is_constant = false;  // the right matrices come from memory, and not from cache
   bool stages_rows = false;  // each task first copies its rows, which tasks side by side repeat
   bool has_rounded_rows = false;  // the left rows are as simd::round_row leaves them
+  bool turns_columns = false;     // that are read where they lie, and are too short for dots
   bool reads_unsigned = false;    // right matrices of bytes that lie unpacked are uint8
   bool mends_sums = false;        // int8 sums must be exact, and would saturate on this processor
 
@@ -95,7 +96,7 @@ struct GemmKernel {
 };
 
 extern const GemmKernel kOneDnnKernel, kStreamedKernel, kDotsKernel, kCodedKernel, kWidenedKernel,
-    kPlainBytesKernel;
+    kPlainBytesKernel, kTurningKernel;
 
 // The forced kernel if it accepts the problem, or else the first that accepts and suits it.
 const GemmKernel& choose_kernel(const GemmProblem& problem, const Tuning& tuning);
