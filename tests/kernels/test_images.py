@@ -213,11 +213,12 @@ def test_small_groups_on_any_number_of_axes(inputs, outputs, sides, dtype):
 @each_layout
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])
 @pytest.mark.parametrize("pads", [[0, 0, 0, 0], [0, 0, 1, 2], [1, 0, 0, 0]], ids=str)
-def test_one_tap_with_strides(pads, dtype, layout):
+@pytest.mark.parametrize("groups", [1, 2])
+def test_one_tap_with_strides(groups, pads, dtype, layout):
     op = "Conv" if dtype == np.float32 else "ConvInteger"
     images = [sample(dtype, 2, 6, *sides) for sides in ((1, 1), (8, 9), (31, 40))]
-    graph = in_layout(layout, node(op, "x, w", strides=[2, 3], pads=pads), images)
-    assert_matches_cpu(*graph, {"w": sample(dtype, 20, 6, 1, 1)})
+    graph = in_layout(layout, node(op, "x, w", strides=[2, 3], pads=pads, group=groups), images)
+    assert_matches_cpu(*graph, {"w": sample(dtype, 20 // groups, 6 // groups, 1, 1)})
 
 
 @each_layout

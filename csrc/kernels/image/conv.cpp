@@ -68,13 +68,12 @@ void plan_as_product(Planner& planner, const Instruction& instruction, Window wi
             epilogue);
 }
 
-// A window of one tap with strides skips pixels, which then need no change of layout.
-void drop_unread_pixels(Planner& planner, Window& window, Tensor& image) {
+// A window of one tap with strides skips pixels, which then need no copy in another layout.
+void drop_unread_pixels(Planner& planner, Window& window, Tensor& image, bool will_be_copied) {
   const auto is_one_tap = [](const WindowAxis& axis) {
     return axis.kernel == 1 && axis.pad_begin == 0 && axis.start(axis.output - 1) < axis.input;
   };
-  if (image.strides[1] == 1 || window.is_pointwise() ||
-      !std::ranges::all_of(window.axes, is_one_tap))
+  if (!will_be_copied || window.is_pointwise() || !std::ranges::all_of(window.axes, is_one_tap))
     return;
   for (int64_t i = 2; WindowAxis& axis : window.used()) {
     image = sliced(image, i++, 0, axis.output, axis.stride);
@@ -93,7 +92,8 @@ void plan(Planner& planner, const Instruction& instruction) {
           " channels, but the weights take ", filters.shape[1] * groups);
   const Dims shape = window.output_shape(x.shape[0], filters.shape[0]);
   require(element_count(shape, 2) > 0, "the input is smaller than the window");
-  drop_unread_pixels(planner, window, x);
+  drop_unread_pixels(planner, window, x,
+                     x.strides[1] != 1 || spreads_channels(instruction, filters));
   if (element_count(shape) > 0 && plan_row_major(planner, instruction, window, x)) return;
 
   Epilogue epilogue(planner, instruction, shape, {channels_last(x.rank()), shape[1]});

@@ -11,6 +11,8 @@ namespace ep {
 bool is_depthwise(const Instruction& instruction, const Tensor& filters);
 // The size of the groups if the kernel reads their channels where they lie, or else 0.
 int64_t narrow_group(const Instruction& instruction, const Tensor& filters);
+// Whether the depthwise kernel needs a copy of the image with channels for each filter.
+bool spreads_channels(const Instruction& instruction, const Tensor& filters);
 WeightView depthwise_view(const Instruction& instruction, const Tensor& filters);
 void plan_depthwise(Planner& planner, const Instruction& instruction, const Window& window,
                     Tensor image, Epilogue& epilogue);

@@ -12,7 +12,6 @@ constexpr int64_t kTileMultiple = 2 * simd::kStripBlock;  // of pixels
 
 // Gives every filter its channels to itself: those of the result are [input of a group, filter].
 Tensor channels_for_each_filter(Planner& planner, const Tensor& image, const Dims& filters) {
-  if (filters[0] == image.shape[1] && filters[1] == 1) return image;
   const int64_t batch = image.shape[0], inputs = filters[1], groups = image.shape[1] / inputs;
   const Dims sides = part(image.shape, 2, image.rank());
   const Tensor spread = planner.allocate(image.type, joined({batch, inputs * filters[0]}, sides),
@@ -239,6 +238,11 @@ bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
           (1 < inputs && inputs <= kMostInputs && filters.shape[0] / groups <= kMostOutputs));
 }
 
+bool spreads_channels(const Instruction& instruction, const Tensor& filters) {
+  return is_depthwise(instruction, filters) && !narrow_group(instruction, filters) &&
+         (filters.shape[1] > 1 || filters.shape[0] > instruction.integer("group"));
+}
+
 WeightView depthwise_view(const Instruction& instruction, const Tensor& filters) {
   Matrices source{filters.type, Axes::of(filters, 0, 0), Axes::of(filters, 1, filters.rank()),
                   Axes::of(filters, 0, 1)};
@@ -258,7 +262,7 @@ void plan_depthwise(Planner& planner, const Instruction& instruction, const Wind
   Step step;
   step.kernel = "depthwise";
   step.flops = 2.0 * pixels * filters.count();
-  if (!narrow_group(instruction, filters))
+  if (spreads_channels(instruction, filters))
     image = channels_for_each_filter(planner, image, filters.shape);
   step.banding =
       banding_of(planner, window, image, depthwise_view(instruction, filters).layout, epilogue);

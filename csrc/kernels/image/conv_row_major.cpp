@@ -43,7 +43,7 @@ bool repays_planes(const Instruction& instruction, const Window& window, const T
 // Whether the depthwise kernel makes up for the changes of layout. Along one line it has too few
 // taps to repay a copy of the image for each filter.
 bool repays_depthwise(const Instruction& instruction, const Window& window, const Tensor& filters) {
-  const bool copies = filters.shape[1] > 1 && !narrow_group(instruction, filters);
+  const bool copies = filters.shape[1] > 1 && spreads_channels(instruction, filters);
   return is_depthwise(instruction, filters) && !window.is_pointwise() &&
          !(copies && window.rank == 1);
 }

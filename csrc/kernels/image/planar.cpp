@@ -8,6 +8,8 @@ namespace {
 
 // The phases of a tile stay in the first-level cache until they are woven together.
 constexpr int64_t kTileElements = 4096, kLeastPlaces = 256;
+// Shorter lines are woven as one, pads and all.
+constexpr int64_t kLongLine = 16;
 constexpr int64_t kFloat = sizeof(float);
 
 // The taps in the order of their phases, and where each phase's taps begin.
@@ -59,8 +61,8 @@ class Planar {
   void filter_in_place(const Task& task, const Tile& tile, int64_t channel) const;
   void filter(const Task& task, const Tile& tile, int64_t depth_phase, Rows sums,
               int64_t own_line = 0) const;
-  Rows weave(const Task& task, const Tile& tile, int64_t output) const;
-  void commit(const Task& task, const Tile& tile, int64_t plane, Rows results) const;
+  void weave(const Task& task, const Tile& tile, int64_t output, Rows target) const;
+  void commit(const Task& task, const Tile& tile, int64_t plane, int64_t output) const;
 
   Window window_;
   PlanarFilters filters_;
@@ -155,7 +157,7 @@ void Planar::run(const Task& task, const Tile& tile) const {
     if (z < 0 || z >= depth.output) continue;
     filter(task, tile, phase, {sums, pitch_});
     for (int64_t output = 0; output < tile.outputs; ++output)
-      commit(task, tile, (channel + output) * depth.output + z, weave(task, tile, output));
+      commit(task, tile, (channel + output) * depth.output + z, output);
   }
 }
 
@@ -219,27 +221,31 @@ void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase, Row
   }
 }
 
-// The phases of one output, each result in its place.
-Planar::Rows Planar::weave(const Task& task, const Tile& tile, int64_t output) const {
+// Puts the phases of one output in their places in `target`.
+void Planar::weave(const Task& task, const Tile& tile, int64_t output, Rows target) const {
   const int64_t down = window_.axes[1].stride, across = window_.axes[2].stride;
-  const int64_t phase_pitch = most_outputs_ * pitch_, columns = tile.width * across;
+  const int64_t phase_pitch = most_outputs_ * pitch_;
   for (int64_t phase = 0; phase < down; ++phase) {
-    std::byte* lines =
+    const std::byte* lines =
         task.scratch(sums_) + (phase * across * phase_pitch + output * pitch_) * kFloat;
+    auto* to = reinterpret_cast<std::byte*>(target.data + phase * target.pitch);
+    if (across > 1 && tile.width >= kLongLine) {
+      simd::copy_block({to, across, 1}, {lines, 1, phase_pitch}, tile.width, across, kFloat,
+                       {tile.lines, down * target.pitch, line_});
+      continue;
+    }
     if (across > 1) {
       simd::copy_block({task.scratch(woven_lines_), across, 1}, {lines, 1, phase_pitch},
                        places(tile.lines, tile.width), across, kFloat);
       lines = task.scratch(woven_lines_);
     }
-    if (down == 1) return {reinterpret_cast<float*>(lines), line_ * across};
-    simd::copy_block({task.scratch(woven_tile_) + phase * columns * kFloat, down * columns, 1},
-                     {lines, line_ * across, 1}, tile.lines, columns, kFloat);
+    simd::copy_block({to, down * target.pitch, 1}, {lines, line_ * across, 1}, tile.lines,
+                     tile.width * across, kFloat);
   }
-  return {task.scratch<float>(woven_tile_), columns};
 }
 
 // The first and the last step of an axis may reach into its pads.
-void Planar::commit(const Task& task, const Tile& tile, int64_t plane, Rows results) const {
+void Planar::commit(const Task& task, const Tile& tile, int64_t plane, int64_t output) const {
   struct Kept {
     int64_t skipped, first, count;
   };
@@ -250,8 +256,19 @@ void Planar::commit(const Task& task, const Tile& tile, int64_t plane, Rows resu
   };
   const auto& [depth, height, width] = window_.axes;
   const Kept rows = kept(height, tile.y, tile.lines), columns = kept(width, tile.x, tile.width);
-  sink_.commit(task, {plane * height.output + rows.first, rows.count, columns.first, columns.count},
-               results.data + rows.skipped * results.pitch + columns.skipped, results.pitch);
+  const Region region{plane * height.output + rows.first, rows.count, columns.first, columns.count};
+  const int64_t woven_width = tile.width * width.stride;
+  Rows results{task.scratch<float>(sums_) + output * pitch_, line_};
+  if (phases_ > 1) {
+    const auto result_pitch = sink_.chain().plain_pitch();
+    if (result_pitch && rows.count == tile.lines * height.stride && columns.count == woven_width) {
+      std::byte* result = sink_.chain().output(task, region.row, region.column);
+      return weave(task, tile, output, {reinterpret_cast<float*>(result), *result_pitch});
+    }
+    weave(task, tile, output, results = {task.scratch<float>(woven_tile_), woven_width});
+  }
+  sink_.commit(task, region, results.data + rows.skipped * results.pitch + columns.skipped,
+               results.pitch);
 }
 
 }  // namespace
