@@ -324,24 +324,27 @@ void transpose_few_rows(const Copy<T> c) {
   copy_one_by_one(c.turned().from_row_on(whole));
 }
 
-// Fewer columns than a square has, into dense rows. Each store runs on into the next rows, which
-// are written later.
-template <class T>
+// Fewer columns than a square has, into dense rows, of which a vector takes so many. Each store
+// runs on into the next rows, which are written later.
+template <class T, int together>
 void transpose_few_columns(const Copy<T> c) {
-  constexpr int kSide = 16 / sizeof(T);
+  constexpr int kSide = 16 / sizeof(T), kVectors = kSide / together;
   const hn::Full128<T> d;
+  HWY_ALIGN uint8_t order[16];  // closes the gap between two rows of bytes
+  for (int i = 0; i < 16; ++i) order[i] = i < c.columns ? i : (i - c.columns + kVectors) % 16;
   cover(c.rows, kSide, [&](int64_t row) EP_LAMBDA {
-    hn::Vec<decltype(d)> v[kSide];
+    hn::Vec<decltype(d)> v[kVectors];
     EP_UNROLL
-    for (int i = 0; i < kSide; ++i) {
+    for (int i = 0; i < kVectors; ++i) {
       v[i] = i < c.columns ? hn::LoadU(d, c.from + row + i * c.from_column) : hn::Zero(d);
     }
     transpose_squares(d, v);
     EP_UNROLL
-    for (int i = 0; i < kSide; ++i) {
-      T* to = c.to + (row + i) * c.columns;
-      const int64_t room = (c.rows - row - i) * c.columns;
-      room >= kSide ? hn::StoreU(v[i], d, to) : hn::StoreN(v[i], d, to, c.columns);
+    for (int i = 0; i < kVectors; ++i) {
+      if constexpr (together > 1) v[i] = hn::TableLookupBytes(v[i], hn::Load(d, order));
+      T* to = c.to + (row + i * together) * c.columns;
+      const int64_t room = (c.rows - row - i * together) * c.columns;
+      room >= kSide ? hn::StoreU(v[i], d, to) : hn::StoreN(v[i], d, to, together * c.columns);
     }
   });
 }
@@ -390,7 +393,10 @@ void copy(const Strided<std::byte>& to, const Strided<const std::byte>& from, in
         return transpose_few_rows(c);
       }
       if (c.from_column != 0 && c.to_row == c.columns && c.columns > 4 && c.rows >= kBlock) {
-        return transpose_few_columns(c);
+        if constexpr (sizeof(T) == 1) {
+          if (c.columns <= kBlock / 2) return transpose_few_columns<T, 2>(c);
+        }
+        return transpose_few_columns<T, 1>(c);
       }
     }
     if (c.from_column == 0) return fill_rows(c);

@@ -91,6 +91,12 @@ def test_softmax_in_the_place_of_its_input(op):
     assert_matches_cpu(f"a = Neg(x)  s = {op}<axis=1>(a)  y = Neg(s)", feeds())
 
 
+@pytest.mark.parametrize("then", ["Identity", "Neg"])
+def test_softmax_along_the_lines_of_an_image_with_few_channels(then):
+    body = f"t = Transpose<perm=[0,3,1,2]>(x)  s = Softmax(t)  y = {then}(s)"
+    assert_matches_cpu(body, [{"x": normal(2, 9, 97, channels)} for channels in (2, 5, 8)])
+
+
 @pytest.mark.parametrize("last", [0, 1])
 @pytest.mark.parametrize("dtype", NUMBER_TYPES)
 @pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])

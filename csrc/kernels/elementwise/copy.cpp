@@ -101,6 +101,10 @@ void choose_tile(std::vector<Axis>& axes, size_t row_axis, int64_t bytes, int64_
   const bool is_contiguous = columns.from == bytes && columns.to == bytes;
   columns.tile =
       std::min(columns.size, is_contiguous ? std::max(elements, share) : elements / least_rows);
+  // A last tile narrower than a square would go one element at a time.
+  if (const int64_t rest = columns.size % columns.tile;
+      transposes && rest > 0 && rest * bytes < kSquareBytes)
+    columns.tile = std::min(columns.size, columns.tile + kCacheLine / bytes);
   // Tiles that lie between one another's rows share cache lines, so they share the room too.
   int64_t between = 1;
   for (size_t i = 1; i < row_axis && columns.tile * bytes < kCacheLine; ++i)

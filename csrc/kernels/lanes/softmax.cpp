@@ -16,8 +16,11 @@ void plan(Planner& planner, const Instruction& instruction) {
                                                                  : axis_mask({axis}, input.rank());
   Lanes x = lanes_of(planner, input, marked, false);
   // A few slabs of tall columns become rows, which more threads can share.
-  if (are_tall_columns(x) && x.outer < planner.threads())
-    x = lanes_of(planner, x.tensor, marked, true);
+  const bool is_tall = are_tall_columns(x) && x.outer < planner.threads();
+  // So do narrow ones that the caller wants as rows.
+  const bool turns_anyway =
+      are_narrow_columns(x) && marked.back() && planner.is_output(instruction.outputs[0]);
+  if (is_tall || turns_anyway) x = lanes_of(planner, x.tensor, marked, true);
   const Tensor y = planner.allocate(DType::F32, input.shape, x.order);
   planner.set(instruction.outputs[0], y);
   Step step;
