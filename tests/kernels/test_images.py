@@ -229,3 +229,25 @@ def test_small_pixels_between_side_pads(dtype, channels, pads, layout):
     images = [sample(dtype, 2, channels, 9, width) for width in (5, 8, 49, 200)]
     graph = in_layout(layout, node(op, inputs, strides=[1, 2], pads=pads), images)
     assert_matches_cpu(*graph, {"w": sample(dtype, 20, channels, 3, 5), "z": np.uint8(77)})
+
+
+FEW_WINDOWS = [
+    ((1, 1), (3, 3), {"pads": [1, 1, 1, 1]}),
+    ((5, 4), (5, 4), {}),
+    ((7, 6), (3, 2), {"strides": [2, 3], "dilations": [2, 1], "pads": [2, 0, 1, 1]}),
+    ((9,), (4,), {"pads": [3, 0]}),
+    ((2, 3, 2), (2, 1, 3), {"pads": [0, 0, 1, 1, 0, 1]}),
+]
+
+
+@each_layout
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize(("sides", "kernel", "window"), FEW_WINDOWS, ids=str)
+@pytest.mark.parametrize("op", ["Conv", "ConvInteger", "ConvTranspose"])
+def test_fed_filters_that_outnumber_the_pixels(op, sides, kernel, window, groups, layout):
+    dtype, last = (np.uint8, "z") if op == "ConvInteger" else (np.float32, "b")
+    body = node(op, f"x, w, {last}", group=groups, **window)
+    body, (feed,) = in_layout(layout, body, [sample(dtype, 2, 170, *sides)])
+    feed["w"] = sample(dtype, 170, 170 // groups, *kernel)
+    weights = {"z": np.uint8(99)} if op == "ConvInteger" else {"b": normal(170)}
+    assert_matches_cpu(body, feed, weights, threads=3)

@@ -49,14 +49,17 @@ std::optional<WeightView> conv_view(const Instruction& instruction, const Tensor
 // Plans a result that is not empty and its epilogue, unless channels-last would be quicker.
 bool plan_row_major(Planner& planner, const Instruction& instruction, const Window& window,
                     const Tensor& image);
-// The same for a ConvInteger with many filters, or a pointwise one with many channels.
+// The same for a ConvInteger with many filters, or a pointwise one with many channels, and for fed
+// filters that outnumber the windows.
 bool plan_unfolded(Planner& planner, const Instruction& instruction, const Window& window,
                    const Tensor& image);
 // Whether a padded copy of the image's planes is of a sensible size, and no kernel is forced.
 bool can_pad_planes(const Planner& planner, const Instruction& instruction, const Window& window,
                     const Tensor& image);
-// Whether it gives exact sums of bytes without scales, from filters that are few enough to copy.
+// Whether it gives exact sums of bytes without scales.
 bool has_plain_sums(Planner& planner, const Instruction& instruction);
+// Whether packed filters are so few that they may be held a second time, as plain ones.
+bool can_copy(const Tensor& filters);
 // Row-major, even if they are held packed.
 Tensor plain_filters(Planner& planner, const Instruction& instruction);
 // Multiplies each group of a row-major image's planes by its matrix of [groups, outputs, inputs].

@@ -5,9 +5,6 @@
 namespace ep {
 namespace {
 
-// Packed filters this few may be held a second time, as plain ones.
-constexpr int64_t kMostCopiedWeights = 16384;
-
 // With more, a pixel fills a vector.
 constexpr int64_t kMostInputs = 15;
 
@@ -74,7 +71,8 @@ bool are_summed_as_floats(Planner& planner, const Instruction& instruction, cons
   const int64_t depth = element_count(filters.shape, 1);
   // Past these, the product's four bytes at a time make up for two changes of layout.
   const bool is_light = std::min(depth, filters.shape[0] / instruction.integer("group")) <= kFew;
-  return has_plain_sums(planner, instruction) && is_light && depth <= kMostExactProducts;
+  return has_plain_sums(planner, instruction) && can_copy(filters) && is_light &&
+         depth <= kMostExactProducts;
 }
 
 // Whether a channels-last image is better turned now, since its result would have to be.
@@ -168,7 +166,7 @@ bool suits_planes(const Planner& planner, const Instruction& instruction, const 
   return image.type == DType::F32 && precision_of(instruction, tuning) == Precision::F32 &&
          tuning.forced_kernel.empty() && window.is_pointwise() && image.count() > 0 &&
          window.pixels() >= 4 * tuning.lanes && is_dense(image, row_major(image.rank())) &&
-         filters.count() <= kMostCopiedWeights && !is_depthwise(instruction, filters) &&
+         can_copy(filters) && !is_depthwise(instruction, filters) &&
          !has_later_use_for_channels_last(planner);
 }
 
@@ -194,8 +192,12 @@ Tensor plain_filters(Planner& planner, const Instruction& instruction) {
 }
 
 bool has_plain_sums(Planner& planner, const Instruction& instruction) {
-  return planner.type_of(instruction.outputs[0]) == DType::I32 && instruction.integer("exact") &&
-         planner.input(instruction, kRight).count() <= kMostCopiedWeights;
+  return planner.type_of(instruction.outputs[0]) == DType::I32 && instruction.integer("exact");
+}
+
+bool can_copy(const Tensor& filters) {
+  constexpr int64_t kMostWeights = 16384;
+  return filters.count() <= kMostWeights;
 }
 
 bool can_pad_planes(const Planner& planner, const Instruction& instruction, const Window& window,

@@ -175,6 +175,28 @@ Tensor plan_shares(Planner& planner, const Instruction& instruction, const Weigh
   return shares;
 }
 
+// For [pixels, groups, outputs, taps], by filters that are read as they lie.
+WeightView plain_view(const Instruction& instruction, const Tensor& filters, const Tuning& tuning) {
+  const Tensor matrices = split_groups(filters, instruction.integer("group"));
+  return product_view(Matrices::of(matrices, 1, filters.rank() - 1),
+                      precision_of(instruction, tuning), tuning);
+}
+
+// Gives [pixels, groups * taps * outputs]. The taps move ahead of the outputs in the filters,
+// unless those are fed and outnumber the shares.
+Tensor plan_pixel_shares(Planner& planner, const Instruction& instruction) {
+  const Tensor &x = planner.input(instruction, 0), &filters = planner.input(instruction, 1);
+  const int64_t groups = instruction.integer("group"),
+                pixels = x.shape[0] * element_count(x.shape, 2);
+  if (instruction.weight || x.count() == 0 || pixels > filters.shape[0] / groups)
+    return plan_shares(planner, instruction, pixel_view(instruction, filters, planner.tuning()));
+  const Tensor shares =
+      plan_shares(planner, instruction, plain_view(instruction, filters, planner.tuning()));
+  const Tensor split =
+      *reshaped(shares, {pixels * groups, filters.shape[1], element_count(filters.shape, 2)});
+  return *reshaped(dense(planner, flipped(split)), shares.shape);
+}
+
 // Whether an image has so few pixels that setting up each plane would cost more than its sums.
 bool has_tiny_planes(const Window& window, const Tensor& x, const Tensor& filters) {
   const int64_t pixels = element_count(x.shape, 2);
@@ -205,9 +227,8 @@ Tensor plan_share_planes(Planner& planner, const Instruction& instruction) {
   const Dims sides = part(x.shape, 2, x.rank()), shape = joined({images, groups * shares}, sides);
   const int64_t pixels = element_count(sides);
   if (x.strides[1] == 1 || pixels < planner.tuning().lanes) {
-    const Matrices matrices = Matrices::of(split_groups(filters, groups), 1, filters.rank() - 1);
     Tensor planes =
-        plan_shares(planner, instruction, product_view(matrices, Precision::F32, planner.tuning()));
+        plan_shares(planner, instruction, plain_view(instruction, filters, planner.tuning()));
     planes.shape = shape, planes.strides = dense_strides(shape, channels_last(x.rank()));
     return planes;
   }
@@ -237,8 +258,7 @@ void plan_in_pixels(Planner& planner, const Instruction& instruction, const Wind
   const int64_t groups = instruction.integer("group"), channels = filters.shape[1] * groups;
   const int64_t width = window.axes[2].output,
                 stretch = std::min(width, std::max<int64_t>(kTileElements / channels, 64));
-  const Tensor shares =
-      plan_shares(planner, instruction, pixel_view(instruction, filters, planner.tuning()));
+  const Tensor shares = plan_pixel_shares(planner, instruction);
   Step step;
   const Ref from = planner.read(step, shares);
   const auto sink = std::make_shared<const TileSink>(epilogue.bind(step, stretch * channels));
