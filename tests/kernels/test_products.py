@@ -246,8 +246,10 @@ def test_each_shallow_depth(depth, columns, fed):
 
 @pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("columns", [129, 3210])
-@pytest.mark.parametrize(("rows", "depth"), [(2, 2), (3, 4), (4, 7), (7, 9), (9, 35), (24, 95)])
-def test_short_fed_columns_are_turned_as_they_are_met(rows, depth, columns, threads):
+@pytest.mark.parametrize(
+    ("rows", "depth"), [(2, 2), (3, 4), (4, 7), (7, 9), (9, 35), (24, 95), (100, 1024)]
+)
+def test_fed_columns_are_turned_as_they_are_met(rows, depth, columns, threads):
     feed = {"x": normal(rows, depth), "w": normal(columns, depth), "r": normal(rows, columns)}
     b = normal(columns)
     assert_runs_on(

@@ -40,7 +40,7 @@ class PlainBytesTile final : public Tile {
   simd::ByteProducts bytes_;
 };
 
-// Short columns of floats become rows, as many at a time as stay in the first-level cache.
+// Columns of floats become rows: a panel at a time, or as many as stay in the first-level cache.
 class TurningTile final : public Tile {
  public:
   TurningTile(const GemmProblem& problem, const TileShape& shape, const Tuning& tuning)

@@ -113,12 +113,12 @@ const std::byte* LeftOperand::fitted(const Task& task, const std::byte* rows, in
 }
 
 RightOperand::RightOperand(Planner& planner, const Weight* weight, const Tensor& tensor,
-                           const WeightView& view, int64_t batches, int64_t rows)
+                           const WeightView& view, int64_t batches, int64_t rows, bool in_steps)
     : problem(weight ? GemmProblem{.right = weight->layout,
                                    .batches = batches,
                                    .rows = rows,
                                    .is_constant = true}
-                     : GemmProblem::of_computed(view, batches, rows, planner.tuning())),
+                     : GemmProblem::of_computed(view, batches, rows, planner.tuning(), in_steps)),
       matrix_offsets_{{problem.right.matrices}, {problem.right.matrix_bytes()}},
       panel_pitch_(problem.panel_pitch()) {
   if (weight) {

@@ -73,7 +73,7 @@ class RightOperand {
  public:
   // `weight` is the constant, if there is one. Otherwise `view` is one of `tensor`.
   RightOperand(Planner& planner, const Weight* weight, const Tensor& tensor, const WeightView& view,
-               int64_t batches, int64_t rows);
+               int64_t batches, int64_t rows, bool in_steps = false);
   RightOperand(const Weight& weight, int64_t batches, int64_t rows);
   // For matrices that a step has packed.
   RightOperand(const WeightLayout& layout, const Tensor& packed, int64_t batches, int64_t rows);

@@ -19,9 +19,10 @@ bool repays_turning(const WeightLayout& right, int64_t rows, const Tuning& tunin
          static_cast<double>(std::max<int64_t>(rows, simd::kMostRows)) * right.depth;
 }
 
-// Whether a few rows meet so many columns that a packed copy of them would leave the cache.
+// Whether one tile takes all the rows, and a panel stays in cache while they go by.
 bool can_turn_columns(const WeightLayout& right, int64_t rows, const Tuning& tuning) {
-  return right.block > 1 && rows <= kFewRows && right.depth > 0 &&
+  constexpr int64_t kMostRows = 100, kMostDepth = 1024;
+  return right.block > 1 && rows <= kMostRows && 0 < right.depth && right.depth <= kMostDepth &&
          right.columns > 2 * right.block && tuning.forced_kernel.empty();
 }
 
@@ -43,7 +44,7 @@ bool suits_plain_bytes(const Matrices& source, int64_t rows, const Tuning& tunin
 }  // namespace
 
 GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, int64_t rows,
-                                     const Tuning& tuning) {
+                                     const Tuning& tuning, bool in_steps) {
   GemmProblem problem{view.layout, batches, rows};
   const auto& [type, matrices, depth, columns] = view.source;
   WeightLayout& right = problem.right;
@@ -62,9 +63,9 @@ GemmProblem GemmProblem::of_computed(const WeightView& view, int64_t batches, in
   const bool has_rows = columns.strides[0] == 1 && right.block > 1;
   const bool has_columns = depth.strides[0] == 1 && tuning.forced_kernel != kStreamedKernel.name;
   const bool stays_in_cache = right.depth * std::abs(depth.strides[0]) * 4 <= tuning.l1 / 2;
-  const bool can_turn = can_turn_columns(right, rows, tuning);
+  const bool can_turn = !in_steps && can_turn_columns(right, rows, tuning);
   const bool few_sums = has_few_sums(right.depth, rows, can_turn);
-  if (has_rows && (rows <= kFewRows || stays_in_cache)) {
+  if (has_rows && (rows <= kFewRows || stays_in_cache || right.depth <= simd::kMostShallowDepth)) {
     problem.pitch = depth.strides[0] * 4;
   } else if (has_columns && (few_sums || right.block == 1 || can_turn)) {
     problem.turns_columns = can_turn && !few_sums;

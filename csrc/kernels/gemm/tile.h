@@ -26,9 +26,10 @@ struct GemmProblem {
   bool reads_unsigned = false;    // right matrices of bytes that lie unpacked are uint8
   bool mends_sums = false;        // int8 sums must be exact, and would saturate on this processor
 
-  // For a right operand that a run gives: packed, unless that would cost more than it saves.
+  // For a right operand that a run gives: packed, unless that would cost more than it saves. With
+  // `in_steps`, the rows come a few at a time.
   static GemmProblem of_computed(const WeightView& view, int64_t batches, int64_t rows,
-                                 const Tuning& tuning);
+                                 const Tuning& tuning, bool in_steps = false);
 
   double flops() const { return 2.0 * batches * rows * right.depth * right.columns; }
   // In simple operations on one element.

@@ -247,7 +247,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& matrices = planner.input(instruction, kWeights);
   RightOperand weights(planner, instruction.weight.get(), matrices,
                        *view_of(instruction, matrices, planner.tuning()), directions,
-                       gates[0] * batch);
+                       gates[0] * batch, /*in_steps=*/true);
   weights.problem.mends_sums = weights.problem.right.is_int8() && !planner.tuning().vnni &&
                                instruction.integer("exact") &&
                                (!instruction.weight || instruction.weight->may_saturate());
