@@ -29,6 +29,13 @@ int64_t depth_bytes(const GemmProblem& problem) {
   return std::max<int64_t>(problem.right.depth, 1) * size_of(problem.left_type());
 }
 
+// Whether it mostly waits for a matrix that is read as it lies, which is the quicker the longer the
+// stretches of its rows are.
+bool sweeps_rows(const GemmProblem& problem) {
+  return problem.has_plain_bytes() ||
+         (problem.pitch && problem.right.block > 1 && problem.rows == 1);
+}
+
 // Whole panels, and whole lines of the result. Codes are widened two panels at a time.
 int64_t column_unit(const GemmProblem& problem) {
   if (problem.right.coding && !problem.has_rounded_rows && problem.rows > 1)
@@ -70,9 +77,7 @@ int64_t tile_height(const GemmProblem& problem, int64_t wanted, int64_t row_bloc
 int64_t tile_width(const GemmProblem& problem, int64_t height, int64_t wanted, int64_t needed,
                    const Shares& shares) {
   const int64_t unit = column_unit(problem), units = ceil_div(problem.right.columns, unit);
-  // Plain bytes are read once, and the quicker the longer their rows are.
-  const int64_t cached =
-      problem.has_plain_bytes() ? INT64_MAX : shares.right / depth_bytes(problem);
+  const int64_t cached = sweeps_rows(problem) ? INT64_MAX : shares.right / depth_bytes(problem);
   const int64_t fitting = std::min(cached, shares.out / (height * 4)) / unit;
   const int64_t most =
       std::max<int64_t>(1, std::min({fitting, ceil_div(units, wanted), units / needed}));
@@ -108,8 +113,10 @@ Tiling choose_tiling(const GemmProblem& problem, bool can_stack, const Tuning& t
       tile_height(problem, tasks_down(problem, tasks, threads), row_block, shares, threads);
   if (problem.right.depth <= kShallowDepth && problem.right.panels() > 2)
     height = std::min(height, round_up(kShallowRows, row_block));
-  // Tasks side by side would each stage the same rows, so there are only as many as threads need.
-  const int64_t across = ceil_div(problem.stages_rows ? std::min<int64_t>(tasks, threads) : tasks,
+  // Tasks side by side would each stage the same rows, or cut up those of the right matrix, so
+  // there are only as many as threads need.
+  const bool is_best_whole = problem.stages_rows || sweeps_rows(problem);
+  const int64_t across = ceil_div(is_best_whole ? std::min<int64_t>(tasks, threads) : tasks,
                                   ceil_div(problem.rows, height));
   const int64_t needed = ceil_div(std::min<int64_t>(all_tasks, threads),
                                   problem.batches * ceil_div(problem.rows, height));
