@@ -184,6 +184,27 @@ HWY_INLINE void load_two_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t 
   }
 }
 
+// Four times as many, from whole vectors of four blocks.
+template <class Tag, int rows>
+HWY_INLINE void load_four_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t stride,
+                                     hn::Vec<Tag> (&v)[rows]) {
+  constexpr int kSide = rows / 4;
+  hn::Vec<Tag> squares[4][kSide];
+  EP_UNROLL
+  for (int i = 0; i < rows; ++i) squares[i / kSide][i % kSide] = hn::LoadU(d, from + i * stride);
+  EP_UNROLL
+  for (auto& square : squares) transpose_squares(d, square);
+  EP_UNROLL
+  for (int i = 0; i < 2 * kSide; ++i) {
+    const auto blocks_of = [&](int first) EP_LAMBDA {
+      const auto a = squares[first][i % kSide], b = squares[first + 1][i % kSide];
+      return i < kSide ? hn::InterleaveEvenBlocks(d, a, b) : hn::InterleaveOddBlocks(d, a, b);
+    };
+    v[i] = hn::ConcatLowerLower(d, blocks_of(2), blocks_of(0));
+    v[i + 2 * kSide] = hn::ConcatUpperUpper(d, blocks_of(2), blocks_of(0));
+  }
+}
+
 // Both sides cross more rows than the processor follows, so each step fetches lines for a later
 // one. That slows AMD's, unless the rows lie far apart. It takes so many squares down the rows.
 template <int squares, class Tag, class T>
@@ -212,6 +233,7 @@ HWY_INLINE void transpose_by(Tag d, const Copy<T> c) {
       hn::Vec<Tag> v[kRows];
       if constexpr (squares == 1) load_transposed(d, from, c.from_column, v);
       if constexpr (squares == 2) load_two_transposed(d, from, c.from_column, v);
+      if constexpr (squares == 4) load_four_transposed(d, from, c.from_column, v);
       EP_UNROLL
       for (int i = 0; i < kRows; ++i) hn::StoreU(v[i], d, to + i * c.to_row);
     }
@@ -221,7 +243,14 @@ HWY_INLINE void transpose_by(Tag d, const Copy<T> c) {
 template <class T>
 void transpose(const Copy<T> c) {
   if constexpr (sizeof(T) == 4) {  // narrower elements would not fit the registers
-    if (c.rows >= 16 && c.columns >= kLanes) return transpose_by<2>(hn::ScalableTag<T>(), c);
+    if (c.rows >= 16 && c.columns >= kLanes) {
+      // Source rows that share a few sets of the cache are gone before they could be read twice.
+      constexpr int64_t kAliasedStride = 1024 / sizeof(T);
+      if constexpr (kLanes == 16) {
+        if (c.from_column % kAliasedStride == 0) return transpose_by<4>(hn::ScalableTag<T>(), c);
+      }
+      return transpose_by<2>(hn::ScalableTag<T>(), c);
+    }
   }
   with_widest<T, 16>(c.columns, [&](auto d) EP_LAMBDA { transpose_by<1>(d, c); });
 }

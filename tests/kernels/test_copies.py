@@ -15,7 +15,14 @@ each_size = pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int32, np.i
 
 @each_size
 def test_transposed_matrices(dtype):
-    shapes = [*itertools.product(SIDES, SIDES), (300, 517), (136, 300), (1027, 40)]
+    shapes = [
+        *itertools.product(SIDES, SIDES),
+        (300, 517),
+        (136, 300),
+        (1027, 40),
+        (41, 256),
+        (150, 1024),
+    ]
     shapes += [shape for few in range(2, 17) for shape in ((few, 9001), (9001, few))]
     assert_matches_cpu("y = Transpose(x)", [{"x": integers(dtype, *shape)} for shape in shapes])
 

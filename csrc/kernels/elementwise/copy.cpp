@@ -157,8 +157,7 @@ struct BandCopy {
   bool to_row_major;
 
   void operator()(const Task& task, Pixels range) const {
-    const int64_t rows = kTransposedBytes / bytes, columns = kTileBytes / kTransposedBytes;
-    const int64_t most_channels = to_row_major ? rows : columns,
+    const int64_t most_channels = kTransposedBytes / bytes,
                   most_pixels = kTileBytes / bytes / std::min(channels, most_channels);
     for (int64_t channel = 0; channel < channels; channel += most_channels) {
       for (int64_t first = range.first, count; first < range.end; first += count) {
