@@ -22,7 +22,7 @@ struct GemmProblem {
   bool is_constant = false;  // the right matrices come from memory, and not from cache
   bool stages_rows = false;  // each task first copies its rows, which tasks side by side repeat
   bool has_rounded_rows = false;  // the left rows are as simd::round_row leaves them
-  bool turns_columns = false;     // that are read where they lie, and are too short for dots
+  bool turns_columns = false;     // each tile transposes the columns that it reads in place
   bool reads_unsigned = false;    // right matrices of bytes that lie unpacked are uint8
   bool mends_sums = false;        // int8 sums must be exact, and would saturate on this processor
 

@@ -34,6 +34,7 @@ bool repays_planes(const Instruction& instruction, const Window& window, const T
   const bool gathers_groups =
       instruction.integer("group") > 1 && !is_depthwise(instruction, filters);
   if (window.rank == 1 || gathers_groups) return vectors >= 2;
+  if (window.is_pointwise() && spreads_channels(instruction, filters)) return vectors >= 4;
   return vectors >= (filters.shape[0] < tuning.lanes ? 4 : 16);
 }
 

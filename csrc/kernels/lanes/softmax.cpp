@@ -17,7 +17,7 @@ void plan(Planner& planner, const Instruction& instruction) {
   Lanes x = lanes_of(planner, input, marked, false);
   // A few slabs of tall columns become rows, which more threads can share.
   const bool is_tall = are_tall_columns(x) && x.outer < planner.threads();
-  // So do narrow ones that the caller wants as rows.
+  // Narrow ones become rows first if the caller wants them so in the end.
   const bool turns_anyway =
       are_narrow_columns(x) && marked.back() && planner.is_output(instruction.outputs[0]);
   if (is_tall || turns_anyway) x = lanes_of(planner, x.tensor, marked, true);

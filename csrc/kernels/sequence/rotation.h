@@ -22,6 +22,7 @@ class Rotation {
     return {
         task.data<float>(cos_), task.data<float>(sin_), positions_, size_, pairs_, interleaved_};
   }
+  // For one row, whose position has been checked.
   void apply(const Task& task, int64_t position, const float* x, float* y) const {
     simd::rotate_rows(tables(task), {x, y, &position});
   }
