@@ -46,3 +46,35 @@ def test_dynamic_quantisation_scales_and_adds_its_bias_in_the_products_epilogue(
     quantisation, product = fused(body, {"x": normal(3, 20)}, weights)
     assert quantisation == "dynamic_quantize"
     assert product == "matmul add"
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(
+    ("product", "right"),
+    [
+        ("p = MatMul(a, b)", (2, 3, 20, 9)),
+        ("p = MatMul(a, b)", (20,)),
+        ("t = Transpose<perm=[0,1,3,2]>(b)  p = MatMul(a, t)", (1, 3, 9, 20)),
+        ("p = Conv<pads=[1,1,1,1]>(a, b)", (4, 3, 3, 3)),
+    ],
+)
+def test_two_quantised_activations_are_multiplied_as_integers(product, right, dtype):
+    body = f"""
+        xq = QuantizeLinear(x, s, z)  a = DequantizeLinear(xq, s, z)
+        vq = QuantizeLinear(v, s, vz)  b = DequantizeLinear(vq, s, vz)
+        {product}  y = QuantizeLinear(p, wide, z)"""
+    weights = {"s": np.float32(STEP), "wide": np.float32(0.3), "z": dtype(90), "vz": dtype(70)}
+    feed = {"x": normal(2, 3, 7, 20), "v": normal(*right)}
+    *rounding, multiplying = fused(body, feed, weights, tolerance=1)
+    assert "dequantize" not in " ".join(rounding).split()
+    assert multiplying.split()[:2] in (["matmul", "quantize"], ["conv", "quantize"])
+
+
+@pytest.mark.parametrize(("axis", "stays_integer"), [(1, True), (0, False)])
+def test_fed_weights_stay_integers_unless_their_scale_varies_with_the_depth(axis, stays_integer):
+    body = f"""
+        a = DequantizeLinear(x, s)  m = Flatten(w)  b = DequantizeLinear<axis={axis}>(m, ws, wz)
+        y = MatMul(a, b)"""
+    feed = {"x": integers(np.uint8, 5, 8), "w": integers(np.uint8, 8, 8)}
+    weights = {"s": np.float32(STEP), "ws": abs(normal(8)) / 99, "wz": integers(np.uint8, 8)}
+    assert ("dequantize" not in " ".join(fused(body, feed, weights))) == stays_integer

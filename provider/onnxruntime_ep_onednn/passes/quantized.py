@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
+import numpy as np
+
 from ..graph import Array
 from ..ops.registry import BYTES
 from ..program import Instruction, Program, Type, Value, constant
@@ -128,44 +132,68 @@ def _cancel(b: Rewriter, uses: Uses, last: Instruction) -> Value | None:
     )
 
 
-def _weights(uses: Uses, value: Value) -> tuple[list[Instruction], list[Array]] | None:
-    """What makes a constant 8-bit weight; and it, its scale and its zero point, all of one rank."""
+class _Weights(NamedTuple):
+    """The right operand of a product, which may be a constant or another activation."""
+
+    makers: list[Instruction]
+    bytes: Value
+    perm: tuple[int, ...]  # that they are yet to be transposed by
+    scale: Array  # this and the zero point are transposed, and have the operand's rank
+    zero: Array
+
+
+def _weights(uses: Uses, value: Value) -> _Weights | None:
     transpose = uses.made_by(value, "transpose")
     source = uses.made_by(transpose.operands[0] if transpose else value, "dequantize")
-    arrays = [v.data for v in source.operands if v.data is not None] if source else []
-    if source is None or len(arrays) < 3 or source.operands[0].type not in BYTES:
+    if source is None or source.operands[0].type not in BYTES:
         return None
-    rank = arrays[0].ndim
-    perm = transpose.attributes.get("perm", ()) if transpose else tuple(range(rank))
-    if sorted(perm) != [*range(rank)] or max(array.ndim for array in arrays) > rank:
+    w, *grid = source.operands
+    arrays = [one.data for one in grid if one.data is not None]
+    perm = transpose.attributes.get("perm", ()) if transpose else tuple(range(w.rank or 0))
+    if len(arrays) < len(grid) or sorted(perm) != [*range(len(perm))]:
         return None
-    aligned = [array.reshape((1,) * (rank - array.ndim) + array.shape) for array in arrays]
-    return [source, *filter(None, [transpose])], [array.transpose(perm) for array in aligned]
+    rank = len(perm)
+    if w.rank not in (None, rank) or (transpose and not perm) or max(map(np.ndim, arrays)) > rank:
+        return None
+    scale, zero = (a.reshape((1,) * (rank - a.ndim) + a.shape).transpose(perm) for a in arrays)
+    return _Weights([source, *filter(None, [transpose])], w, perm, scale, zero)
+
+
+def _has_grid_for_each_output(product: Instruction, weights: _Weights) -> bool:
+    """Whether the scale and the zero point are each one number, or one for each output channel."""
+    w, perm = weights.bytes.data, weights.perm
+    is_conv = product.kind == "conv"
+    if w is not None and w.ndim != (product.outputs[0].rank if is_conv else 2):
+        return False
+    axis = 0 if is_conv else -1
+    for array in (weights.scale, weights.zero):
+        if array.size == 1:
+            continue
+        if len(perm) < 2 or array.size != array.shape[axis]:
+            return False
+        if w is not None and array.size != w.shape[perm[axis]]:
+            return False
+    return True
 
 
 def _integer_product(b: Rewriter, uses: Uses, product: Instruction) -> Value | None:
     if product.kind not in ("conv", "matmul"):
         return None
     left = uses.made_by(product.inputs[0], "dequantize")
-    found = _weights(uses, product.operands[1])
-    if not (left and found and per_tensor(left)) or left.operands[0].type not in BYTES:
+    weights = _weights(uses, product.operands[1])
+    if not (left and weights and per_tensor(left)) or left.operands[0].type not in BYTES:
         return None
-    (x, x_scale, x_zero), (makers, (w, scale, zero)) = left.operands, found
-    is_conv, rank = product.kind == "conv", product.outputs[0].rank
-    if w.ndim != (rank if is_conv else 2):
+    if not _has_grid_for_each_output(product, weights):
         return None
-    channel_axis = 0 if is_conv else 1
-    for array in (scale, zero):  # each must be one number, or one for each output channel
-        if array.size != 1 and not array.size == array.shape[channel_axis] == w.shape[channel_axis]:
-            return None
 
+    (x, x_scale, x_zero), (makers, w, perm, scale, zero) = left.operands, weights
     b.absorb(product, left, *makers)
     return b.product(
         product.kind,
         x,
-        constant(w),
+        b.transpose(w, perm) if w.data is None else constant(w.data.transpose(perm)),
         left_zero=constant(x_zero.data, x.type),
-        right_zero=constant(zero.ravel().astype(w.dtype)) if zero.any() else None,
+        right_zero=constant(zero.ravel().astype(w.type.numpy)) if zero.any() else None,
         left_scale=x_scale,
         right_scale=constant(scale.ravel()),
         **{name: value for name, value in product.attributes.items() if name != "precision"},
