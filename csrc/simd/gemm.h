@@ -48,7 +48,7 @@ constexpr int64_t block_rows(int64_t vectors, int64_t lanes) {
 
 void multiply_floats(const Product& product, const BiasClip& finish);
 // The same for a depth of 1 to so many, with rows that are not in pieces.
-constexpr int kMostShallowDepth = 8;
+constexpr int kMostShallowDepth = 9;
 void multiply_shallow(const Product& product, const BiasClip& finish);
 void multiply_bf16(const Product& product, const BiasClip& finish);
 // Floats by panels of F16 or BF16, which hold one element for each column at each step.

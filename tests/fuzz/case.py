@@ -16,7 +16,7 @@ from tests.support import build_model
 
 SEEDS = strategies.integers(0, 2**32 - 1)
 OPSETS = [17, 21, 23, 24]
-KERNELS = ["onednn", "streamed", "dots"]
+KERNELS = ["onednn", "streamed", "dots", "abreast", "masked"]
 MANY_THREADS = [5, 8, 17, 64]
 
 
@@ -100,7 +100,7 @@ def build_case(recipe):
         threads=settings.choice(MANY_THREADS if settings.random() < 0.1 else [1, 1, 2, 3]),
         optimise=settings.random() < 0.6,
         config={"session.x64quantprecision": "1"} if settings.random() < 0.2 else {},
-        kernel=settings.choice(KERNELS) if settings.random() < 0.2 else "",
+        kernel=settings.choice(KERNELS) if settings.random() < 0.3 else "",
         external_data=settings.random() < 0.3,
         full_range=graph.full_range,
         stale_ranks=graph.stale_ranks,

@@ -114,7 +114,8 @@ def test_a_forced_kernel_replaces_the_usual_one(kernel):
         gained = forced - {one["kernel"] for one in instructions(case)}
         return any(name.startswith("brg" if kernel == "onednn" else kernel) for name in gained)
 
-    forcing = (case for case in cases("linear", "convolution") if case.kernel == kernel)
+    rules = "linear", "convolution", "product_of_activations"
+    forcing = (case for case in cases(*rules) if case.kernel == kernel)
     assert any(map(is_replaced, forcing))
 
 

@@ -10,6 +10,9 @@ std::vector<Operand> product_inputs(const char* left, const char* right);
 Attributes product_attributes();
 void check_product(const Program& program, const Instruction& instruction);
 
+// A float holds any sum of so many products of bytes less their zero points.
+constexpr int64_t kMostExactProducts = (1 << 24) / (255 * 255);
+
 enum ProductInput { kLeft, kRight, kLeftZero, kRightZero, kLeftScale, kRightScale };
 
 class IntegerOperands {

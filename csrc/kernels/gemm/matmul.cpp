@@ -1,4 +1,5 @@
 // matmul: NumPy's matmul, with the right-hand side packed.
+#include "kernels/gemm/abreast.h"
 #include "kernels/gemm/gemm.h"
 
 namespace ep {
@@ -59,7 +60,16 @@ void plan(Planner& planner, const Instruction& instruction) {
   const int64_t rows = left.shape.end()[-2], columns = right.shape.back();
   const Dims right_batch = batch_of(right);
   Epilogue epilogue(planner, instruction, shape, {row_major(std::ssize(shape)), columns});
-  if (!epilogue.is_empty()) {
+  const auto for_each_batch = [&](const Tensor& matrices) {
+    return expanded(matrices,
+                    joined(batch, part(matrices.shape, matrices.rank() - 2, matrices.rank())));
+  };
+  const auto goes_abreast = [&] {
+    return element_count(right_batch) > 1 &&
+           plan_abreast(planner, instruction, for_each_batch(left), for_each_batch(right),
+                        epilogue);
+  };
+  if (!epilogue.is_empty() && !goes_abreast()) {
     // With one right matrix, all the batches are just more rows.
     const Dims batches = element_count(right_batch) == 1 ? Dims() : batch;
     const int64_t count = element_count(batches);

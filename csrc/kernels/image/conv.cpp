@@ -195,7 +195,7 @@ Banding banding_of(const Planner& planner, const Window& window, const Tensor& i
 
 bool skips_padding(const Instruction& instruction, const Window& window) {
   const auto has_wide_pads = [](const WindowAxis& axis) {
-    return 8 * axis.pad_begin > axis.input + 8;
+    return 8 * axis.pad_begin > axis.input + 8 || 4 * axis.pad_begin >= axis.input;
   };
   const Weight* filters = instruction.weight.get();
   if (!filters || filters->layout.type != DType::F32 ||

@@ -1,6 +1,6 @@
 // Convolutions that leave a row-major image as it is.
 #include "kernels/image/conv.h"
-#include "kernels/image/planar.h"
+#include "kernels/image/masked.h"
 
 namespace ep {
 namespace {
@@ -21,10 +21,6 @@ bool has_few_filters(const Instruction& instruction, const Window& window, const
   const bool has_few_taps = window.taps() <= kMostTaps &&
                             (outputs > 1 || height.kernel * width.kernel <= kMostUnsharedTaps);
   return !fills_vectors || (is_large && has_few_taps);
-}
-
-bool has_later_use_for_channels_last(const Planner& planner) {
-  return planner.leads_to({"conv", "conv_transpose", "pool", "resize", "transpose"});
 }
 
 // Each plane has its set-up, while a product is the quicker the more filters share its rows.
@@ -68,7 +64,7 @@ bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
 }
 
 bool are_summed_as_floats(Planner& planner, const Instruction& instruction, const Tensor& filters) {
-  constexpr int64_t kMostExactProducts = (1 << 24) / (255 * 255), kFew = 16;
+  constexpr int64_t kFew = 16;
   const int64_t depth = element_count(filters.shape, 1);
   // Past these, the product's four bytes at a time make up for two changes of layout.
   const bool is_light = std::min(depth, filters.shape[0] / instruction.integer("group")) <= kFew;
@@ -160,6 +156,16 @@ PlanarFilters planar_filters(Planner& planner, const Instruction& instruction, i
   return {groups, outputs, outputs, taps * row, 1, row};
 }
 
+std::optional<MaskTable> mask_table(Planner& planner, const Instruction& instruction,
+                                    const Window& window, const Tensor& image,
+                                    bool rival_is_planar) {
+  if (precision_of(instruction, planner.tuning()) != Precision::F32) return std::nullopt;
+  return table_if_quicker(
+      planner, window, image,
+      {instruction.integer("group"), planner.input(instruction, kRight).shape[0], true,
+       rival_is_planar, [&] { return skips_padding(instruction, window); }});
+}
+
 // A pointwise window with more inputs is a product.
 bool suits_planes(const Planner& planner, const Instruction& instruction, const Window& window,
                   const Tensor& image, const Tensor& filters) {
@@ -213,7 +219,11 @@ bool plan_row_major(Planner& planner, const Instruction& instruction, const Wind
   if (plan_unfolded(planner, instruction, window, image)) return true;
   const Tensor& filters = planner.input(instruction, kRight);
   const Dims shape = window.output_shape(image.shape[0], filters.shape[0]);
-  if (suits_planar(planner, instruction, window, image, filters)) {
+  const bool is_planar = suits_planar(planner, instruction, window, image, filters);
+  if (auto table = mask_table(planner, instruction, window, image, is_planar)) {
+    plan_masked_conv(planner, instruction, window, image, std::move(*table),
+                     planar_filters(planner, instruction, window.taps()));
+  } else if (is_planar) {
     const PlanarSource source =
         PlanarSource::of_convolution(planner, window, image, pad_of(planner, instruction));
     plan_planar(planner, instruction, shape, source,

@@ -1,22 +1,34 @@
 // pool: the maximum or the average of each window.
 #include "kernels/image/pool.h"
 
+#include "kernels/image/masked.h"
 #include "program/verify.h"
 
 namespace ep {
 
+int64_t Pooling::divisor(const Window& window, int64_t pixel) const {
+  int64_t count = 1;
+  for (auto axis = window.axes.rbegin(); axis != window.axes.rend(); pixel /= axis++->output) {
+    count = checked_multiply(count, divisor(*axis, pixel % axis->output));
+  }
+  return count;
+}
+
 void Pooling::pool(const simd::PixelRun& run, DType type, const Window& window, int64_t pixel,
                    float* weights) const {
   if (!averages) return simd::max_pool(run, type);
-  int64_t count = run.taps;
-  if (counts_all || counts_pads) {
-    count = 1;
-    for (auto axis = window.axes.rbegin(); axis != window.axes.rend(); pixel /= axis++->output) {
-      count = checked_multiply(count, divisor(*axis, pixel % axis->output));
-    }
-  }
+  const int64_t count = counts_all || counts_pads ? divisor(window, pixel) : run.taps;
   std::fill_n(weights, run.taps, 1.0f / static_cast<float>(count));
   simd::weigh_taps(run, weights);
+}
+
+bool may_have_empty_windows(const Window& window) {
+  return std::ranges::any_of(window.axes, [](const WindowAxis& axis) {
+    const auto is_empty = [&](int64_t position) {
+      return axis.taps(position).first == axis.taps(position).second;
+    };
+    return axis.dilation > axis.input || is_empty(0) || is_empty(axis.output - 1);
+  });
 }
 
 namespace {
@@ -28,9 +40,16 @@ void plan(Planner& planner, const Instruction& instruction) {
   const Pooling pooling{instruction.word("op") == "average",
                         instruction.integer("count_include_pad") != 0,
                         instruction.integer("whole_window") != 0};
-  if (plan_separable_pool(planner, x, instruction.outputs[0], window, pooling)) return;
-  const Tensor& y = planner.allocate_result(
-      instruction.outputs[0], window.output_shape(x.shape[0], x.shape[1]), channels_last(x.rank()));
+  const int result = instruction.outputs[0];
+  const bool is_separable = suits_separable_pool(x, window);
+  if (!may_have_empty_windows(window)) {
+    const MaskedLayer layer{x.shape[1], x.shape[1], false, is_separable, [] { return true; }};
+    if (const auto table = table_if_quicker(planner, window, x, layer))
+      return plan_masked_pool(planner, result, window, x, *table, pooling);
+  }
+  if (is_separable) return plan_separable_pool(planner, x, result, window, pooling);
+  const Tensor& y = planner.allocate_result(result, window.output_shape(x.shape[0], x.shape[1]),
+                                            channels_last(x.rank()));
   if (y.count() == 0) return;
   // Pixels must be evenly spaced, which a place in a concat along another axis may not give.
   const Axes pixels = Axes::of(transposed(y, channels_last(y.rank())), 0, y.rank() - 1);

@@ -16,14 +16,18 @@ struct Pooling {
     const auto [first, last] = axis.taps(position);
     return last - first;
   }
+  int64_t divisor(const Window& window, int64_t pixel) const;
 
   // Pools a run of pixels of `window`, of which `pixel` is the first. `weights` is scratch memory.
   void pool(const simd::PixelRun& run, DType type, const Window& window, int64_t pixel,
             float* weights) const;
 };
 
+bool may_have_empty_windows(const Window& window);
+
 // Pools down the rows and then along them, with a vector along the row whatever its channels.
-// Returns false, having planned nothing, where a vector of channels for each window is better.
-bool plan_separable_pool(Planner& planner, Tensor x, int result, Window window, Pooling pooling);
+void plan_separable_pool(Planner& planner, Tensor x, int result, Window window, Pooling pooling);
+// False where a vector of channels for each window is better.
+bool suits_separable_pool(Tensor x, Window window);
 
 }  // namespace ep

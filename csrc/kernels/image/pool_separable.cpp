@@ -14,13 +14,6 @@ constexpr int64_t kFewTaps = 9;
 // Finding the edges of each channel costs more than turning so few pixels to channels-last.
 constexpr int64_t kSmallPlane = 400;
 
-bool has_no_empty_window(const WindowAxis& axis) {
-  const auto is_empty = [&](int64_t position) {
-    return axis.taps(position).first == axis.taps(position).second;
-  };
-  return axis.dilation <= axis.input && !is_empty(0) && !is_empty(axis.output - 1);
-}
-
 // The image is read as rows of pixels of `channels` elements, which is 1 if it is row-major.
 class SeparablePool {
  public:
@@ -170,23 +163,27 @@ class SeparablePool {
 
 }  // namespace
 
-bool plan_separable_pool(Planner& planner, Tensor x, int result, Window window, Pooling pooling) {
-  const Dims shape = window.output_shape(x.shape[0], x.shape[1]);
+bool suits_separable_pool(Tensor x, Window window) {
   drop_unit_axes(window, x);
   const WindowAxis& width = window.axes[2];
   // The band holds the pads, so they must not dwarf the row.
   if (x.count() == 0 || window.pixels() == 0 || width.extent() > 4 * width.input ||
-      !std::ranges::all_of(window.axes, has_no_empty_window)) {
+      may_have_empty_windows(window)) {
     return false;
   }
-  const bool is_planar = x.shape[1] == 1 || x.strides[1] != 1;
+  const bool is_planar = has_planes(x);
   const bool has_wide_pixels = x.shape[1] * size_of(x.type) >= kWideBytes;
   const bool has_short_rows = width.input * size_of(x.type) <= kWideBytes;
   const bool saves_taps =
       window.taps() > kFewTaps && window.taps() > width.kernel && width.stride < width.kernel;
   const bool suits_pixels = !saves_taps && (!is_planar || element_count(x.shape, 2) <= kSmallPlane);
-  if (has_wide_pixels && (suits_pixels || (is_planar && has_short_rows))) return false;
+  return !has_wide_pixels || !(suits_pixels || (is_planar && has_short_rows));
+}
 
+void plan_separable_pool(Planner& planner, Tensor x, int result, Window window, Pooling pooling) {
+  const Dims shape = window.output_shape(x.shape[0], x.shape[1]);
+  drop_unit_axes(window, x);
+  const bool is_planar = has_planes(x);
   const auto layout = is_planar ? row_major : channels_last;
   const Tensor image = dense(planner, x, layout(x.rank()));
   const Tensor y = planner.allocate(x.type, shape, layout(std::ssize(shape)));
@@ -194,7 +191,6 @@ bool plan_separable_pool(Planner& planner, Tensor x, int result, Window window, 
   Step step;
   const SeparablePool pool(planner, step, image, y, is_planar ? 1 : x.shape[1], window, pooling);
   planner.emit_ranges(std::move(step), pool.units(), pool.unit_cost(), pool);
-  return true;
 }
 
 }  // namespace ep

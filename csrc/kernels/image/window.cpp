@@ -107,6 +107,10 @@ void drop_unit_axes(Window& window, Tensor& image) {
   }
 }
 
+bool has_later_use_for_channels_last(const Planner& planner) {
+  return planner.leads_to({"conv", "conv_transpose", "pool", "resize", "transpose"});
+}
+
 Tensor with_contiguous_channels(Planner& planner, const Tensor& image) {
   if (image.shape[1] == 1 || image.strides[1] == 1) return image;
   return dense(planner, image, channels_last(image.rank()));

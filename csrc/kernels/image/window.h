@@ -52,6 +52,12 @@ struct Window {
 // Drops the axes of size 1 that the window leaves alone, so that lines are as long as they can be.
 void drop_unit_axes(Window& window, Tensor& image);
 
+// Whether the image is not channels-last, or has only one channel.
+inline bool has_planes(const Tensor& image) { return image.shape[1] == 1 || image.strides[1] != 1; }
+
+// Whether an op that is quicker on channels-last images depends on the one that is being planned.
+bool has_later_use_for_channels_last(const Planner& planner);
+
 // The tensor itself if its channels are contiguous, or else a channels-last copy.
 Tensor with_contiguous_channels(Planner& planner, const Tensor& image);
 
