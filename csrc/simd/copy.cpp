@@ -17,7 +17,7 @@ struct Copy {
   const T* from;
   int64_t rows, columns;
   int64_t to_row, to_column, from_row, from_column;  // strides
-  Stack stack;  // which only for_rows, interleave and transpose_stack go through
+  Stack stack;  // which only for_rows, interleave and the loops for small blocks go through
 
   Copy turned() const {
     return {to, from, columns, rows, to_column, to_row, from_column, from_row, stack};
@@ -159,49 +159,34 @@ HWY_INLINE void transpose_squares(Tag d, hn::Vec<Tag> (&v)[side]) {
   }
 }
 
-template <class Tag, int side>
-HWY_INLINE void load_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t stride,
-                                hn::Vec<Tag> (&v)[side]) {
-  EP_UNROLL
-  for (int i = 0; i < side; ++i) v[i] = load_blocks(d, from + i * stride, side * stride);
-  transpose_squares(d, v);
-}
-
-// Twice as many rows of the result from half as many loads, each of two blocks.
+// Gives `rows` rows of the result. With one square down them, each block of 16 bytes is loaded on
+// its own; with two or four, that many at once, which whole blocks then change places for.
 template <class Tag, int rows>
-HWY_INLINE void load_two_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t stride,
-                                    hn::Vec<Tag> (&v)[rows]) {
-  constexpr int kSide = rows / 2;
-  hn::Vec<Tag> squares[2][kSide];
+HWY_INLINE void load_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t stride,
+                                hn::Vec<Tag> (&v)[rows]) {
+  constexpr int kSide = 16 / sizeof(*from), kSquares = rows / kSide;
+  hn::Vec<Tag> squares[kSquares][kSide];
   EP_UNROLL
   for (int i = 0; i < rows; ++i)
-    squares[i / kSide][i % kSide] = load_blocks<32>(d, from + i * stride, rows * stride);
-  transpose_squares(d, squares[0]), transpose_squares(d, squares[1]);
-  EP_UNROLL
-  for (int i = 0; i < kSide; ++i) {
-    v[i] = hn::InterleaveEvenBlocks(d, squares[0][i], squares[1][i]);
-    v[i + kSide] = hn::InterleaveOddBlocks(d, squares[0][i], squares[1][i]);
-  }
-}
-
-// Four times as many, from whole vectors of four blocks.
-template <class Tag, int rows>
-HWY_INLINE void load_four_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t stride,
-                                     hn::Vec<Tag> (&v)[rows]) {
-  constexpr int kSide = rows / 4;
-  hn::Vec<Tag> squares[4][kSide];
-  EP_UNROLL
-  for (int i = 0; i < rows; ++i) squares[i / kSide][i % kSide] = hn::LoadU(d, from + i * stride);
+    squares[i / kSide][i % kSide] = load_blocks<16 * kSquares>(d, from + i * stride, rows * stride);
   EP_UNROLL
   for (auto& square : squares) transpose_squares(d, square);
   EP_UNROLL
-  for (int i = 0; i < 2 * kSide; ++i) {
-    const auto blocks_of = [&](int first) EP_LAMBDA {
-      const auto a = squares[first][i % kSide], b = squares[first + 1][i % kSide];
-      return i < kSide ? hn::InterleaveEvenBlocks(d, a, b) : hn::InterleaveOddBlocks(d, a, b);
-    };
-    v[i] = hn::ConcatLowerLower(d, blocks_of(2), blocks_of(0));
-    v[i + 2 * kSide] = hn::ConcatUpperUpper(d, blocks_of(2), blocks_of(0));
+  for (int i = 0; i < std::min(rows, 2 * kSide); ++i) {
+    if constexpr (kSquares == 1) {
+      v[i] = squares[0][i];
+    } else {
+      const auto blocks_of = [&](int first) EP_LAMBDA {
+        const auto a = squares[first][i % kSide], b = squares[first + 1][i % kSide];
+        return i < kSide ? hn::InterleaveEvenBlocks(d, a, b) : hn::InterleaveOddBlocks(d, a, b);
+      };
+      if constexpr (kSquares == 2) {
+        v[i] = blocks_of(0);
+      } else {
+        v[i] = hn::ConcatLowerLower(d, blocks_of(2), blocks_of(0));
+        v[i + 2 * kSide] = hn::ConcatUpperUpper(d, blocks_of(2), blocks_of(0));
+      }
+    }
   }
 }
 
@@ -231,9 +216,7 @@ HWY_INLINE void transpose_by(Tag d, const Copy<T> c) {
         __builtin_prefetch(from + (top % kCount + i) * c.from_column + kLine + kRows - 1, 0, 2);
       }
       hn::Vec<Tag> v[kRows];
-      if constexpr (squares == 1) load_transposed(d, from, c.from_column, v);
-      if constexpr (squares == 2) load_two_transposed(d, from, c.from_column, v);
-      if constexpr (squares == 4) load_four_transposed(d, from, c.from_column, v);
+      load_transposed(d, from, c.from_column, v);
       EP_UNROLL
       for (int i = 0; i < kRows; ++i) hn::StoreU(v[i], d, to + i * c.to_row);
     }
@@ -275,12 +258,13 @@ void transpose_tall(const Copy<T> c) {
   });
 }
 
-// For small blocks, which do not repay setting a loop up. Each square goes through them all.
+// For small blocks, which do not repay setting a loop up. Each square goes through them all. With
+// fewer rows than a square has, each load runs on past its column.
 template <class T>
 void transpose_stack(const Copy<T> c) {
   constexpr int kSide = 16 / sizeof(T);
   const hn::Full128<T> d;
-  cover(c.rows, kSide, [&](int64_t row) EP_LAMBDA {
+  cover(std::max<int64_t>(c.rows, kSide), kSide, [&](int64_t row) EP_LAMBDA {
     cover(c.columns, kSide, [&](int64_t column) EP_LAMBDA {
       const T* from = c.from + row + column * c.from_column;
       T* to = c.to + row * c.to_row + column;
@@ -289,7 +273,9 @@ void transpose_stack(const Copy<T> c) {
         hn::Vec<decltype(d)> v[kSide];
         load_transposed(d, from, c.from_column, v);
         EP_UNROLL
-        for (int i = 0; i < kSide; ++i) hn::StoreU(v[i], d, to + i * c.to_row);
+        for (int i = 0; i < kSide; ++i) {
+          if (i < c.rows) hn::StoreU(v[i], d, to + i * c.to_row);
+        }
       }
     });
   });
@@ -354,28 +340,55 @@ void transpose_few_rows(const Copy<T> c) {
 }
 
 // Fewer columns than a square has, into dense rows, of which a vector takes so many. Each store
-// runs on into the next rows, which are written later.
+// runs on into the next rows, which are written later, or into the `spare` elements after a block.
 template <class T, int together>
-void transpose_few_columns(const Copy<T> c) {
+HWY_INLINE void transpose_few_columns_by(const Copy<T> c, int64_t spare) {
   constexpr int kSide = 16 / sizeof(T), kVectors = kSide / together;
   const hn::Full128<T> d;
   HWY_ALIGN uint8_t order[16];  // closes the gap between two rows of bytes
   for (int i = 0; i < 16; ++i) order[i] = i < c.columns ? i : (i - c.columns + kVectors) % 16;
-  cover(c.rows, kSide, [&](int64_t row) EP_LAMBDA {
-    hn::Vec<decltype(d)> v[kVectors];
-    EP_UNROLL
-    for (int i = 0; i < kVectors; ++i) {
-      v[i] = i < c.columns ? hn::LoadU(d, c.from + row + i * c.from_column) : hn::Zero(d);
-    }
-    transpose_squares(d, v);
-    EP_UNROLL
-    for (int i = 0; i < kVectors; ++i) {
-      if constexpr (together > 1) v[i] = hn::TableLookupBytes(v[i], hn::Load(d, order));
-      T* to = c.to + (row + i * together) * c.columns;
-      const int64_t room = (c.rows - row - i * together) * c.columns;
-      room >= kSide ? hn::StoreU(v[i], d, to) : hn::StoreN(v[i], d, to, together * c.columns);
-    }
-  });
+  for (int64_t block = 0; block < c.stack.count; ++block) {
+    cover(std::max<int64_t>(c.rows, kSide), kSide, [&](int64_t row) EP_LAMBDA {
+      const T* from = c.from + block * c.stack.from + row;
+      hn::Vec<decltype(d)> v[kVectors];
+      EP_UNROLL
+      for (int i = 0; i < kVectors; ++i)
+        v[i] = i < c.columns ? hn::LoadU(d, from + i * c.from_column) : hn::Zero(d);
+      transpose_squares(d, v);
+      EP_UNROLL
+      for (int i = 0; i < kVectors; ++i) {
+        if (i * together >= c.rows) break;
+        if constexpr (together > 1) v[i] = hn::TableLookupBytes(v[i], hn::Load(d, order));
+        T* to = c.to + block * c.stack.to + (row + i * together) * c.columns;
+        const int64_t room = (c.rows - row - i * together) * c.columns + spare;
+        room >= kSide ? hn::StoreU(v[i], d, to) : hn::StoreN(v[i], d, to, together * c.columns);
+      }
+    });
+  }
+}
+
+template <class T>
+void transpose_few_columns(const Copy<T> c, int64_t spare = 0) {
+  if constexpr (sizeof(T) == 1) {
+    if (c.columns <= 8) return transpose_few_columns_by<T, 2>(c, spare);
+  }
+  transpose_few_columns_by<T, 1>(c, spare);
+}
+
+// Transposes the blocks of a stack that are small, and returns how many. It may leave the last, so
+// that the loads and the stores of the others can run on.
+template <class T>
+int64_t transpose_small_blocks(Copy<T> c) {
+  constexpr int64_t kSide = 16 / sizeof(T), kSmallBlock = 2048 / std::min<int64_t>(sizeof(T), 4);
+  if (c.rows * c.columns > kSmallBlock) return 0;
+  if (std::min(c.rows, c.columns) >= kSide) return transpose_stack(c), c.stack.count;
+  const bool can_load = c.rows >= kSide || (c.rows > 4 && c.stack.from >= kSide);
+  const bool can_store = c.columns >= kSide || (c.columns > 4 && c.to_row == c.columns &&
+                                                c.stack.to == c.rows * c.columns);
+  if (!can_load || !can_store) return 0;
+  --c.stack.count;
+  c.columns >= kSide ? transpose_stack(c) : transpose_few_columns(c, kSide);
+  return c.stack.count;
 }
 
 template <class T>
@@ -398,10 +411,7 @@ void copy(const Strided<std::byte>& to, const Strided<const std::byte>& from, in
         c.rows >= kBlock)
       return interleave(c);
     if (c.from_row == 1 && stack.count > 1) {
-      constexpr int64_t kSmallBlock = 2048 / std::min<int64_t>(sizeof(T), 4);
-      if (std::min(rows, columns) >= kBlock && rows * columns <= kSmallBlock)
-        return transpose_stack(c);
-      for (int64_t block = 0; block < stack.count; ++block) {
+      for (int64_t block = transpose_small_blocks(c); block < stack.count; ++block) {
         copy<T>({to.data + block * stack.to * int64_t{sizeof(T)}, to.row_stride, to.column_stride},
                 {from.data + block * stack.from * int64_t{sizeof(T)}, from.row_stride,
                  from.column_stride},
@@ -422,10 +432,7 @@ void copy(const Strided<std::byte>& to, const Strided<const std::byte>& from, in
         return transpose_few_rows(c);
       }
       if (c.from_column != 0 && c.to_row == c.columns && c.columns > 4 && c.rows >= kBlock) {
-        if constexpr (sizeof(T) == 1) {
-          if (c.columns <= kBlock / 2) return transpose_few_columns<T, 2>(c);
-        }
-        return transpose_few_columns<T, 1>(c);
+        return transpose_few_columns(c);
       }
     }
     if (c.from_column == 0) return fill_rows(c);

@@ -108,9 +108,17 @@ def test_short_slices_are_scattered(slice_size, reduction):
 @each_size
 @pytest.mark.parametrize("threads", THREADS)
 def test_stacks_of_small_transposed_matrices(threads, dtype):
-    sides = 2, 3, 4, 5, 8, 12, 16, 17, 22, 40
+    sides = 2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 22, 40
     feeds = [{"x": integers(dtype, 301, *shape)} for shape in itertools.product(sides, sides)]
     assert_matches_cpu("y = Transpose<perm=[0,2,1]>(x)", feeds, threads=threads)
+
+
+@each_size
+@pytest.mark.parametrize("channels", [2, 3, 4, 7, 40])
+def test_channels_that_are_reversed_as_they_are_turned(channels, dtype):
+    body = "t = Transpose<perm=[0,3,1,2]>(x)  y = Slice(t, last, before, axis, last)"
+    weights = {"last": np.int64([-1]), "before": np.int64([-99]), "axis": np.int64([1])}
+    assert_matches_cpu(body, {"x": integers(dtype, 3, 19, 23, channels)}, weights, threads=3)
 
 
 @each_size

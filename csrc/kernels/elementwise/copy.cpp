@@ -59,17 +59,28 @@ int64_t widen(std::vector<Axis>& axes, int64_t bytes) {
   return word;
 }
 
+// Where a transposition would read backwards, it writes backwards instead.
+void read_forwards(Tensor& from, Tensor& to) {
+  for (int64_t axis = 0; axis < to.rank(); ++axis) {
+    const int64_t size = to.shape[axis];
+    if (size < 2 || from.strides[axis] != -1 || to.strides[axis] == 1) continue;
+    from = sliced(from, axis, size - 1, size, -1), to = sliced(to, axis, size - 1, size, -1);
+  }
+}
+
 // The first axis gives a tile's columns. This gives its rows.
 size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
   size_t rows = 1;
   for (size_t i = 1; i < axes.size() && std::abs(axes[0].from) > bytes; ++i) {
     if (axes[i].from == bytes) rows = i;
   }
-  const bool has_squares =
-      axes[rows].from == bytes && std::min(axes[0].size, axes[rows].size) * bytes >= kSquareBytes;
-  const bool interleaves = axes[rows].from == bytes && axes[0].size <= 4 &&
-                           axes[rows].to == axes[0].size * bytes &&
-                           axes[rows].size * bytes >= kSquareBytes;
+  const auto fills_square = [&](const Axis& a) { return a.size * bytes >= kSquareBytes; };
+  const bool has_dense_rows = axes[rows].to == axes[0].size * bytes;
+  const bool has_squares = axes[rows].from == bytes &&
+                           (fills_square(axes[0]) || (axes[0].size > 4 && has_dense_rows)) &&
+                           (fills_square(axes[rows]) || axes[rows].size > 4);
+  const bool interleaves =
+      axes[rows].from == bytes && axes[0].size <= 4 && has_dense_rows && fills_square(axes[rows]);
   const bool deinterleaves = axes[rows].from == bytes && axes[0].from == axes[rows].size * bytes &&
                              axes[0].size * bytes >= kCacheLine;
   if (has_squares || interleaves || deinterleaves) return rows;
@@ -203,9 +214,10 @@ std::optional<Banding> banding_of(const Planner& planner, const Tensor& from, co
 
 }  // namespace
 
-void plan_copy(Planner& planner, const Tensor& from, const Tensor& to) {
+void plan_copy(Planner& planner, const Tensor& from, Tensor to) {
   if (to.count() == 0) return;
-  const Tensor source = expanded(from, to.shape);
+  Tensor source = expanded(from, to.shape);
+  read_forwards(source, to);
   std::vector<Axis> axes = merged_axes(source, to);
   const int64_t bytes = widen(axes, size_of(to.type));
   const size_t row_axis = choose_rows(axes, bytes);

@@ -21,7 +21,7 @@ void plan_chain(Planner& planner, const Ops& ops);
 void plan_apart(Planner& planner, const Instruction& fused);
 
 // `from` is broadcast to the shape of `to`.
-void plan_copy(Planner& planner, const Tensor& from, const Tensor& to);
+void plan_copy(Planner& planner, const Tensor& from, Tensor to);
 
 // A row-major copy for a later step to change. It costs nothing where it can take the tensor's
 // place: at its last use, or if the caller has bound an input and an output to one buffer.
