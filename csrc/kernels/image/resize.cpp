@@ -118,15 +118,14 @@ void emit_planes(Planner& planner, const Pass& first, const Pass& second, const 
       });
 }
 
-// Whether each element of the axis just comes so many times in a row.
-bool only_repeats(const simd::Sampling& sampling, int64_t times) {
-  if (sampling.taps > 1 || sampling.to != times * sampling.from) return false;
+// Whether each element of the axis just comes twice in a row.
+bool only_doubles(const simd::Sampling& sampling) {
+  if (sampling.taps > 1 || sampling.to != 2 * sampling.from) return false;
   simd::Samples samples;
   for (int64_t first = 0; first < sampling.to; first += samples.places) {
     simd::sample(sampling, first, std::min(simd::Samples::kMost, sampling.to - first), samples);
     for (int64_t i = 0; i < samples.places; ++i) {
-      const int64_t repeat = first + i - samples.sources[0][i] * times;
-      if (repeat < 0 || repeat >= times) return false;
+      if (samples.sources[0][i] != (first + i) / 2) return false;
     }
   }
   return true;
@@ -135,8 +134,8 @@ bool only_repeats(const simd::Sampling& sampling, int64_t times) {
 // The commonest resize, in which each element of a plane becomes a square of four.
 bool doubles_planes(const Pass& first, const Pass& second) {
   return first.inner == 1 && first.sampling.from * first.bytes >= simd::kLeastDoubledBytes &&
-         second.inner == first.sampling.to && only_repeats(first.sampling, 2) &&
-         only_repeats(second.sampling, 2);
+         second.inner == first.sampling.to && only_doubles(first.sampling) &&
+         only_doubles(second.sampling);
 }
 
 void emit_doubling(Planner& planner, const Pass& first, const Tensor& x, const Tensor& y) {

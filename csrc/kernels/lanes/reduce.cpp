@@ -40,13 +40,11 @@ simd::Reducer split_off(simd::Reducer& reducer) {
 LaneLoop loop_of(simd::Reducer reducer) {
   LaneLoop loop{[=](const simd::LaneBlock& block) { simd::reduce(block, reducer); }, 1, 0};
   // Where they cost about as much as transposing them. Only floats are folded in registers.
-  if (reducer.in != DType::F32) {
-    loop.shortest_row = 64;
-  } else if (reducer.reduction == Reduction::Product) {
-    loop.shortest_row = 13;
-  } else {
-    loop.shortest_row = 13, loop.least_columns = 7, loop.least_slab = 48;
-  }
+  constexpr int64_t kShortestIntegers = 64, kShortestFloats = 13, kLeastColumns = 7,
+                    kLeastSlab = 48;
+  loop.shortest_row = reducer.in == DType::F32 ? kShortestFloats : kShortestIntegers;
+  if (reducer.in == DType::F32 && reducer.reduction != Reduction::Product)
+    loop.least_columns = kLeastColumns, loop.least_slab = kLeastSlab;
   return loop;
 }
 
