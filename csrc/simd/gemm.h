@@ -46,10 +46,14 @@ constexpr int64_t block_rows(int64_t vectors, int64_t lanes) {
   return std::min<int64_t>(kMostRows, (lanes == 16 ? 24 : 12) / vectors);
 }
 
+// This and multiply_shallow alone take a bias for each row.
 void multiply_floats(const Product& product, const BiasClip& finish);
 // The same for a depth of 1 to so many, with rows that are not in pieces.
 constexpr int kMostShallowDepth = 9;
 void multiply_shallow(const Product& product, const BiasClip& finish);
+// The same for columns that fill half a vector or less, and a depth of 4 to so many.
+constexpr int kMostThinDepth = 256;
+void multiply_thin(const Product& product, const BiasClip& finish);
 void multiply_bf16(const Product& product, const BiasClip& finish);
 // Floats by panels of F16 or BF16, which hold one element for each column at each step.
 void multiply_narrow(const Product& product, DType type, const BiasClip& finish);
@@ -84,8 +88,8 @@ enum class ByteProducts {
   Mended,      // exact without VNNI: the words that may have saturated are summed again
 };
 void multiply_bytes(const Product& product, ByteProducts how, const Rescale& rescale);
-// The same for so many words or fewer, with rows that are not in pieces and results of 32 bits.
-constexpr int kMostShallowWords = 4;
+// The same for 1 to so many words, with rows that are not in pieces and results of 32 bits.
+constexpr int most_shallow_words(ByteProducts how) { return how == ByteProducts::Vnni ? 8 : 4; }
 void multiply_shallow_bytes(const Product& product, ByteProducts how, const Rescale& rescale);
 // For sums that another kernel has made. `sums_pitch` counts elements, and `out_pitch` bytes.
 void rescale_sums(const int32_t* sums, int64_t sums_pitch, int64_t rows, int64_t columns,

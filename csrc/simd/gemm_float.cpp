@@ -63,8 +63,7 @@ HWY_INLINE void store_block(VI (&sums)[rows][vectors], const Target& given, Last
     EP_UNROLL for (int r = 0; r < rows; ++r) {
       const auto store_one = [&](int v, auto lanes) EP_LAMBDA {
         asm volatile("" : "+v"(sums[r][v].raw)::"memory");
-        const V y =
-            result(hn::BitCast(D(), sums[r][v]), r * finish.addend_pitch + v * kLanes, lanes);
+        const V y = result(hn::BitCast(D(), sums[r][v]), r, v * kLanes, lanes);
         store_results(lanes, y,
                       reinterpret_cast<float*>(target.out + r * target.out_pitch) + v * kLanes);
       };
@@ -74,12 +73,16 @@ HWY_INLINE void store_block(VI (&sums)[rows][vectors], const Target& given, Last
   };
   const auto clipped = [&](V y) EP_LAMBDA { return clamp(y, all(finish.low), all(finish.high)); };
   if (finish.addend) {
-    store_each([&](V sum, int64_t at, auto lanes)
-                   EP_LAMBDA { return clipped(sum + lanes.load(finish.addend + at)); });
+    store_each([&](V sum, int row, int64_t column, auto lanes) EP_LAMBDA {
+      return clipped(sum + lanes.load(finish.addend + row * finish.addend_pitch + column));
+    });
+  } else if (finish.row_bias) {
+    store_each([&](V sum, int row, int64_t, auto)
+                   EP_LAMBDA { return clipped(sum + all(finish.row_bias[row])); });
   } else if (finish.low != -kInfinity || finish.high != kInfinity) {
-    store_each([&](V sum, int64_t, auto) EP_LAMBDA { return clipped(sum); });
+    store_each([&](V sum, int, int64_t, auto) EP_LAMBDA { return clipped(sum); });
   } else {
-    store_each([&](V sum, int64_t, auto) EP_LAMBDA { return sum; });
+    store_each([&](V sum, int, int64_t, auto) EP_LAMBDA { return sum; });
   }
 }
 
@@ -151,11 +154,14 @@ HWY_INLINE void multiply_stretch(const Product& product, const BiasClip& finish,
     own.addend = reinterpret_cast<float*>(target.out), own.addend_pitch = product.out_pitch / kWord;
   } else if (finish.addend) {
     own.addend = finish.addend + column, own.addend_pitch = finish.addend_pitch;
+  } else {
+    own.row_bias = finish.row_bias;
   }
   for_blocks(product, vectors, pass, [&](int64_t, int rows) EP_LAMBDA {
     blocks[rows - 1](pass, target);
     target.out += rows * target.out_pitch;
     if (own.addend) own.addend += rows * own.addend_pitch;
+    if (own.row_bias) own.row_bias += rows;
   });
 }
 

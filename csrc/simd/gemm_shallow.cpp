@@ -57,7 +57,9 @@ struct Shallow {
         EP_UNROLL for (int v = 0; v < vectors; ++v) sums[v] =
             hn::MulAdd(x, w[v][k], k ? sums[v] : bias[v]);
       }
-      if (finish.addend) {
+      if (finish.row_bias) {
+        EP_UNROLL for (V& sum : sums) sum = sum + all(finish.row_bias[row]);
+      } else if (finish.addend) {
         const float* addend = finish.addend + row * finish.addend_pitch + strip.column;
         for_each([&](int v, auto lanes)
                      EP_LAMBDA { sums[v] = sums[v] + lanes.load(addend + v * kLanes); });

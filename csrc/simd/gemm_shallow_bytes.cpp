@@ -14,10 +14,12 @@ namespace {
 
 // So many panels stay in the first-level cache while the rows go by.
 constexpr int64_t kChunkPanels = 16;
-constexpr int kRows = 4;
 
-template <class Dot, DType type>
+template <class Dot, DType type, int words>
 struct ShallowBytes {
+  // Their words stay in registers, if there are 32 of those.
+  static constexpr int kRows = std::min(4, 24 / words);
+
   const Product p;
   const Rescale rescale;
 
@@ -46,7 +48,11 @@ struct ShallowBytes {
   // `panel` is that of column `first`. Its padding lets whole vectors be read.
   template <int rows>
   HWY_INLINE void go_across(int64_t row, const std::byte* panel, int64_t first, int64_t end) const {
-    const std::byte* left = p.left + row * p.left_pitch;
+    VI left[rows][words];
+    EP_UNROLL for (int r = 0; r < rows; ++r) {
+      EP_UNROLL for (int k = 0; k < words; ++k) left[r][k] =
+          broadcast_word(p.left + (row + r) * p.left_pitch + k * kWord);
+    }
     for (int64_t start = first; start < end; start += p.block, panel += p.panel_pitch) {
       for_vectors(0, std::min(p.block, end - start), [&](int64_t i, auto lanes) EP_LAMBDA {
         VI sums[rows];
@@ -58,12 +64,10 @@ struct ShallowBytes {
             sums[r] = offsets - hn::Set(DI(), rescale.row_sums[row + r]) * zeros;
           }
         }
-        for (int64_t k = 0; k < p.words; ++k) {
+        EP_UNROLL for (int k = 0; k < words; ++k) {
           const VI w =
               hn::LoadU(DI(), reinterpret_cast<const int32_t*>(panel + k * p.step_pitch) + i);
-          EP_UNROLL for (int r = 0; r < rows; ++r) {
-            sums[r] = Dot::add(sums[r], broadcast_word(left + r * p.left_pitch + k * kWord), w);
-          }
+          EP_UNROLL for (int r = 0; r < rows; ++r) { sums[r] = Dot::add(sums[r], left[r][k], w); }
         }
         put(row, start + i, lanes, sums);
       });
@@ -85,16 +89,21 @@ struct ShallowBytes {
   }
 };
 
-template <class Dot>
+template <class Dot, int words>
 void multiply_with(const Product& product, const Rescale& rescale) {
-  rescale.type == DType::I32 ? ShallowBytes<Dot, DType::I32>::run(product, rescale)
-                             : ShallowBytes<Dot, DType::F32>::run(product, rescale);
+  if constexpr (words > 1) {
+    if (product.words < words) return multiply_with<Dot, words - 1>(product, rescale);
+  }
+  rescale.type == DType::I32 ? ShallowBytes<Dot, DType::I32, words>::run(product, rescale)
+                             : ShallowBytes<Dot, DType::F32, words>::run(product, rescale);
 }
 
 void multiply_shallow_bytes(const Product& product, ByteProducts how, const Rescale& rescale) {
-  if (how == ByteProducts::Vnni) return multiply_with<VnniDot>(product, rescale);
-  if (how == ByteProducts::Mended) return multiply_with<SplitDot>(product, rescale);
-  multiply_with<SaturatingDot>(product, rescale);
+  using enum ByteProducts;
+  (how == Vnni ? multiply_with<VnniDot, most_shallow_words(Vnni)>
+   : how == Mended
+       ? multiply_with<SplitDot, most_shallow_words(Mended)>
+       : multiply_with<SaturatingDot, most_shallow_words(Saturating)>)(product, rescale);
 }
 
 }  // namespace

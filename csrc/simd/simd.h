@@ -115,6 +115,7 @@ struct BiasClip {
   float low = -kInfinity, high = kInfinity;
   const float* addend = nullptr;  // for each element; it may be the output
   int64_t addend_pitch = 0;
+  const float* row_bias = nullptr;  // in place of both
 };
 
 // Windows over channels-last images

@@ -237,7 +237,7 @@ def test_more_threads_than_panels(rows, columns, fed, imagine_threads):
 
 @pytest.mark.parametrize("fed", [False, True])
 @pytest.mark.parametrize("columns", [5, 8, 16, 21, 40, 48, 88, 250, 4200])
-@pytest.mark.parametrize("depth", range(1, 10))
+@pytest.mark.parametrize("depth", range(1, 11))
 def test_each_shallow_depth(depth, columns, fed):
     w = normal(depth, columns)
     feeds = [{"x": normal(rows, depth)} for rows in (1, 2, 27, 200)]
@@ -300,7 +300,7 @@ def test_a_few_rows_meet_fed_bytes_where_they_lie(depth, columns, left, right, h
 
 
 @pytest.mark.parametrize("zeros", [(), (1100,)], ids=str)
-@pytest.mark.parametrize("depth", [1, 4, 5, 11, 16, 17])
+@pytest.mark.parametrize("depth", [1, 4, 5, 11, 16, 17, 24, 27, 32, 33])
 @pytest.mark.parametrize("left", [np.int8, np.uint8])
 def test_shallow_bytes_are_exact_and_may_be_scaled(left, depth, zeros, force):
     force("streamed")
@@ -352,3 +352,21 @@ def test_a_fed_matrix_of_a_few_columns_by_any_number_of_rows(depth, columns):
         {"x": normal(rows, depth), "w": normal(depth, columns)} for rows in (1, 9, 25, 34, 300)
     ]
     assert_matches_cpu("y = MatMul(x, w)", feeds)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("columns", [2, 3, 4, 7, 8])
+@pytest.mark.parametrize("depth", [10, 11, 12, 13, 255, 256])
+def test_columns_that_fill_half_a_vector(depth, columns, fed, force):
+    force("streamed")
+    w, b = positive(depth, columns), normal(columns)
+    feeds = [{"x": normal(rows, depth), "r": normal(rows, columns)} for rows in (16, 203)]
+    feeds[1]["x"][np.arange(4), -1 - np.arange(4)] = np.inf  # where the last step overlaps
+    check(
+        "streamed",
+        lambda x, r, **_: np.maximum(x @ w + b + np.abs(r), 0),
+        "p = MatMul(x, w)  s = Add(p, b)  a = Abs(r)  t = Add(s, a)  y = Relu(t)",
+        feeds,
+        {"w": w, "b": b},
+        fed,
+    )

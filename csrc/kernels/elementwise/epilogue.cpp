@@ -159,7 +159,7 @@ Finishing Epilogue::take_channel_finishing(Step& step) {
       return bias.shape[axis] == 1 || bias.strides[axis] == (layout_.order[axis] == 1);
     };
     if (std::ranges::all_of(row_major(bias.rank()), is_by_channel)) {
-      finishing.bias = planner_.read(step, bias);
+      finishing.bias = planner_.read(step, bias), finishing.channels = out_.shape[1];
       take_first();
     }
   }

@@ -14,17 +14,22 @@ struct Finishing {
   DType type;  // of what the kernel stores
   Ref bias = {}, addend = {};
   int64_t addend_pitch = 0;
+  int64_t channels = 0;  // if the bias is for each of so many, and not for each column
   float low = -simd::kInfinity, high = simd::kInfinity;
   float step = 1;
   int32_t zero = 0;
 
+  // With `channels`, each row must be a whole one, and the region must lie in one image.
   simd::Rescale at(const Task& task, const Region& region) const {
     simd::Rescale result;
     result.type = type, result.step = step, result.zero = zero;
     result.finish = {
-        bias ? task.data<float>(bias) + region.column : nullptr, low, high,
+        bias && !channels ? task.data<float>(bias) + region.column : nullptr,
+        low,
+        high,
         addend ? task.data<float>(addend) + region.row * addend_pitch + region.column : nullptr,
-        addend_pitch};
+        addend_pitch,
+        channels ? task.data<float>(bias) + region.row % channels : nullptr};
     return result;
   }
 };

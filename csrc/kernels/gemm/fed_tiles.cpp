@@ -47,14 +47,13 @@ class TurningTile final : public Tile {
       : shape_(shape),
         depth_(problem.right.depth),
         pitch_(*problem.pitch),
+        lanes_(tuning.lanes),
         block_(tuning.widest_block()),
         width_(std::max<int64_t>(kTurnedFloats / depth_ / block_, 1) * block_) {}
 
   int64_t scratch_bytes() const override { return depth_ * row_pitch() * kFloat; }
 
   void run(const TileCall& call) const override {
-    const auto multiply =
-        call.depth <= simd::kMostShallowDepth ? simd::multiply_shallow : simd::multiply_floats;
     simd::BiasClip finish = call.results.finish;
     for (int64_t left = 0; left < call.columns; left += width_) {
       const int64_t columns = std::min(width_, call.columns - left);
@@ -63,9 +62,10 @@ class TurningTile final : public Tile {
                        kFloat);
       if (call.results.finish.bias) finish.bias = call.results.finish.bias + left;
       if (call.results.finish.addend) finish.addend = call.results.finish.addend + left;
-      multiply({call.rows, call.depth, columns, call.left, shape_.left_pitch, call.scratch, block_,
-                row_pitch() * kFloat, block_ * kFloat, call.out + left * kFloat, shape_.out_pitch},
-               finish);
+      multiply_floats(
+          {call.rows, call.depth, columns, call.left, shape_.left_pitch, call.scratch, block_,
+           row_pitch() * kFloat, block_ * kFloat, call.out + left * kFloat, shape_.out_pitch},
+          finish, lanes_);
     }
   }
 
@@ -76,17 +76,9 @@ class TurningTile final : public Tile {
   int64_t row_pitch() const { return width_ + kCacheLine / kFloat; }
 
   TileShape shape_;
-  int64_t depth_, pitch_, block_, width_;
+  int64_t depth_, pitch_, lanes_, block_, width_;
 };
 
-template <class Made, const GemmKernel& kernel>
-std::shared_ptr<const Tile> make(const GemmProblem& problem, const TileShape& shape,
-                                 const Tuning& tuning, Step& step) {
-  if (!step.kernel) step.kernel = kernel.name;
-  return std::make_shared<Made>(problem, shape, tuning);
-}
-
-bool always(const GemmProblem&, const Tuning&) { return true; }
 int64_t all_rows(const GemmProblem& problem, const Tuning&) { return problem.rows; }
 
 }  // namespace
@@ -97,7 +89,7 @@ const GemmKernel kPlainBytesKernel{
     [](const GemmProblem& problem, const Tuning&) { return problem.has_plain_bytes(); },
     always,
     all_rows,
-    make<PlainBytesTile, kPlainBytesKernel>};
+    make_tile<PlainBytesTile, kPlainBytesKernel>};
 
 const GemmKernel kTurningKernel{
     "turning",
@@ -105,6 +97,6 @@ const GemmKernel kTurningKernel{
     [](const GemmProblem& problem, const Tuning&) { return problem.turns_columns; },
     always,
     all_rows,
-    make<TurningTile, kTurningKernel>};
+    make_tile<TurningTile, kTurningKernel>};
 
 }  // namespace ep

@@ -67,7 +67,10 @@ GemmStep::GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue)
   row_tiles_ = ceil_div(problem().rows, tiling_.rows);
   column_tiles_ = ceil_div(columns, tiling_.columns);
 
-  finishing_ = epilogue.take_finishing(step, integers_ ? Fuses::Quantize : kernel.fuses);
+  if (gemm.gives_planes && &kernel == &kStreamedKernel)
+    finishing_ = epilogue.take_channel_finishing(step);
+  else
+    finishing_ = epilogue.take_finishing(step, integers_ ? Fuses::Quantize : kernel.fuses);
   sink_ = epilogue.bind(step, tiling_.stack * tiling_.rows * tiling_.columns);
   left_.reserve(step, tiling_.rows);
   const auto make = [&](int64_t width) {

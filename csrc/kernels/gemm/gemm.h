@@ -13,6 +13,7 @@ struct Gemm {
   // The batches' results lie side by side, as a convolution's groups do, not one below another.
   bool side_by_side = false;
   std::optional<IntegerOperands> integers = {};
+  bool gives_planes = false;  // each row of the result is a channel of an image
 };
 
 // Emits `step`, which has already declared what `left` and `integers` read, and its banding if any.

@@ -21,6 +21,7 @@ class OwnTile final : public Tile {
                     problem.rows <
                         simd::block_rows(tuning.widest_block() / tuning.lanes, tuning.lanes)),
         is_lone_(right_.all_panels() == 1 && right_.panel_bytes() > tuning.l2 / 2),
+        lanes_(tuning.lanes),
         bytes_(problem.byte_products(tuning)) {}
 
   void run(const TileCall& call) const override {
@@ -46,15 +47,14 @@ class OwnTile final : public Tile {
         call.upcoming};
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) {
-      const bool is_shallow =
-          !pieces_ && words <= simd::kMostShallowWords && size_of(call.results.type) == 4;
+      const bool is_shallow = !pieces_ && words > 0 && words <= simd::most_shallow_words(bytes_) &&
+                              size_of(call.results.type) == 4;
       return (is_shallow ? simd::multiply_shallow_bytes : simd::multiply_bytes)(product, bytes_,
                                                                                 call.results);
     }
     if (right_.narrow) return simd::multiply_narrow(product, *right_.narrow, call.results.finish);
     if (right_.type == DType::BF16) return simd::multiply_bf16(product, call.results.finish);
-    const bool is_shallow = !pieces_ && words > 0 && words <= simd::kMostShallowDepth;
-    (is_shallow ? simd::multiply_shallow : simd::multiply_floats)(product, call.results.finish);
+    ep::multiply_floats(product, call.results.finish, lanes_);
   }
 
  private:
@@ -63,18 +63,20 @@ class OwnTile final : public Tile {
   int64_t step_pitch_, panel_pitch_, pieces_;
   bool fetches_, in_streams_;
   bool is_lone_;  // there is one panel, and fetching as much again would push it out of cache
+  int64_t lanes_;
   simd::ByteProducts bytes_;
 };
 
-std::shared_ptr<const Tile> make(const GemmProblem& problem, const TileShape& shape,
-                                 const Tuning& tuning, Step& step) {
-  if (!step.kernel) step.kernel = (problem.right.block == 1 ? kDotsKernel : kStreamedKernel).name;
-  return std::make_shared<OwnTile>(problem, shape, tuning);
-}
-
-bool always(const GemmProblem&, const Tuning&) { return true; }
-
 }  // namespace
+
+void multiply_floats(const simd::Product& product, const simd::BiasClip& finish, int64_t lanes) {
+  constexpr int64_t kLeastThinRows = 16;  // which repay weaving the right matrix
+  const int64_t depth = product.pieces ? 0 : product.words;
+  if (depth > 0 && depth <= simd::kMostShallowDepth) return simd::multiply_shallow(product, finish);
+  const bool is_thin = depth > 0 && depth <= simd::kMostThinDepth && 2 * product.columns <= lanes &&
+                       product.rows >= kLeastThinRows && !finish.row_bias;
+  (is_thin ? simd::multiply_thin : simd::multiply_floats)(product, finish);
+}
 
 const GemmKernel kStreamedKernel{
     "streamed",
@@ -88,7 +90,7 @@ const GemmKernel kStreamedKernel{
           ceil_div(std::min(problem.right.block, problem.right.columns), tuning.lanes),
           tuning.lanes);
     },
-    make};
+    make_tile<OwnTile, kStreamedKernel>};
 
 const GemmKernel kDotsKernel{
     "dots",
@@ -96,6 +98,6 @@ const GemmKernel kDotsKernel{
     [](const GemmProblem& problem, const Tuning&) { return problem.right.block == 1; },
     always,
     [](const GemmProblem&, const Tuning&) { return int64_t{4}; },
-    make};
+    make_tile<OwnTile, kDotsKernel>};
 
 }  // namespace ep

@@ -96,6 +96,19 @@ struct GemmKernel {
   std::shared_ptr<const Tile> (*make)(const GemmProblem&, const TileShape&, const Tuning&, Step&);
 };
 
+inline bool always(const GemmProblem&, const Tuning&) { return true; }
+
+// The `make` of a kernel whose tiles hold nothing.
+template <class Made, const GemmKernel& kernel>
+std::shared_ptr<const Tile> make_tile(const GemmProblem& problem, const TileShape& shape,
+                                      const Tuning& tuning, Step& step) {
+  if (!step.kernel) step.kernel = kernel.name;
+  return std::make_shared<Made>(problem, shape, tuning);
+}
+
+// Runs the quickest of our loops for a product of floats in panels.
+void multiply_floats(const simd::Product& product, const simd::BiasClip& finish, int64_t lanes);
+
 extern const GemmKernel kOneDnnKernel, kStreamedKernel, kDotsKernel, kCodedKernel, kWidenedKernel,
     kPlainBytesKernel, kTurningKernel;
 
