@@ -251,3 +251,16 @@ def test_fed_filters_that_outnumber_the_pixels(op, sides, kernel, window, groups
     feed["w"] = sample(dtype, 170, 170 // groups, *kernel)
     weights = {"z": np.uint8(99)} if op == "ConvInteger" else {"b": normal(170)}
     assert_matches_cpu(body, feed, weights, threads=3)
+
+
+@pytest.mark.parametrize("sides", [(1, 1), (2, 1), (2, 3), (5, 4), (9, 20)], ids=str)
+@pytest.mark.parametrize("window", [{}, {"strides": [2, 1]}, {"dilations": [1, 2]}], ids=str)
+@pytest.mark.parametrize(("inputs", "group"), [(1, 1), (3, 1), (9, 1), (32, 2)])
+@pytest.mark.parametrize("op", ["Conv", "ConvInteger"])
+def test_windows_of_many_small_images(op, inputs, group, window, sides, force):
+    force("streamed")
+    dtype, last = (np.uint8, "z") if op == "ConvInteger" else (np.float32, "b")
+    body = node(op, f"x, w, {last}", group=group, pads=[1, 2, 1, 2], **window)
+    weights = {"w": sample(dtype, 18, inputs // group, 3, 3), "z": np.uint8(99), "b": normal(18)}
+    feed = {"x": sample(dtype, 41, inputs, *sides)}
+    assert_matches_cpu(body, feed, {name: weights[name] for name in ("w", last)}, threads=3)

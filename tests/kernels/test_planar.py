@@ -292,3 +292,13 @@ def test_few_outputs_of_a_large_image_are_filtered_without_shares():
 def test_few_outputs_of_many_tiny_images_are_added_up_in_pixels():
     body, feed = "y = ConvTranspose<strides=[2,2]>(x, w)", {"x": normal(160, 48, 4, 4)}
     check(body, feed, {"w": normal(48, 16, 4, 4)}, fed=False, kernel="streamed|onednn")
+
+
+@pytest.mark.parametrize("after", ["Relu(c)", "Sigmoid(c)", "Mul(c, c)"])
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "group", "pixels"), [(16, 37, 1, 900), (48, 27, 3, 70), (32, 40, 2, 5000)]
+)
+def test_a_product_of_planes_adds_each_channels_bias(inputs, outputs, group, pixels, after):
+    body = node("Conv", "x, w, b", "c", group=group) + f" y = {after}"
+    weights = {"w": normal(outputs, inputs // group, 1), "b": normal(outputs)}
+    check(body, {"x": normal(3, inputs, pixels)}, weights, False, "streamed", threads=3)

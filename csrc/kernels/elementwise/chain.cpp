@@ -33,7 +33,7 @@ Tensor period_of(Tensor operand, const Order& order) {
 
 // The operand, or a copy of it where it would cut the chain's work into many tiny blocks.
 Tensor laid_out(Planner& planner, const Tensor& operand, const Order& order) {
-  constexpr int64_t kShortRow = 64, kLeastPeriods = 16;
+  constexpr int64_t kShortRow = 64, kShortPeriod = 512, kLeastPeriods = 16;
   const Order own = memory_order(operand);
   if (is_dense(operand, own) && turns_tiny_blocks(operand.shape, own, order))
     return dense(planner, operand, order);
@@ -42,7 +42,8 @@ Tensor laid_out(Planner& planner, const Tensor& operand, const Order& order) {
       operand.count() <= kBlock)
     return operand;
   const Axes runs = Axes::of(transposed(period, order), 0, period.rank());
-  if (runs.shape.size() < 2 || runs.shape.back() >= kShortRow) return operand;
+  if (runs.shape.size() < 2 || (runs.shape.back() >= kShortRow && period.count() > kShortPeriod))
+    return operand;
   return expanded(dense(planner, period, order), operand.shape);
 }
 

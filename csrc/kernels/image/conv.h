@@ -14,8 +14,8 @@ int64_t narrow_group(const Instruction& instruction, const Tensor& filters);
 // Whether the depthwise kernel needs a copy of the image with channels for each filter.
 bool spreads_channels(const Instruction& instruction, const Tensor& filters);
 WeightView depthwise_view(const Instruction& instruction, const Tensor& filters);
-void plan_depthwise(Planner& planner, const Instruction& instruction, const Window& window,
-                    Tensor image, Epilogue& epilogue);
+void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
+                    Epilogue& epilogue);
 
 // Returns false, having planned nothing, where Winograd's algorithm does not apply or would lose.
 bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,

@@ -24,6 +24,17 @@ Tensor channels_for_each_filter(Planner& planner, const Tensor& image, const Dim
   return spread;
 }
 
+// A pointwise window takes the pixels of all the images as one line, if they are evenly spaced.
+void join_pixels(Window& window, Tensor& image) {
+  const int64_t pixels = image.shape[0] * window.pixels();
+  if (!window.is_pointwise()) return;
+  const auto line =
+      reshaped(transposed(image, channels_last(image.rank())), {1, pixels, image.shape[1]});
+  if (!line) return;
+  image = flipped(*line);
+  window = {{WindowAxis(), WindowAxis(), WindowAxis{pixels, pixels}}, 1};
+}
+
 // [taps, channels]: a packed constant, or else the result of a step that packs them.
 class Filters {
  public:
@@ -255,8 +266,9 @@ WeightView depthwise_view(const Instruction& instruction, const Tensor& filters)
            std::max<int64_t>(channels, 1)}};
 }
 
-void plan_depthwise(Planner& planner, const Instruction& instruction, const Window& window,
-                    Tensor image, Epilogue& epilogue) {
+void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
+                    Epilogue& epilogue) {
+  join_pixels(window, image);
   const Tensor& filters = planner.input(instruction, kRight);
   const int64_t pixels = image.shape[0] * window.pixels(), line = window.axes[2].output;
   Step step;

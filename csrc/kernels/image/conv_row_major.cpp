@@ -220,7 +220,11 @@ bool plan_row_major(Planner& planner, const Instruction& instruction, const Wind
   const Tensor& filters = planner.input(instruction, kRight);
   const Dims shape = window.output_shape(image.shape[0], filters.shape[0]);
   const bool is_planar = suits_planar(planner, instruction, window, image, filters);
-  if (auto table = mask_table(planner, instruction, window, image, is_planar)) {
+  const bool is_product = suits_planes(planner, instruction, window, image, filters);
+  const bool takes_whole_planes = window.is_pointwise() && (is_planar || is_product);
+  if (auto table = takes_whole_planes
+                       ? std::nullopt
+                       : mask_table(planner, instruction, window, image, is_planar)) {
     plan_masked_conv(planner, instruction, window, image, std::move(*table),
                      planar_filters(planner, instruction, window.taps()));
   } else if (is_planar) {
@@ -228,7 +232,7 @@ bool plan_row_major(Planner& planner, const Instruction& instruction, const Wind
         PlanarSource::of_convolution(planner, window, image, pad_of(planner, instruction));
     plan_planar(planner, instruction, shape, source,
                 planar_filters(planner, instruction, window.taps()));
-  } else if (suits_planes(planner, instruction, window, image, filters)) {
+  } else if (is_product) {
     plan_as_planes(planner, instruction, image, shape);
   } else {
     return false;
@@ -248,6 +252,7 @@ void multiply_planes(Planner& planner, const Instruction& instruction, const Ten
   Gemm gemm{rows_of(planner, step, matrices, 1, batch),
             {planner, nullptr, planes, view, count, matrices.shape[1]},
             {{count}, {1}}};
+  gemm.gives_planes = true;
   plan_gemm(planner, instruction, std::move(step), std::move(gemm), epilogue);
 }
 

@@ -87,7 +87,8 @@ bool is_out_of_reach(const Window& window, int64_t lanes) {
          window.taps() * ceil_div(window.pixels(), lanes) > 2 * kMostTaps;
 }
 
-// Estimates for one image, in about cycles. The factors are fitted to the times of random layers.
+// Estimates for one image, in loads of the masked kernel. The factors are those that chose best
+// among random layers, so they count only what tells the kernels apart.
 struct Costs {
   const Window& window;
   const Tensor& image;
@@ -109,28 +110,28 @@ struct Costs {
            results() * stays_channels_last;
   }
 
-  // Of a window, for each of which a line of results is set up.
-  int64_t pieces() const {
-    const WindowAxis& width = window.axes[2];
-    if (!layer.has_weights) return 0;
-    return window.taps() / (width.dilation == 1 && layer.groups == 1 ? width.kernel : 1);
+  // Small groups find each tap once for a line, and a product does so for each pixel.
+  double finding_taps() const {
+    constexpr double kForLine = 17, kForPixel = 2, kSmallGroup = 8;
+    if (!layer.has_weights || window.is_pointwise()) return 0;
+    const bool has_small_groups = layer.groups > 1 && inputs() <= kSmallGroup;
+    return (has_small_groups ? kForLine / window.axes[2].output : kForPixel) * window.pixels() *
+           window.taps();
   }
 
   double channels_last() const {
-    constexpr double kTurned = 0.45, kSpread = 0.65, kPixel = 8, kPiece = 21, kProduct = 0.14;
-    const double plane = element_count(image.shape, 2);
-    const double lines = window.axes[0].output * window.axes[1].output;
+    constexpr double kTurned = 0.6, kPixel = 3, kProduct = 0.04;
     const double products = window.taps() * inputs() * ceil_div(layer.outputs, lanes);
-    const bool spreads = layer.groups > 1 && layer.outputs * inputs() > layer.groups;
-    return kTurned * (image.shape[1] * plane + results()) +
-           (spreads ? kSpread * layer.outputs * inputs() * plane : 0) + kPiece * lines * pieces() +
+    return kTurned * (element_count(image.shape, 1) + results()) + finding_taps() +
            window.pixels() * (kPixel + kProduct * products);
   }
 
   double by_lines() const {
-    constexpr double kLine = 14, kPlace = 0.18, kProduct = 0.15, kResult = 0.4;
+    constexpr double kLine = 12, kPlace = 0.17, kProduct = 0.15, kResult = 0.4;
     const double lines = window.axes[0].input * window.axes[1].input;
-    const double products = layer.has_weights ? window.taps() * inputs() / lanes : 0;
+    const WindowAxis& width = window.axes[2];
+    const double padded = 1 + (width.extent() - 1.0) / width.stride / width.output;
+    const double products = layer.has_weights ? padded * window.taps() * inputs() / lanes : 0;
     return image.shape[1] * (kLine * lines + kPlace * padded_places(window)) +
            results() * (kResult + kProduct * products + stays_channels_last);
   }
@@ -145,8 +146,7 @@ std::optional<MaskTable> table_if_quicker(const Planner& planner, Window window,
       is_out_of_reach(window, tuning.lanes))
     return std::nullopt;
   const bool is_forced = tuning.forced_kernel == kMaskedKernel;
-  if (!is_forced && (!tuning.forced_kernel.empty() || !has_planes(image) || window.is_pointwise()))
-    return std::nullopt;
+  if (!is_forced && (!tuning.forced_kernel.empty() || !has_planes(image))) return std::nullopt;
   drop_unit_axes(window, image);
   const Costs costs{window, image, layer, tuning.lanes,
                     2 * layer.outputs > tuning.lanes && has_later_use_for_channels_last(planner)};

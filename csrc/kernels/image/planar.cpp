@@ -62,7 +62,7 @@ class Planar {
   void filter(const Task& task, const Tile& tile, int64_t depth_phase, Rows sums,
               int64_t own_line = 0) const;
   void weave(const Task& task, const Tile& tile, int64_t output, Rows target) const;
-  void commit(const Task& task, const Tile& tile, int64_t plane, int64_t output) const;
+  void commit(const Task& task, const Tile& tile, int64_t first_plane) const;
 
   Window window_;
   PlanarFilters filters_;
@@ -156,8 +156,7 @@ void Planar::run(const Task& task, const Tile& tile) const {
     const int64_t z = tile.z * depth.stride + phase - depth.pad_begin % depth.stride;
     if (z < 0 || z >= depth.output) continue;
     filter(task, tile, phase, {sums, pitch_});
-    for (int64_t output = 0; output < tile.outputs; ++output)
-      commit(task, tile, (channel + output) * depth.output + z, output);
+    commit(task, tile, channel * depth.output + z);
   }
 }
 
@@ -245,7 +244,7 @@ void Planar::weave(const Task& task, const Tile& tile, int64_t output, Rows targ
 }
 
 // The first and the last step of an axis may reach into its pads.
-void Planar::commit(const Task& task, const Tile& tile, int64_t plane, int64_t output) const {
+void Planar::commit(const Task& task, const Tile& tile, int64_t first_plane) const {
   struct Kept {
     int64_t skipped, first, count;
   };
@@ -256,19 +255,27 @@ void Planar::commit(const Task& task, const Tile& tile, int64_t plane, int64_t o
   };
   const auto& [depth, height, width] = window_.axes;
   const Kept rows = kept(height, tile.y, tile.lines), columns = kept(width, tile.x, tile.width);
-  const Region region{plane * height.output + rows.first, rows.count, columns.first, columns.count};
-  const int64_t woven_width = tile.width * width.stride;
-  Rows results{task.scratch<float>(sums_) + output * pitch_, line_};
-  if (phases_ > 1) {
-    const auto result_pitch = sink_.chain().plain_pitch();
-    if (result_pitch && rows.count == tile.lines * height.stride && columns.count == woven_width) {
-      std::byte* result = sink_.chain().output(task, region.row, region.column);
-      return weave(task, tile, output, {reinterpret_cast<float*>(result), *result_pitch});
-    }
-    weave(task, tile, output, results = {task.scratch<float>(woven_tile_), woven_width});
+  Region region{first_plane * height.output + rows.first, rows.count, columns.first, columns.count};
+  const int64_t woven_width = tile.width * width.stride, plane_rows = depth.output * height.output;
+  const auto pitch = sink_.chain().plain_pitch();
+  const bool only_moves =
+      pitch && rows.count == tile.lines * height.stride && columns.count == woven_width;
+  const auto result = [&] { return sink_.chain().output(task, region.row, region.column); };
+  if (only_moves && phases_ == 1) {
+    return simd::copy_block({result(), *pitch, 1}, {task.scratch(sums_), line_, 1}, region.rows,
+                            region.columns, kFloat, {tile.outputs, plane_rows * *pitch, pitch_});
   }
-  sink_.commit(task, region, results.data + rows.skipped * results.pitch + columns.skipped,
-               results.pitch);
+  for (int64_t output = 0; output < tile.outputs; ++output, region.row += plane_rows) {
+    if (only_moves) {
+      weave(task, tile, output, {reinterpret_cast<float*>(result()), *pitch});
+      continue;
+    }
+    Rows results{task.scratch<float>(sums_) + output * pitch_, line_};
+    if (phases_ > 1)
+      weave(task, tile, output, results = {task.scratch<float>(woven_tile_), woven_width});
+    sink_.commit(task, region, results.data + rows.skipped * results.pitch + columns.skipped,
+                 results.pitch);
+  }
 }
 
 }  // namespace

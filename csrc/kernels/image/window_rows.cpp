@@ -6,27 +6,29 @@ namespace ep {
 namespace {
 
 constexpr int64_t kShortRow = 32;  // bytes
+// The pieces of an image with few are listed, since finding them takes long on short lines.
+constexpr int64_t kMostListed = 4096, kOutside = INT64_MIN;
 
-// Copies rows of `size` to twice `size` bytes as two moves that overlap. A run may have only a
-// pixel or two, so a call into simd/ for each would take half as long again.
-template <int64_t size>
-void copy_short_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
-                     int64_t rows, int64_t bytes) {
-  for (const int64_t last = bytes - size; rows > 0; --rows, to += to_pitch, from += from_pitch) {
+// Calls visit(copy), where copy(to, from) takes 1 to kShortRow bytes as two moves that overlap. A
+// run may have only a pixel or two, so a call into simd/ for each would take half as long again.
+template <int64_t size = kShortRow / 2, class Visitor>
+void with_short_copier(int64_t bytes, Visitor visit) {
+  if constexpr (size > 1) {
+    if (bytes < size) return with_short_copier<size / 2>(bytes, visit);
+  }
+  visit([last = bytes - size](std::byte* to, const std::byte* from) {
     std::memcpy(to, from, size);
     std::memcpy(to + last, from + last, size);
-  }
+  });
 }
 
 void copy_rows(std::byte* to, int64_t to_pitch, const std::byte* from, int64_t from_pitch,
                int64_t rows, int64_t bytes) {
   if (bytes < 1 || bytes > kShortRow)
     return simd::copy_block({to, to_pitch, 1}, {from, from_pitch, 1}, rows, bytes, 1);
-  (bytes < 2    ? copy_short_rows<1>
-   : bytes < 4  ? copy_short_rows<2>
-   : bytes < 8  ? copy_short_rows<4>
-   : bytes < 16 ? copy_short_rows<8>
-                : copy_short_rows<16>)(to, to_pitch, from, from_pitch, rows, bytes);
+  with_short_copier(bytes, [=](auto copy) {
+    for (int64_t row = 0; row < rows; ++row) copy(to + row * to_pitch, from + row * from_pitch);
+  });
 }
 
 // A window is pieces that lie together in the image: whole lines of it if the pixels follow one
@@ -44,6 +46,10 @@ class WindowPieces {
     for (int64_t i = 0; i < window.rank; ++i)
       pitches_.end()[i - window.rank] = image.strides[2 + i] * size;
     piece_taps_ = width().dilation * pitches_[2] == tap_bytes_ ? width().kernel : 1;
+    const bool is_small = window.pixels() <= kMostListed / window.taps() && image.count() > 0;
+    const bool mostly_hangs_over = 2 * (inside(0).end - inside(0).first) <= width().output;
+    if (is_small && mostly_hangs_over && tap_bytes_ >= kShortRow) piece_taps_ = 1;
+    if (is_small && windows_over_sides() == 0) list_ = planner.read(step, list_pieces(planner));
   }
 
   int64_t count() const { return window_.taps() / piece_taps_; }
@@ -51,8 +57,7 @@ class WindowPieces {
 
   // A piece of padding, and a copy of each that hangs over the image's side.
   int64_t spare_bytes(int64_t pixels) const {
-    const int64_t per_line =
-        piece_taps_ == 1 ? 0 : width().output - inside(0).end + inside(0).first;
+    const int64_t per_line = windows_over_sides();
     return checked_multiply(
         1 + count() * std::min(pixels, per_line * (pixels / width().output + 2)), bytes());
   }
@@ -62,14 +67,21 @@ class WindowPieces {
     const std::byte* const outside = spare;
     std::memset(spare, padding(task), bytes());
     spare += bytes();
-    for_runs(task, group, first, pixels, [&](const Run& run) {
+    if (list_) {
+      return for_listed(task, group, first, pixels, outside,
+                        [&](int64_t pixel, int64_t piece, const std::byte* source) {
+                          table[piece * pitch + pixel] = source;
+                        });
+    }
+    const std::byte* const image = start(task, group);
+    for_runs(first, pixels, [&](const Run& run) {
       const std::byte** entries = table + run.piece * pitch + run.pixel;
       if (run.taps == piece_taps_) {
-        for (int64_t i = 0; i < run.pixels; ++i) entries[i] = run.source + i * step();
+        for (int64_t i = 0; i < run.pixels; ++i) entries[i] = image + run.offset + i * step();
       } else if (run.taps == 0) {
         std::fill_n(entries, run.pixels, outside);
       } else {
-        copy_partly(task, run, spare);
+        copy_partly(task, image, run, spare);
         *entries = std::exchange(spare, spare + bytes());
       }
     });
@@ -80,28 +92,70 @@ class WindowPieces {
               int64_t pitch) const {
     std::byte outside[kShortRow];
     std::memset(outside, padding(task), sizeof outside);
-    for_runs(task, group, first, pixels, [&](const Run& run) {
+    if (list_ && bytes() <= kShortRow) {
+      return with_short_copier(bytes(), [&](auto copy) {
+        for_listed(task, group, first, pixels, outside,
+                   [=, size = bytes()](int64_t pixel, int64_t piece, const std::byte* source) {
+                     copy(out + pixel * pitch + piece * size, source);
+                   });
+      });
+    }
+    const std::byte* const image = start(task, group);
+    for_runs(first, pixels, [&](const Run& run) {
       std::byte* to = out + run.pixel * pitch + run.piece * bytes();
       if (run.taps == piece_taps_)
-        return copy_rows(to, pitch, run.source, step(), run.pixels, bytes());
+        return copy_rows(to, pitch, image + run.offset, step(), run.pixels, bytes());
       if (run.taps == 0 && bytes() <= kShortRow)
         return copy_rows(to, pitch, outside, 0, run.pixels, bytes());
-      for (int64_t i = 0; i < run.pixels; ++i) copy_partly(task, run, to + i * pitch);
+      for (int64_t i = 0; i < run.pixels; ++i) copy_partly(task, image, run, to + i * pitch);
     });
   }
 
  private:
   // One piece of some pixels of a line, counted from the first that was asked for. `taps` of it,
-  // after the first `skipped`, are in the image, from `source` on.
+  // after the first `skipped`, are in the image, from `offset` bytes on.
   struct Run {
     int64_t piece, pixel, pixels;
-    int64_t taps = 0, skipped = 0;
-    const std::byte* source = nullptr;
+    int64_t taps = 0, skipped = 0, offset = 0;
   };
 
   const WindowAxis& width() const { return window_.axes[2]; }
   int64_t step() const { return width().stride * pitches_[2]; }
   int padding(const Task& task) const { return padding_ ? *task.data<uint8_t>(padding_) : 0; }
+
+  const std::byte* start(const Task& task, int64_t group) const {
+    return task.data(image_) + group * tap_bytes_;
+  }
+
+  // In a line: those that have a piece which is partly in the image.
+  int64_t windows_over_sides() const {
+    return piece_taps_ == 1 ? 0 : width().output - inside(0).end + inside(0).first;
+  }
+
+  // [pixels of one image, pieces]: where each starts.
+  Tensor list_pieces(Planner& planner) const {
+    Dims offsets(window_.pixels() * count());
+    for_runs(0, window_.pixels(), [&](const Run& run) {
+      for (int64_t i = 0; i < run.pixels; ++i)
+        offsets[(run.pixel + i) * count() + run.piece] =
+            run.taps ? run.offset + i * step() : kOutside;
+    });
+    return planner.known(DType::I64, {std::ssize(offsets)}, offsets.data());
+  }
+
+  // Calls body(pixel, piece, source) for each piece.
+  template <class Body>
+  void for_listed(const Task& task, int64_t group, int64_t first, int64_t pixels,
+                  const std::byte* outside, Body body) const {
+    const int64_t pieces = count(), plane = window_.pixels(), batch_pitch = batch_pitch_;
+    const int64_t *const list = task.data<int64_t>(list_), *entry = list + first % plane * pieces;
+    const std::byte* image = start(task, group) + first / plane * batch_pitch;
+    for (int64_t pixel = 0; pixel < pixels; ++pixel) {
+      if (entry == list + plane * pieces) entry = list, image += batch_pitch;
+      for (int64_t piece = 0; piece < pieces; ++piece, ++entry)
+        body(pixel, piece, *entry == kOutside ? outside : image + *entry);
+    }
+  }
 
   // The positions along the width at which the piece that starts at `tap` is wholly in the image.
   Pixels inside(int64_t tap) const {
@@ -114,14 +168,15 @@ class WindowPieces {
     return {position(lead), std::max(position(lead), position(room))};
   }
 
-  void copy_partly(const Task& task, const Run& run, std::byte* to) const {
+  void copy_partly(const Task& task, const std::byte* image, const Run& run, std::byte* to) const {
     std::memset(to, padding(task), bytes());
-    if (run.taps > 0) std::memcpy(to + run.skipped * tap_bytes_, run.source, run.taps * tap_bytes_);
+    if (run.taps > 0)
+      std::memcpy(to + run.skipped * tap_bytes_, image + run.offset, run.taps * tap_bytes_);
   }
 
   // The pieces from `piece` on, of the positions `xs`, which read the image's line at `line`.
   template <class Body>
-  void for_runs_in_line(const std::byte* line, Pixels xs, int64_t piece, int64_t pixel,
+  void for_runs_in_line(std::optional<int64_t> line, Pixels xs, int64_t piece, int64_t pixel,
                         Body body) const {
     const WindowAxis& axis = width();
     for (int64_t tap = 0; tap < axis.kernel; tap += piece_taps_, ++piece) {
@@ -139,7 +194,7 @@ class WindowPieces {
           run.pixels = (x < whole.first ? std::min(whole.first, xs.end) : xs.end) - x;
         }
         if (run.taps > 0)
-          run.source = line + (axis.start(x) + (tap + run.skipped) * axis.dilation) * pitches_[2];
+          run.offset = *line + (axis.start(x) + (tap + run.skipped) * axis.dilation) * pitches_[2];
         body(run);
         x += run.pixels;
       }
@@ -147,7 +202,7 @@ class WindowPieces {
   }
 
   template <class Body>
-  void for_runs(const Task& task, int64_t group, int64_t first, int64_t pixels, Body body) const {
+  void for_runs(int64_t first, int64_t pixels, Body body) const {
     const auto& [depth, height, across] = window_.axes;
     const int64_t per_line = across.kernel / piece_taps_, line = first / across.output,
                   plane = line / height.output;
@@ -160,9 +215,8 @@ class WindowPieces {
           const int64_t at_z = depth.start(z) + k * depth.dilation,
                         at_y = height.start(y) + j * height.dilation;
           const bool exists = 0 <= at_z && at_z < depth.input && 0 <= at_y && at_y < height.input;
-          const Ref start{image_.buffer, image_.offset + batch * batch_pitch_ + at_z * pitches_[0] +
-                                             at_y * pitches_[1] + group * tap_bytes_};
-          for_runs_in_line(exists ? task.data(start) : nullptr, xs, piece, pixel, body);
+          const int64_t offset = batch * batch_pitch_ + at_z * pitches_[0] + at_y * pitches_[1];
+          for_runs_in_line(exists ? std::optional(offset) : std::nullopt, xs, piece, pixel, body);
         }
       }
       pixel += xs.end - xs.first;
@@ -172,7 +226,7 @@ class WindowPieces {
   }
 
   Window window_;
-  Ref image_, padding_;
+  Ref image_, padding_, list_;
   int64_t tap_bytes_, batch_pitch_, piece_taps_;
   std::array<int64_t, 3> pitches_{};
 };
