@@ -37,6 +37,7 @@ struct Product {
   bool in_streams = false;
   const std::byte* padding = nullptr;       // a piece that adds nothing to any sum
   std::span<const Upcoming> upcoming = {};  // a product of bytes fetches them as it goes
+  bool is_padded = false;                   // the last panel is as wide as the others
 };
 
 // Past eight rows, their addresses no longer fit the registers.

@@ -86,8 +86,11 @@ HWY_INLINE void store_block(VI (&sums)[rows][vectors], const Target& given, Last
   }
 }
 
-// With `ragged`, the columns end inside the last vector.
-template <class Dot, bool ragged>
+// Where the columns end. A processor does not fetch ahead for masked loads, so those are only for a
+// matrix that has no padding.
+enum class Edge { WithVector, InPadding, InVector };
+
+template <class Dot, Edge edge>
 struct Block {
   template <int rows, int vectors>
   static HWY_NOINLINE void run(const Pass& pass, const Target& target) {
@@ -100,13 +103,16 @@ struct Block {
       }
     }
     const auto last = [&] {
-      if constexpr (ragged)
+      if constexpr (edge != Edge::WithVector)
         return Partial{static_cast<size_t>(pass.columns - (vectors - 1) * kLanes)};
       else
         return Whole();
     }();
     VI sums[rows][vectors];
-    sum_block<Dot>(sums, target.bias, pass, last);
+    if constexpr (edge == Edge::InVector)
+      sum_block<Dot>(sums, target.bias, pass, last);
+    else
+      sum_block<Dot>(sums, target.bias, pass, Whole());
     store_block(sums, target, last);
   }
 };
@@ -120,11 +126,16 @@ struct Stretch {
 template <class Dot>
 HWY_INLINE void multiply_stretch(const Product& product, const BiasClip& finish,
                                  const std::byte* panel, int64_t column, Stretch stretch) {
-  static constexpr auto kWhole = block_table<Block<Dot, false>>(),
-                        kRagged = block_table<Block<Dot, true>>();
+  // Only floats are read where they lie.
+  constexpr Edge kUnpadded = std::is_same_v<Dot, FloatDot> ? Edge::InVector : Edge::InPadding;
+  static constexpr auto kWhole = block_table<Block<Dot, Edge::WithVector>>(),
+                        kPadded = block_table<Block<Dot, Edge::InPadding>>(),
+                        kRagged = block_table<Block<Dot, kUnpadded>>();
   const int64_t columns = std::min(product.block, product.columns - column);
   const int vectors = static_cast<int>((columns + kLanes - 1) / kLanes);
-  const auto& blocks = (columns % kLanes ? kRagged : kWhole)[vectors - 1];
+  const auto& blocks = (columns % kLanes == 0 ? kWhole
+                        : product.is_padded   ? kPadded
+                                              : kRagged)[vectors - 1];
   const int64_t count = std::min(stretch.count, stretch.all - stretch.first);
   const bool is_last = stretch.first + count == stretch.all, in_pieces = product.pieces > 0;
   const int64_t right_pitch = product.step_pitch * (in_pieces ? product.words : 1);

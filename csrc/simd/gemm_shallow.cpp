@@ -18,7 +18,7 @@ constexpr int64_t kChunkBytes = 16384;
 // More rows at once would scatter the stores, unless a row is one panel. Fewer would not repay
 // loading the right matrix.
 constexpr int64_t kRows = 8, kRowsOfOnePanel = 32;
-constexpr int64_t kResultsAhead = 2048;
+constexpr int64_t kResultsAhead = 2048, kPanelsAhead = 4;
 
 template <int depth>
 struct Shallow {
@@ -47,6 +47,8 @@ struct Shallow {
       EP_UNROLL for (int k = 0; k < depth; ++k) {
         w[v][k] =
             lanes.load(reinterpret_cast<const float*>(strip.top + k * p.step_pitch) + v * kLanes);
+        __builtin_prefetch(
+            strip.top + k * p.step_pitch + v * kVectorBytes + kPanelsAhead * p.panel_pitch, 0, 3);
       }
       bias[v] = finish.bias ? lanes.load(finish.bias + strip.column + v * kLanes) : zero();
     });

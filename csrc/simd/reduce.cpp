@@ -60,10 +60,12 @@ HWY_INLINE void fold_floats(const LaneBlock block, Term term) {
   });
 }
 
+constexpr int64_t kMostUnjoinedRows = 64;
+
 // Narrow rows that follow one another are taken several at once, as one row of so many columns.
 HWY_INLINE int64_t joined_width(const LaneBlock& block) {
   constexpr int64_t kWide = 64;
-  const bool joins = block.has_rows_narrower_than(kWide / 2) && block.length > kWide;
+  const bool joins = block.has_rows_narrower_than(kWide / 2) && block.length > kMostUnjoinedRows;
   return joins ? kWide / block.lanes * block.lanes : block.lanes;
 }
 
@@ -153,15 +155,16 @@ HWY_INLINE void extreme_integers(const LaneBlock block) {
     return;
   }
   if constexpr (std::is_same_v<T, Out>) {
-    const hn::ScalableTag<T> d;
-    if (block.length <= kShortColumn && block.lanes >= int64_t{hn::MaxLanes(d)}) {
-      return cover(block.lanes, hn::MaxLanes(d), [&](int64_t i) EP_LAMBDA {
-        auto best = hn::Set(d, identity);
-        for (int64_t row = 0; row < block.length; ++row) {
-          const auto next = hn::LoadU(d, x + row * block.pitch + i);
-          best = largest ? hn::Max(best, next) : hn::Min(best, next);
-        }
-        hn::StoreU(best, d, y + i);
+    if (block.length <= kMostUnjoinedRows) {
+      return with_widest<T>(block.lanes, [&](auto d) EP_LAMBDA {
+        cover(block.lanes, hn::MaxLanes(d), [&](int64_t i) EP_LAMBDA {
+          auto best = hn::Set(d, identity);
+          for (int64_t row = 0; row < block.length; ++row) {
+            const auto next = hn::LoadU(d, x + row * block.pitch + i);
+            best = largest ? hn::Max(best, next) : hn::Min(best, next);
+          }
+          hn::StoreU(best, d, y + i);
+        });
       });
     }
   }

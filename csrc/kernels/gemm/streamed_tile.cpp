@@ -16,6 +16,7 @@ class OwnTile final : public Tile {
         step_pitch_(problem.step_pitch()),
         panel_pitch_(problem.panel_pitch()),
         pieces_(problem.pieces),
+        is_packed_(!problem.pitch),
         fetches_(problem.is_constant && right_.block > 1),
         in_streams_(fetches_ && !pieces_ && right_.panel_bytes() >= kLeastStreamedBytes &&
                     problem.rows <
@@ -44,7 +45,8 @@ class OwnTile final : public Tile {
         call.risks,
         in_streams_,
         call.padding,
-        call.upcoming};
+        call.upcoming,
+        is_packed_};
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) {
       const bool is_shallow = !pieces_ && words > 0 && words <= simd::most_shallow_words(bytes_) &&
@@ -61,7 +63,7 @@ class OwnTile final : public Tile {
   WeightLayout right_;
   TileShape shape_;
   int64_t step_pitch_, panel_pitch_, pieces_;
-  bool fetches_, in_streams_;
+  bool is_packed_, fetches_, in_streams_;
   bool is_lone_;  // there is one panel, and fetching as much again would push it out of cache
   int64_t lanes_;
   simd::ByteProducts bytes_;
