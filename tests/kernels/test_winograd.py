@@ -123,3 +123,22 @@ def test_a_volume_of_one_plane(axis):
         {"x": np.expand_dims(x, axis)},
         {"w": np.expand_dims(w, axis)},
     )
+
+
+@pytest.mark.parametrize("threads", [1, 3, 16])
+@pytest.mark.parametrize(("groups", "inputs", "filters"), [(2, 16, 16), (5, 24, 70), (40, 33, 40)])
+def test_each_group_is_as_precise_as_if_it_were_alone(
+    groups, inputs, filters, threads, imagine_threads
+):
+    imagine_threads(threads)
+    x, w = normal(1, groups, inputs, 16, 19), normal(groups, filters, inputs, 3, 3)
+    x[:, 0] *= 1e6  # which must not hide the outlier of the last group
+    x[0, -1, :, 5, 5] = 1e6
+    expected = [convolve(x[:, group], w[group]) for group in range(groups)]
+    feed, weights = {"x": x.reshape(1, -1, 16, 19)}, {"w": w.reshape(-1, inputs, 3, 3)}
+    model = build_model(f"y = Conv<pads=[1,1,1,1], group={groups}>(x, w)", feed, weights)
+    assert "winograd4" in {one["kernel"] for one in instructions(model, [feed])}
+    (y,) = run(open_claimed(model), feed)
+    for group, ours in enumerate(np.split(y, groups, axis=1)):
+        size = convolve(abs(x[:, group]), abs(w[group]))
+        assert (abs(ours - expected[group]) <= 1e-4 * size).all()

@@ -25,7 +25,7 @@ constexpr int64_t kMostKeptBytes = 3 << 20;
 constexpr int64_t kFreshChannels = 64;
 constexpr int64_t kLeastBlock = 24;
 constexpr int64_t kMostBlock = 96;
-// Threads that share a block of tiles each transform it. More than these work in stages instead.
+// Threads that share a group of a block each transform it. More than these work in stages instead.
 constexpr int64_t kMostSharers = 2;
 constexpr int kMostPoints = 36, kMostPixels = 16;
 constexpr int64_t kFloat = sizeof(float);
@@ -36,8 +36,8 @@ int choose_tile(const Window& window, const WeightLayout& filters, int64_t image
   const auto fits = [](const WindowAxis& axis) {
     return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  if (window.rank != 2 || !fits(height) || !fits(width) || filters.matrices > 1 ||
-      filters.type != DType::F32 || filters.rounded ||
+  if (window.rank != 2 || !fits(height) || !fits(width) || filters.type != DType::F32 ||
+      filters.rounded ||
       std::min({filters.depth / kTaps, filters.columns, filters.block}) < kLeastChannels) {
     return 0;
   }
@@ -91,7 +91,7 @@ struct Blocks {
         tiles(image.shape[0] * across * down),
         keeps_filters(KeptFilters::layout(m, filters).bytes() <= kMostKeptBytes) {
     const int64_t cache = std::clamp<int64_t>(planner.tuning().l2 / 2, 256 << 10, 512 << 10);
-    const int64_t fitting = std::clamp(cache / ((m + 2) * (m + 2) * image.shape[1] * kFloat),
+    const int64_t fitting = std::clamp(cache / ((m + 2) * (m + 2) * filters.depth / kTaps * kFloat),
                                        keeps_filters ? kLeastBlock : 2 * kLeastBlock, kMostBlock);
     int64_t wanted = std::max<int64_t>(1, (tiles + fitting / 2) / fitting);
     if (wanted > planner.threads()) wanted = round_up(wanted, planner.threads());
@@ -114,7 +114,8 @@ class Winograd {
            const Window& window, const Tensor& image, const Weight& filters, Epilogue& epilogue);
 
   // Each takes `count` tiles from `index` on, in the block that starts at tile `first`.
-  void transform(const Task& task, int64_t first, int64_t index, int64_t count) const;
+  void transform(const Task& task, int64_t first, int64_t index, int64_t count,
+                 int64_t group) const;
   void multiply(const Task& task, int64_t index, int64_t count, int64_t panel, int first_row,
                 int rows) const;
   void store(const Task& task, int64_t first, int64_t index, int64_t count, int64_t panel) const;
@@ -127,14 +128,23 @@ class Winograd {
   Place place_of(int64_t tile) const {
     return {tile / across_ / down_, tile / across_ % down_ * m_, tile % across_ * m_};
   }
+  // Panels count through all the groups.
+  int64_t group_of(int64_t panel) const { return panel / layout_.panels(); }
+  int64_t start_in_group(int64_t panel) const { return panel % layout_.panels() * layout_.block; }
   int64_t columns_of(int64_t panel) const {
-    return std::min(layout_.block, layout_.columns - panel * layout_.block);
+    return std::min(layout_.block, layout_.columns - start_in_group(panel));
+  }
+  bool& is_even(const Task& task, int64_t index, int64_t group) const {
+    return even_.at<bool>(task)[index * layout_.matrices + group];
+  }
+  float* inputs(const Task& task, int64_t group, int64_t index) const {
+    return inputs_.at(task) + group * group_pitch_ + index * channels_;
   }
   float* products(const Task& task, int64_t panel, int64_t index) const {
     return products_.at(task) + panel * panel_pitch_ + index * layout_.block;
   }
   const float* input_pixel(const Task& task, int64_t image, int64_t y, int64_t x) const;
-  bool transform_tile(const Task& task, int64_t tile, float* points) const;
+  bool transform_tile(const Task& task, int64_t tile, int64_t group, float* points) const;
   void sum_directly(const Task& task, int64_t tile, int64_t panel, const simd::BiasClip& finish,
                     float* const* pixels) const;
   void store_row(const Task& task, int64_t first, int64_t index, int64_t count,
@@ -146,9 +156,11 @@ class Winograd {
   Dims strides_;
   WeightLayout layout_;
   std::shared_ptr<const PointFilters> filters_;
-  int64_t channels_, across_, down_;
+  int64_t channels_;  // of a group
+  int64_t across_, down_;
   int64_t in_pitch_, out_pitch_;  // from one point's matrix to the next
-  int64_t panel_pitch_;           // from one panel's products to the next, if all are held
+  // From one group's inputs to the next, and from one panel's products, if all are held.
+  int64_t group_pitch_, panel_pitch_;
   Handover inputs_, products_, even_;
   Finishing finishing_;
   std::optional<TileSink> sink_;
@@ -164,14 +176,14 @@ Winograd::Winograd(Planner& planner, const Stages& stages, int m, const Blocks& 
       image_(planner.read(stages.transform, image)),
       strides_(image.strides),
       layout_(filters.layout),
-      channels_(image.shape[1]),
+      channels_(layout_.depth / kTaps),
       across_(blocks.across),
       down_(blocks.down) {
   const bool are_apart = &stages.transform != &stages.store;
   const int64_t points = (m + 2) * (m + 2), block = are_apart ? blocks.tiles : blocks.size;
   if (are_apart) planner.read(stages.store, image);
-  zeros_ = planner.read(
-      stages.store, planner.known(DType::F32, {channels_}, std::vector<float>(channels_).data()));
+  const std::vector<float> zeros(image.shape[1]);
+  zeros_ = planner.read(stages.store, planner.known(DType::F32, {image.shape[1]}, zeros.data()));
   if (blocks.keeps_filters) {
     filters_ = std::make_shared<KeptFilters>(stages.multiply, m, filters);
   } else {
@@ -179,18 +191,21 @@ Winograd::Winograd(Planner& planner, const Stages& stages, int m, const Blocks& 
   }
   in_pitch_ = round_up(block * channels_, 32) + kStagger;
   out_pitch_ = round_up(block * layout_.block, 32) + kStagger;
+  group_pitch_ = are_apart ? points * in_pitch_ : 0;
   panel_pitch_ = are_apart ? points * out_pitch_ : 0;
 
   finishing_ = epilogue.take_finishing(stages.store, Fuses::BiasClip);
   sink_ = epilogue.bind(stages.store, 0);
-  inputs_ = {planner, stages.transform, stages.multiply, points * in_pitch_ * kFloat};
+  inputs_ = {planner, stages.transform, stages.multiply,
+             ((layout_.matrices - 1) * group_pitch_ + points * in_pitch_) * kFloat};
   products_ = {planner, stages.multiply, stages.store,
-               ((layout_.panels() - 1) * panel_pitch_ + points * out_pitch_) * kFloat};
-  even_ = {planner, stages.transform, stages.store, block};
+               ((layout_.all_panels() - 1) * panel_pitch_ + points * out_pitch_) * kFloat};
+  even_ = {planner, stages.transform, stages.store, block * layout_.matrices};
   pixels_ = stages.store.reserve(m * m * std::min(block, across_) * layout_.block * kFloat);
   windows_ = stages.store.reserve(m * m * layout_.depth * kFloat);
   stages.multiply.kernel = m == 2 ? "winograd2" : "winograd4";
-  stages.multiply.flops = 2.0 * image.shape[0] * window.pixels() * layout_.depth * layout_.columns;
+  stages.multiply.flops =
+      2.0 * image.shape[0] * window.pixels() * layout_.depth * layout_.columns * layout_.matrices;
 }
 
 const float* Winograd::input_pixel(const Task& task, int64_t image, int64_t y, int64_t x) const {
@@ -200,13 +215,14 @@ const float* Winograd::input_pixel(const Task& task, int64_t image, int64_t y, i
 }
 
 // Returns false if the tile must be summed directly.
-bool Winograd::transform_tile(const Task& task, int64_t tile, float* points) const {
+bool Winograd::transform_tile(const Task& task, int64_t tile, int64_t group, float* points) const {
   const Place place = place_of(tile);
   const int n = m_ + 2;
   const float* pixels[kMostPoints];
   for (int y = 0; y < n; ++y) {
     for (int x = 0; x < n; ++x)
-      pixels[y * n + x] = input_pixel(task, place.image, place.y + y, place.x + x);
+      pixels[y * n + x] =
+          input_pixel(task, place.image, place.y + y, place.x + x) + group * channels_;
   }
   const auto wanted = [&](const WindowAxis& axis, int64_t at) {
     return static_cast<int>(std::min<int64_t>(m_, axis.output - at));
@@ -215,26 +231,27 @@ bool Winograd::transform_tile(const Task& task, int64_t tile, float* points) con
                               wanted(width_, place.x), points, in_pitch_);
 }
 
-void Winograd::transform(const Task& task, int64_t first, int64_t index, int64_t count) const {
+void Winograd::transform(const Task& task, int64_t first, int64_t index, int64_t count,
+                         int64_t group) const {
   for (int64_t i = index; i < index + count; ++i)
-    even_.at<bool>(task)[i] = transform_tile(task, first + i, inputs_.at(task) + i * channels_);
+    is_even(task, i, group) = transform_tile(task, first + i, group, inputs(task, group, i));
 }
 
 // One product for each point in those rows of points, with one panel of the filters.
 void Winograd::multiply(const Task& task, int64_t index, int64_t count, int64_t panel,
                         int first_row, int rows) const {
   const int64_t row_bytes = layout_.block * kFloat;
+  const float* own = inputs(task, group_of(panel), index);
   for (int64_t first = 0; first < channels_; first += filters_->stretch()) {
     const Channels some{first, std::min(filters_->stretch(), channels_ - first)};
     for (int point = first_row * (m_ + 2); point < (first_row + rows) * (m_ + 2); ++point) {
       const PointFilters::Matrix filters = filters_->at(task, panel, some, point);
-      const float* inputs = inputs_.at(task) + point * in_pitch_ + index * channels_ + first;
+      const float* left = own + point * in_pitch_ + first;
       float* sums = products(task, panel, index) + point * out_pitch_;
-      simd::multiply_floats(
-          {count, some.count, columns_of(panel), bytes(inputs), channels_ * kFloat,
-           bytes(filters.data), layout_.block, row_bytes, some.count * row_bytes,
-           reinterpret_cast<std::byte*>(sums), row_bytes, bytes(filters.next)},
-          {.addend = first > 0 ? sums : nullptr, .addend_pitch = layout_.block});
+      simd::multiply_floats({count, some.count, columns_of(panel), bytes(left), channels_ * kFloat,
+                             bytes(filters.data), layout_.block, row_bytes, some.count * row_bytes,
+                             reinterpret_cast<std::byte*>(sums), row_bytes, bytes(filters.next)},
+                            {.addend = first > 0 ? sums : nullptr, .addend_pitch = layout_.block});
     }
   }
 }
@@ -248,9 +265,9 @@ void Winograd::sum_directly(const Task& task, int64_t tile, int64_t panel,
     if (!pixels[i]) continue;
     targets[count++] = pixels[i];
     for (int tap = 0; tap < kTaps; ++tap) {
-      window = std::copy_n(
-          input_pixel(task, place.image, place.y + i / m_ + tap / 3, place.x + i % m_ + tap % 3),
-          channels_, window);
+      const float* pixel =
+          input_pixel(task, place.image, place.y + i / m_ + tap / 3, place.x + i % m_ + tap % 3);
+      window = std::copy_n(pixel + group_of(panel) * channels_, channels_, window);
     }
   }
   float sums[kMostPixels][64];
@@ -271,7 +288,7 @@ void Winograd::store_row(const Task& task, int64_t first, int64_t index, int64_t
   const int64_t columns = columns_of(panel), pitch = sink_->pitch(columns);
   const auto region = [&](int64_t y) {
     return Region{(place.image * height_.output + place.y + y) * width_.output + place.x, length,
-                  panel * layout_.block, columns};
+                  group_of(panel) * layout_.columns + start_in_group(panel), columns};
   };
   const simd::BiasClip finish = finishing_.at(task, region(0)).finish;
   float* lines[4];
@@ -286,7 +303,7 @@ void Winograd::store_row(const Task& task, int64_t first, int64_t index, int64_t
     }
     const float* points = products(task, panel, index + i);
     // The transforms also smear an infinity or a NaN of the filters' over the tile.
-    if (!even_.at<bool>(task)[index + i] ||
+    if (!is_even(task, index + i, group_of(panel)) ||
         !simd::winograd_output(m_, points, out_pitch_, columns, finish, pixels)) {
       sum_directly(task, first + index + i, panel, finish, pixels);
     }
@@ -304,15 +321,19 @@ void Winograd::store(const Task& task, int64_t first, int64_t index, int64_t cou
 
 using Make = std::function<std::shared_ptr<const Winograd>(const Stages&)>;
 
-void plan_by_blocks(Planner& planner, int m, const Blocks& blocks, int64_t panels, Make make) {
+void plan_by_blocks(Planner& planner, int m, const Blocks& blocks, const WeightLayout& filters,
+                    Make make) {
   Step step;
   const auto winograd = make({step, step, step});
-  const int64_t groups = std::min(panels, blocks.sharers);
-  planner.emit(std::move(step), blocks.count() * groups, [=](const Task& task) {
-    const int64_t first = task.index / groups * blocks.size, group = task.index % groups;
-    const int64_t count = std::min(blocks.size, blocks.tiles - first);
-    winograd->transform(task, first, 0, count);
-    for (int64_t panel = panels * group / groups; panel < panels * (group + 1) / groups; ++panel) {
+  const int64_t panels = filters.all_panels(), in_group = filters.panels();
+  const int64_t shares = std::min(panels, blocks.sharers);
+  planner.emit(std::move(step), blocks.count() * shares, [=](const Task& task) {
+    const int64_t first = task.index / shares * blocks.size, share = task.index % shares;
+    const int64_t count = std::min(blocks.size, blocks.tiles - first),
+                  begin = panels * share / shares;
+    for (int64_t panel = begin; panel < panels * (share + 1) / shares; ++panel) {
+      if (panel == begin || panel % in_group == 0)
+        winograd->transform(task, first, 0, count, panel / in_group);
       winograd->multiply(task, 0, count, panel, 0, m + 2);
       winograd->store(task, first, 0, count, panel);
     }
@@ -323,11 +344,13 @@ void plan_in_stages(Planner& planner, int m, int64_t tiles, const WeightLayout& 
                     Make make) {
   Step transform, multiply, store;
   const auto winograd = make({transform, multiply, store});
-  const int64_t side = m + 2, panels = filters.panels();
+  const int64_t side = m + 2, panels = filters.all_panels();
   const double channel_cost = 3.0 * side * side;
-  planner.emit_ranges(std::move(transform), tiles, channel_cost * filters.depth / kTaps,
+  planner.emit_ranges(std::move(transform), tiles,
+                      channel_cost * filters.matrices * filters.depth / kTaps,
                       [=](const Task& task, int64_t begin, int64_t end) {
-                        winograd->transform(task, 0, begin, end - begin);
+                        for (int64_t group = 0; group < filters.matrices; ++group)
+                          winograd->transform(task, 0, begin, end - begin, group);
                       });
   const int64_t parts = std::clamp<int64_t>(ceil_div(planner.threads(), panels * side), 1,
                                             ceil_div(tiles, simd::kMostRows));
@@ -357,8 +380,8 @@ bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,
   const Make make = [&](const Stages& stages) {
     return std::make_shared<Winograd>(planner, stages, m, blocks, window, image, filters, epilogue);
   };
-  if (blocks.sharers <= kMostSharers) {
-    plan_by_blocks(planner, m, blocks, filters.layout.panels(), make);
+  if (blocks.sharers <= kMostSharers * filters.layout.matrices) {
+    plan_by_blocks(planner, m, blocks, filters.layout, make);
   } else {
     plan_in_stages(planner, m, blocks.tiles, filters.layout, make);
   }

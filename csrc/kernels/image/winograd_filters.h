@@ -56,13 +56,13 @@ class PointFilters {
 class KeptFilters final : public PointFilters {
  public:
   static WeightLayout layout(int m, const WeightLayout& direct) {
-    return {DType::F32, direct.panels() * (m + 2) * (m + 2), direct.depth / kTaps, direct.block,
+    return {DType::F32, direct.all_panels() * (m + 2) * (m + 2), direct.depth / kTaps, direct.block,
             direct.block};
   }
 
   KeptFilters(Step& step, int m, const Weight& direct) : PointFilters(m, direct, INT64_MAX) {
     points_ = WeightStore::instance().derive(direct, layout(m, direct.layout), [&](std::byte* out) {
-      for (int64_t row = 0; row < direct.layout.panels() * side(); ++row) {
+      for (int64_t row = 0; row < direct.layout.all_panels() * side(); ++row) {
         transform_row(row / side(), {0, stretch_}, static_cast<int>(row % side()),
                       reinterpret_cast<float*>(out) + row * side() * size_, size_);
       }
