@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.kernels.layouts import LAYOUTS, in_layout
+from tests.kernels.support import assert_kernel_matches_cpu
 from tests.ops.cases import WIDTHS
 from tests.support import (
     assert_matches_cpu,
@@ -264,3 +265,25 @@ def test_windows_of_many_small_images(op, inputs, group, window, sides, force):
     weights = {"w": sample(dtype, 18, inputs // group, 3, 3), "z": np.uint8(99), "b": normal(18)}
     feed = {"x": sample(dtype, 41, inputs, *sides)}
     assert_matches_cpu(body, feed, {name: weights[name] for name in ("w", last)}, threads=3)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(
+    ("channels", "sides", "kernel", "window"),
+    [
+        (150, (70, 110), (5, 5), {"pads": [2] * 4}),
+        (48, (9, 2600), (7, 5), {"pads": [9, 0, 3, 2], "strides": [1, 2]}),
+        (33, (500, 70), (5, 7), {"strides": [6, 1], "dilations": [1, 2]}),
+        (40, (30000, 1), (31, 1), {"pads": [40, 0, 5, 0], "dilations": [2, 1]}),
+        (70, (30, 20, 28), (3, 3, 5), {"pads": [1] * 6}),
+    ],
+    ids=str,
+)
+def test_a_large_row_major_image_is_turned_in_blocks(channels, sides, kernel, window, fed):
+    body = node("Conv", "x, w, b", "c", group=channels, **window)
+    weights = {"w": normal(channels, 1, *kernel), "b": normal(channels)}
+    feed = {"x": normal(2, channels, *sides)}
+    for after in "Relu(c)", "Mul(c, c)":
+        assert_kernel_matches_cpu(
+            "depthwise_blocks", f"{body} y = {after}", feed, weights, fed, threads=7
+        )

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.test_planar import check
+from tests.kernels.support import assert_kernel_matches_cpu
 from tests.support import node, normal
 
 WINDOWS = [
@@ -28,14 +28,14 @@ def test_convolutions(sides, kernel, window, inputs, outputs, group, fed, force)
     force("masked")
     body = node("Conv", "x, w, b", "c", group=group, **window) + " r = Relu(c)  y = Mul(r, c)"
     weights = {"w": normal(outputs, inputs // group, *kernel), "b": normal(outputs)}
-    check(body, {"x": normal(3, inputs, *sides)}, weights, fed, "masked")
+    assert_kernel_matches_cpu("masked", body, {"x": normal(3, inputs, *sides)}, weights, fed)
 
 
 def test_windows_that_lie_wholly_in_the_pads_give_the_bias(force):
     force("masked")
     weights = {"w": normal(5, 2, 2, 2), "b": normal(5)}
-    check(
-        node("Conv", "x, w, b", pads=[9] * 4), {"x": normal(2, 2, 3, 3)}, weights, False, "masked"
+    assert_kernel_matches_cpu(
+        "masked", node("Conv", "x, w, b", pads=[9] * 4), {"x": normal(2, 2, 3, 3)}, weights
     )
 
 
@@ -49,7 +49,7 @@ def test_windows_that_lie_wholly_in_the_pads_give_the_bias(force):
 def test_pools(sides, kernel, window, ceil_mode, op, counting, force):
     force("masked")
     body = node(op, "x", kernel_shape=list(kernel), ceil_mode=ceil_mode, **window, **counting)
-    check(body, {"x": normal(5, 7, *sides) - 3}, {}, False, "masked")
+    assert_kernel_matches_cpu("masked", body, {"x": normal(5, 7, *sides) - 3}, {})
 
 
 def test_what_is_not_finite_stays_in_its_own_windows(force):
@@ -57,7 +57,7 @@ def test_what_is_not_finite_stays_in_its_own_windows(force):
     x = normal(2, 3, 5, 6)
     x[0, 1, 2, 0], x[0, 2, 4, 5], x[1, 0, 0, 0] = np.nan, np.inf, np.nan
     body = node("Conv", "x, w", group=3, pads=[1] * 4)
-    check(body, {"x": x}, {"w": abs(normal(3, 1, 3, 3))}, False, "masked")
+    assert_kernel_matches_cpu("masked", body, {"x": x}, {"w": abs(normal(3, 1, 3, 3))})
 
 
 @pytest.mark.parametrize(
@@ -70,4 +70,4 @@ def test_what_is_not_finite_stays_in_its_own_windows(force):
 )
 def test_it_is_chosen_for_many_small_planes(body, image, filters):
     weights = {"w": normal(*filters) / 9} if filters else {}
-    check(body, {"x": normal(*image)}, weights, False, "masked")
+    assert_kernel_matches_cpu("masked", body, {"x": normal(*image)}, weights)

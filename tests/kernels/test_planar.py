@@ -4,23 +4,18 @@ import numpy as np
 import pytest
 
 from tests.kernels.layouts import LAYOUTS, arriving
+from tests.kernels.support import assert_kernel_matches_cpu
 from tests.support import (
     assert_matches_cpu,
     assert_runs_on,
-    build_model,
     integers,
     node,
     normal,
-    open_cpu_session,
-    run,
 )
 
 
 def check(body, feed, weights, fed, kernel="planar", **settings):
-    if fed:
-        feed, weights = feed | weights, {}
-    cpu = open_cpu_session(build_model(body, feed, weights))
-    assert_runs_on(kernel, lambda **given: run(cpu, given)[0], body, feed, weights, **settings)
+    assert_kernel_matches_cpu(kernel, body, feed, weights, fed, **settings)
 
 
 @pytest.mark.parametrize("fed", [False, True])

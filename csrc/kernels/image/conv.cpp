@@ -194,13 +194,14 @@ Banding banding_of(const Planner& planner, const Window& window, const Tensor& i
 }
 
 bool skips_padding(const Instruction& instruction, const Window& window) {
+  constexpr int64_t kQuicklyScannedBytes = 65536;
   const auto has_wide_pads = [](const WindowAxis& axis) {
     return 8 * axis.pad_begin > axis.input + 8 || 4 * axis.pad_begin >= axis.input;
   };
   const Weight* filters = instruction.weight.get();
-  if (!filters || filters->layout.type != DType::F32 ||
-      std::ranges::none_of(window.axes, has_wide_pads))
-    return false;
+  if (!filters || filters->layout.type != DType::F32) return false;
+  const bool are_few = filters->layout.bytes() <= kQuicklyScannedBytes;
+  if (!are_few && std::ranges::none_of(window.axes, has_wide_pads)) return false;
   const auto* weights = reinterpret_cast<const float*>(filters->data);
   return std::all_of(weights, weights + filters->layout.bytes() / size_of(DType::F32),
                      [](float weight) { return std::isfinite(weight); });

@@ -17,6 +17,12 @@ WeightView depthwise_view(const Instruction& instruction, const Tensor& filters)
 void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
                     Epilogue& epilogue);
 
+// For a large row-major image whose result is row-major too. It also plans the epilogue.
+bool suits_channel_blocks(const Planner& planner, const Instruction& instruction,
+                          const Tensor& image, const Tensor& filters);
+void plan_channel_blocks(Planner& planner, const Instruction& instruction, Window window,
+                         Tensor image);
+
 // Returns false, having planned nothing, where Winograd's algorithm does not apply or would lose.
 bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,
                    const Weight& filters, Epilogue& epilogue);
@@ -39,7 +45,7 @@ Banding pointwise_banding(const Planner& planner, const Tensor& image, const Wei
 Banding banding_of(const Planner& planner, const Window& window, const Tensor& image,
                    const WeightLayout& filters, const Epilogue& epilogue);
 
-// Whether many taps fall in the pads, and no weight there would turn a zero into NaN.
+// Whether no weight would turn a zero of the pads into NaN, and that is worth finding out.
 bool skips_padding(const Instruction& instruction, const Window& window);
 
 // How a convolution's filters are packed. None if they do not split into its groups.

@@ -1,6 +1,5 @@
 // A depthwise convolution has no matrix product in it: each channel is a short sum of its own.
-#include "kernels/image/conv.h"
-#include "simd/depthwise.h"
+#include "kernels/image/depthwise_operands.h"
 
 namespace ep {
 namespace {
@@ -35,123 +34,6 @@ void join_pixels(Window& window, Tensor& image) {
   window = {{WindowAxis(), WindowAxis(), WindowAxis{pixels, pixels}}, 1};
 }
 
-// [taps, channels]: a packed constant, or else the result of a step that packs them.
-class Filters {
- public:
-  Filters(Planner& planner, Step& step, const Instruction& instruction) {
-    const Tensor& filters = planner.input(instruction, kRight);
-    if (instruction.weight) constant_ = instruction.weight->data;
-    if (!instruction.weight)
-      computed_ =
-          planner.read(step, plan_packing(planner, filters, depthwise_view(instruction, filters)));
-  }
-
-  template <class T>
-  const T* data(const Task& task) const {
-    return constant_ ? reinterpret_cast<const T*>(constant_) : task.data<T>(computed_);
-  }
-
- private:
-  const std::byte* constant_ = nullptr;
-  Ref computed_;
-};
-
-// Whether a strip can hold a whole line of the window, and would have results enough to repay it.
-bool slides(const WindowAxis& width, int64_t group) {
-  constexpr int64_t kLeastResults = 4;
-  return simd::can_slide(width.kernel, width.stride, group) &&
-         (width.dilation == 1 ||
-          (width.stride == 1 && width.output / kLeastResults >= width.dilation));
-}
-
-// Cuts the windows of a line of results into strips.
-class StripMaker {
- public:
-  StripMaker(Planner& planner, Step& step, const Window& window, const Tensor& image,
-             int64_t channels, int64_t group, bool skips_padding)
-      : window_(window),
-        skips_padding_(skips_padding),
-        slides_(slides(window.axes[2], group)),
-        step_(slides_ ? window.axes[2].dilation : window.axes[2].stride),
-        image_(planner.read(step, image)),
-        channels_(channels),
-        inputs_(image.shape[1] / channels),
-        input_pitch_(channels * size_of(image.type)),
-        batch_pitch_(image.strides[0] * size_of(image.type)) {
-    for (int64_t i = 0; i < window.rank; ++i)
-      pitches_.end()[i - window.rank] = image.strides[2 + i] * size_of(image.type);
-    strips_ = step.reserve(checked_multiply(inputs_ * window.taps(), sizeof(simd::Strip)));
-  }
-
-  // Results that lie a dilation apart share their pixels, so each such set is a line of its own.
-  int64_t phases() const { return slides_ ? step_ : 1; }
-
-  // Calls body(strips) for each line of the region, whose results of four bytes go to `out`.
-  template <class Body>
-  void for_lines(const Task& task, const Region& region, const std::byte* weights, std::byte* out,
-                 int64_t out_pitch, Body body) const {
-    const auto& [depth, height, width] = window_.axes;
-    const int taps = slides_ ? static_cast<int>(width.kernel) : 1,
-              stride = slides_ ? static_cast<int>(width.stride) : 1;
-    simd::Strip* const strips = task.scratch<simd::Strip>(strips_);
-    int64_t x = region.row % width.output, line = region.row / width.output;
-    for (int64_t done = 0; done < region.rows; x = 0, ++line) {
-      const int64_t pixels = std::min(region.rows - done, width.output - x);
-      for (int64_t phase = 0; phase < std::min(phases(), pixels); ++phase) {
-        const int64_t results = phases() == 1 ? pixels : ceil_div(pixels - phase, phases());
-        const int64_t count = make(task, line, x + phase, (results - 1) * stride + taps, strips);
-        body(simd::Strips{strips, count, taps, stride, pitches_[2] * step_, results, channels_,
-                          weights, out + (done + phase) * out_pitch, out_pitch * phases(),
-                          skips_padding_});
-      }
-      done += pixels;
-    }
-  }
-
- private:
-  // For the results from `x` on. Returns how many there are. None is longer than those results
-  // need, since the kernel reads whole blocks and a band may end there.
-  int64_t make(const Task& task, int64_t line, int64_t x, int64_t needed,
-               simd::Strip* strips) const {
-    const auto& [depth, height, width] = window_.axes;
-    const int64_t y = line % height.output, plane = line / height.output;
-    const int64_t z = depth.output > 1 ? plane % depth.output : 0,
-                  batch = depth.output > 1 ? plane / depth.output : plane;
-    const intptr_t image = reinterpret_cast<intptr_t>(task.data(image_)) + batch * batch_pitch_;
-    const auto reach = [&](int64_t pixels) {
-      return step_ == 1 ? pixels : ceil_div(pixels, step_);
-    };
-    int64_t count = 0;
-    for (int64_t k = 0; k < depth.kernel; ++k) {
-      for (int64_t j = 0; j < height.kernel; ++j) {
-        const int64_t at_z = depth.start(z) + k * depth.dilation,
-                      at_y = height.start(y) + j * height.dilation;
-        const bool exists = 0 <= at_z && at_z < depth.input && 0 <= at_y && at_y < height.input;
-        for (int64_t i = 0; i < (slides_ ? 1 : width.kernel); ++i) {
-          const int64_t at_x = width.start(x) + i * width.dilation;
-          strips[count++] =
-              exists ? simd::Strip{image + at_z * pitches_[0] + at_y * pitches_[1] +
-                                       at_x * pitches_[2],
-                                   reach(-at_x), std::min(needed, reach(width.input - at_x))}
-                     : simd::Strip{0, 0, 0};
-        }
-      }
-    }
-    for (int64_t i = count; i < inputs_ * count; ++i)
-      strips[i] = strips[i - count], strips[i].start += input_pitch_;
-    return inputs_ * count;
-  }
-
-  Window window_;
-  bool skips_padding_, slides_;
-  int64_t step_;  // from one pixel of a strip to the next
-  Ref image_;
-  int64_t channels_;
-  int64_t inputs_, input_pitch_;  // a pixel has the channels once for each input of a filter
-  int64_t batch_pitch_, strips_;
-  std::array<int64_t, 3> pitches_{};
-};
-
 // Whole lines if some fit, and else whole blocks of a line.
 int64_t tile_pixels(const Window& window, int64_t channels, int64_t phases) {
   const int64_t line = window.axes[2].output, fitting = kTileElements / channels;
@@ -171,8 +53,8 @@ class Depthwise {
         type_(image.type),
         vnni_(planner.tuning().vnni),
         filters_(planner, step, instruction),
-        strips_(planner, step, window, image, channels_, group_,
-                skips_padding(instruction, window)),
+        image_(planner.read(step, image)),
+        strips_(step, window, image, channels_, group_, skips_padding(instruction, window)),
         tile_pixels_(tile_pixels(window, channels_, strips_.phases())),
         integers_(integer_operands(planner, step, instruction, 1)),
         finishing_(epilogue.take_finishing(step, integers_ ? Fuses::Quantize : Fuses::BiasClip)),
@@ -204,15 +86,16 @@ class Depthwise {
  private:
   void sum_floats(const Task& task, const Region& region, std::byte* out, int64_t pitch) const {
     const simd::BiasClip finish = finishing_.at(task, region).finish;
-    strips_.for_lines(task, region, filters_.data<std::byte>(task), out, pitch * 4,
+    strips_.for_lines(task, task.data(image_), region, filters_.data<std::byte>(task), out,
+                      pitch * 4,
                       [&](const simd::Strips& strips) { simd::depthwise(strips, group_, finish); });
   }
 
   void sum_bytes(const Task& task, const Region& region, std::byte* out, int64_t pitch) const {
     simd::Rescale rescale = finishing_.at(task, region);
     integers_->set_scales(task, 0, 0, rescale);
-    strips_.for_lines(task, region, task.scratch(wide_filters_), task.scratch(sums_), channels_ * 4,
-                      [&](const simd::Strips& strips) {
+    strips_.for_lines(task, task.data(image_), region, task.scratch(wide_filters_),
+                      task.scratch(sums_), channels_ * 4, [&](const simd::Strips& strips) {
                         simd::depthwise_bytes(strips, type_, integers_->left_zero(task),
                                               task.scratch<int32_t>(offsets_), vnni_);
                       });
@@ -223,7 +106,8 @@ class Depthwise {
   int64_t channels_, taps_, line_, group_;
   DType type_;
   bool vnni_;
-  Filters filters_;
+  DepthwiseFilters filters_;
+  Ref image_;
   StripMaker strips_;
   int64_t tile_pixels_;
   std::optional<IntegerOperands> integers_;

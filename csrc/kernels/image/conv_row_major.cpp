@@ -219,7 +219,9 @@ bool plan_row_major(Planner& planner, const Instruction& instruction, const Wind
   if (plan_unfolded(planner, instruction, window, image)) return true;
   const Tensor& filters = planner.input(instruction, kRight);
   const Dims shape = window.output_shape(image.shape[0], filters.shape[0]);
-  const bool is_planar = suits_planar(planner, instruction, window, image, filters);
+  const bool is_in_blocks = suits_channel_blocks(planner, instruction, image, filters);
+  const bool is_planar = suits_planar(planner, instruction, window, image, filters) &&
+                         !(is_in_blocks && window.axes[2].stride > 1);
   const bool is_product = suits_planes(planner, instruction, window, image, filters);
   const bool takes_whole_planes = window.is_pointwise() && (is_planar || is_product);
   if (auto table = takes_whole_planes
@@ -234,6 +236,8 @@ bool plan_row_major(Planner& planner, const Instruction& instruction, const Wind
                 planar_filters(planner, instruction, window.taps()));
   } else if (is_product) {
     plan_as_planes(planner, instruction, image, shape);
+  } else if (is_in_blocks) {
+    plan_channel_blocks(planner, instruction, window, image);
   } else {
     return false;
   }

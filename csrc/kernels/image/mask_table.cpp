@@ -1,5 +1,7 @@
 #include "kernels/image/mask_table.h"
 
+#include "simd/depthwise.h"
+
 namespace ep {
 namespace {
 
@@ -110,19 +112,30 @@ struct Costs {
            results() * stays_channels_last;
   }
 
-  // Small groups find each tap once for a line, and a product does so for each pixel.
-  double finding_taps() const {
-    constexpr double kForLine = 17, kForPixel = 2, kSmallGroup = 8;
+  // Small groups set up strips for each line and sum whole blocks of it, while a product finds
+  // each tap for each pixel.
+  double going_through_taps() const {
+    constexpr double kStrip = 18, kTapOfBlock = 0.75, kTapOfPixel = 1.9, kSmallGroup = 8;
     if (!layer.has_weights || window.is_pointwise()) return 0;
-    const bool has_small_groups = layer.groups > 1 && inputs() <= kSmallGroup;
-    return (has_small_groups ? kForLine / window.axes[2].output : kForPixel) * window.pixels() *
-           window.taps();
+    if (layer.groups == 1 || inputs() > kSmallGroup)
+      return kTapOfPixel * window.pixels() * window.taps();
+    const auto& [depth, height, width] = window.axes;
+    const bool slides =
+        width.dilation == 1 && simd::can_slide(width.kernel, width.stride, inputs());
+    const double blocks =
+        ceil_div(width.output, simd::kStripBlock) * ceil_div(layer.outputs, lanes);
+    return depth.output * height.output * window.taps() * inputs() *
+           (kStrip / (slides ? width.kernel : 1) + kTapOfBlock * blocks);
   }
 
+  // For each element. A few channels leave the squares of a transposition partly empty.
+  double turning(int64_t channels) const { return channels < lanes ? 0.65 : 0.4; }
+
   double channels_last() const {
-    constexpr double kTurned = 0.6, kPixel = 3, kProduct = 0.04;
+    constexpr double kPixel = 5, kProduct = 0.05;
     const double products = window.taps() * inputs() * ceil_div(layer.outputs, lanes);
-    return kTurned * (element_count(image.shape, 1) + results()) + finding_taps() +
+    return turning(image.shape[1]) * element_count(image.shape, 1) +
+           turning(layer.outputs) * results() + going_through_taps() +
            window.pixels() * (kPixel + kProduct * products);
   }
 

@@ -1,0 +1,77 @@
+// The filters and the image of a depthwise convolution, as its loops read them.
+#pragma once
+
+#include "kernels/image/conv.h"
+#include "simd/depthwise.h"
+
+namespace ep {
+
+// [taps, channels]: a packed constant, or else the result of a step that packs them.
+class DepthwiseFilters {
+ public:
+  DepthwiseFilters(Planner& planner, Step& step, const Instruction& instruction) {
+    const Tensor& filters = planner.input(instruction, kRight);
+    if (instruction.weight) constant_ = instruction.weight->data;
+    if (!instruction.weight)
+      computed_ =
+          planner.read(step, plan_packing(planner, filters, depthwise_view(instruction, filters)));
+  }
+
+  template <class T>
+  const T* data(const Task& task) const {
+    return constant_ ? reinterpret_cast<const T*>(constant_) : task.data<T>(computed_);
+  }
+
+ private:
+  const std::byte* constant_ = nullptr;
+  Ref computed_;
+};
+
+// Cuts the windows of a line of results into strips.
+class StripMaker {
+ public:
+  // `image` gives only the shape and the strides.
+  StripMaker(Step& step, const Window& window, const Tensor& image, int64_t channels, int64_t group,
+             bool skips_padding);
+
+  // Results that lie a dilation apart share their pixels, so each such set is a line of its own.
+  int64_t phases() const { return slides_ ? step_ : 1; }
+
+  // Calls body(strips) for each line of the region, whose results of four bytes go to `out`.
+  template <class Body>
+  void for_lines(const Task& task, const std::byte* image, const Region& region,
+                 const std::byte* weights, std::byte* out, int64_t out_pitch, Body body) const {
+    const auto& [depth, height, width] = window_.axes;
+    const int taps = slides_ ? static_cast<int>(width.kernel) : 1,
+              stride = slides_ ? static_cast<int>(width.stride) : 1;
+    simd::Strip* const strips = task.scratch<simd::Strip>(strips_);
+    int64_t x = region.row % width.output, line = region.row / width.output;
+    for (int64_t done = 0; done < region.rows; x = 0, ++line) {
+      const int64_t pixels = std::min(region.rows - done, width.output - x);
+      for (int64_t phase = 0; phase < std::min(phases(), pixels); ++phase) {
+        const int64_t results = phases() == 1 ? pixels : ceil_div(pixels - phase, phases());
+        const int64_t count = make(image, line, x + phase, (results - 1) * stride + taps, strips);
+        body(simd::Strips{strips, count, taps, stride, pitches_[2] * step_, results, channels_,
+                          weights, out + (done + phase) * out_pitch, out_pitch * phases(),
+                          skips_padding_});
+      }
+      done += pixels;
+    }
+  }
+
+ private:
+  // For the results from `x` on. Returns how many there are. None is longer than those results
+  // need, since the kernel reads whole blocks and a band may end there.
+  int64_t make(const std::byte* images, int64_t line, int64_t x, int64_t needed,
+               simd::Strip* strips) const;
+
+  Window window_;
+  bool skips_padding_, slides_;
+  int64_t step_;  // from one pixel of a strip to the next
+  int64_t channels_;
+  int64_t inputs_, input_pitch_;  // a pixel has the channels once for each input of a filter
+  int64_t batch_pitch_, strips_;
+  std::array<int64_t, 3> pitches_{};
+};
+
+}  // namespace ep
