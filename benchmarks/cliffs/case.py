@@ -19,6 +19,7 @@ HEADER = '<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>'
 # From where a run's fixed cost stops mattering to well past the second-level cache.
 FEWEST_ELEMENTS, MOST_ELEMENTS = 30_000, 2_000_000
 SHORT_SIDES = (1, 2, 3, 4, 5, 8)
+LONGEST_SMALL_SIDE = 16
 LONGEST_SHOWN = 8
 # How many outputs an op must have after the first.
 UNREAD = {
@@ -66,11 +67,15 @@ class Case:
         return self.shuffled([*sizes, left])
 
     def image(self, elements: int | None = None, least_side: int = 4) -> list[int]:
-        """A batch, channels, and one to three sides."""
-        batch = self.pick(1, 1, 1, 2, 8)
+        """A batch, channels, and one to three sides. Some are many small images."""
+        elements, rank = elements or self.elements(), self.pick(1, 2, 2, 2, 3)
         channels = self.pick(*SHORT_SIDES) if self.chance(0.3) else self.size(8, 512)
-        left, sides = (elements or self.elements()) // (batch * channels), []
-        for axes in range(self.pick(1, 2, 2, 2, 3), 0, -1):
+        if self.chance(0.1):
+            sides = [self.size(least_side, LONGEST_SMALL_SIDE) for _ in range(rank)]
+            return [max(elements // (channels * math.prod(sides)), 1), channels, *sides]
+        batch = self.pick(1, 1, 1, 2, 8)
+        left, sides = elements // (batch * channels), []
+        for axes in range(rank, 0, -1):
             skew = self.pick(1, 1, 1, 0.5, 0.2, 3) if axes > 1 else 1
             sides.append(max(round(left ** (1 / axes) * skew), least_side))
             left //= sides[-1]

@@ -1,10 +1,12 @@
 """Draws products, convolutions, attention and recurrent ops."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from benchmarks.cliffs.case import MOST_ELEMENTS, SHORT_SIDES, Case
+from onnxruntime_ep_onednn.tools.cases.arrays import Array
 
 MOST_MULTIPLICATIONS = 500_000_000  # about 10 ms on one core
 
@@ -30,16 +32,25 @@ def matmul(case: Case) -> None:
 def stacked_matmul(case: Case) -> None:
     rows, depth, columns = (case.size(1, 200) for _ in range(3))
     stack = max(case.elements() // max(rows * depth, depth * columns, rows * columns), 2)
-    left = case.fed(case.values([stack, rows, depth]))
-    case.node("MatMul", left, case.fed(case.values([stack, depth, columns])))
+    left, right = [stack, rows, depth], [stack, depth, columns]
+    if case.chance(0.25):
+        case.node("QLinearMatMul", *_quantized_operands(case, left, right, depth, case.fed))
+    else:
+        case.node("MatMul", case.fed(case.values(left)), case.fed(case.values(right)))
 
 
-def _quantized_operands(case: Case, left: list[int], right: list[int], depth: int) -> list[str]:
+def _quantized_operands(
+    case: Case,
+    left: list[int],
+    right: list[int],
+    depth: int,
+    hold: Callable[[Array], str] | None = None,
+) -> list[str]:
     case.is_quantized = True
     scale, zero = case.constant(0.02, np.float32), case.constant(64, np.uint8)
     return [
         *(case.fed(case.values(left, np.uint8)), scale, zero),
-        *(case.constant(case.values(right, np.int8)), scale, case.constant(0, np.int8)),
+        *((hold or case.weight)(case.values(right, np.int8)), scale, case.constant(0, np.int8)),
         *(case.constant(0.02 * math.sqrt(depth), np.float32), zero),
     ]
 
@@ -59,7 +70,7 @@ def int8_matmul(case: Case) -> None:
 def convolution_shapes(case: Case, form: str) -> tuple[list[int], list[int], dict[str, object]]:
     """The shapes of an image and of its filters, and the attributes."""
     while True:
-        image = case.image(case.size(10_000, MOST_ELEMENTS // 2))
+        image = case.image(case.size(10_000, MOST_ELEMENTS // 2), least_side=1)
         rank = len(image) - 2
         side = case.pick(1, 3, 3, 3, 5, 7, *([2, 11, 31] if rank == 1 else []))
         groups, inputs = 1, image[1]

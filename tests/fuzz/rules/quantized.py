@@ -9,7 +9,7 @@ from tests.fuzz.graph import FLOAT, Value, in_each_feed
 from tests.fuzz.reference import reference_saturates
 from tests.fuzz.rules.elementwise import either_order, epilogue
 from tests.fuzz.rules.images import CHANNELS, any_group, image, pooled, same_size_window, window
-from tests.fuzz.rules.products import COLUMNS, features
+from tests.fuzz.rules.products import COLUMNS, features, multiply, swap_last_axes
 from tests.fuzz.rules.views import join
 
 BYTES = (np.uint8, np.int8)
@@ -132,6 +132,15 @@ def qdq_product(g):
     epilogue(g, g.hide_all_but(y, since))
 
 
+def qdq_product_of_activations(g):
+    a = g.pick(2, FLOAT, lambda v: min(v.shape[-1]) > 0 and max(v.shape[-2]) < 70)
+    since = len(g.values)
+    b = snap(g, g.input([*a.shape[:-2], g.size(), a.shape[-1]]), activation_grid(g, np.uint8))
+    y = multiply(g, snap(g, a, activation_grid(g, np.uint8)), swap_last_axes(g, b))
+    y = snap(g, y, activation_grid(g, np.uint8)) if g.chance(0.6) else y
+    epilogue(g, g.hide_all_but(y, since))
+
+
 def integer_layer(g, x, types, convolve, per_channel):
     """Weights for x, their grid, and the attributes and shape of the node that applies them."""
     activations, dtype = types
@@ -227,4 +236,11 @@ def dynamic_quantization(g):
         since = len(g.values)
 
 
-RULES = [qdq_network, qdq_product, integer_sums, operator_form, dynamic_quantization]
+RULES = [
+    qdq_network,
+    qdq_product,
+    qdq_product_of_activations,
+    integer_sums,
+    operator_form,
+    dynamic_quantization,
+]
