@@ -20,7 +20,8 @@ constexpr int64_t kChunkBytes = 16384;
 constexpr int64_t kRows = 8, kRowsOfOnePanel = 32;
 constexpr int64_t kResultsAhead = 2048, kPanelsAhead = 4;
 
-template <int depth>
+// A plain product has a bias for each column, and nothing else to apply.
+template <int depth, bool is_plain>
 struct Shallow {
   // Each takes a register for every step, one for its bias and one for its sum.
   static constexpr int kFitting = (kRegisters - 3) / (depth + 2);
@@ -47,8 +48,6 @@ struct Shallow {
       EP_UNROLL for (int k = 0; k < depth; ++k) {
         w[v][k] =
             lanes.load(reinterpret_cast<const float*>(strip.top + k * p.step_pitch) + v * kLanes);
-        __builtin_prefetch(
-            strip.top + k * p.step_pitch + v * kVectorBytes + kPanelsAhead * p.panel_pitch, 0, 3);
       }
       bias[v] = finish.bias ? lanes.load(finish.bias + strip.column + v * kLanes) : zero();
     });
@@ -59,9 +58,9 @@ struct Shallow {
         EP_UNROLL for (int v = 0; v < vectors; ++v) sums[v] =
             hn::MulAdd(x, w[v][k], k ? sums[v] : bias[v]);
       }
-      if (finish.row_bias) {
+      if (!is_plain && finish.row_bias) {
         EP_UNROLL for (V& sum : sums) sum = sum + all(finish.row_bias[row]);
-      } else if (finish.addend) {
+      } else if (!is_plain && finish.addend) {
         const float* addend = finish.addend + row * finish.addend_pitch + strip.column;
         for_each([&](int v, auto lanes)
                      EP_LAMBDA { sums[v] = sums[v] + lanes.load(addend + v * kLanes); });
@@ -69,7 +68,7 @@ struct Shallow {
       float* y = reinterpret_cast<float*>(p.out + row * p.out_pitch) + strip.column;
       for_each([&](int v, auto lanes) EP_LAMBDA {
         __builtin_prefetch(y + v * kLanes + kResultsAhead, 1, 3);
-        store_results(lanes, clamp(sums[v], low, high), y + v * kLanes);
+        store_results(lanes, is_plain ? sums[v] : clamp(sums[v], low, high), y + v * kLanes);
       });
     }
   }
@@ -86,6 +85,10 @@ struct Shallow {
 
   HWY_INLINE void make_panel(Strip strip) const {
     const int64_t end = std::min(p.columns, strip.column + p.block);
+    for (int64_t at = 0; strip.first == 0 && at < p.block * kWord; at += kCacheLine) {
+      const std::byte* later = strip.top + kPanelsAhead * p.panel_pitch + at;
+      EP_UNROLL for (int k = 0; k < depth; ++k) __builtin_prefetch(later + k * p.step_pitch, 0, 3);
+    }
     for (; strip.column + kVectors * kLanes <= end; strip.column += kVectors * kLanes) {
       make<kVectors>(strip, Whole());
       strip.top += kVectors * kVectorBytes;
@@ -113,9 +116,11 @@ struct Shallow {
 
 void multiply_shallow(const Product& product, const BiasClip& finish) {
   static constexpr auto kByDepth = []<int... i>(std::integer_sequence<int, i...>) {
-    return std::array{&Shallow<i + 1>::run...};
+    return std::array{std::array{&Shallow<i + 1, false>::run, &Shallow<i + 1, true>::run}...};
   }(std::make_integer_sequence<int, kMostShallowDepth>());
-  kByDepth[product.words - 1](product, finish);
+  const bool is_plain =
+      !finish.addend && !finish.row_bias && finish.low == -kInfinity && finish.high == kInfinity;
+  kByDepth[product.words - 1][is_plain](product, finish);
 }
 
 }  // namespace

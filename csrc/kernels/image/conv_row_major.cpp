@@ -162,8 +162,8 @@ std::optional<MaskTable> mask_table(Planner& planner, const Instruction& instruc
   if (precision_of(instruction, planner.tuning()) != Precision::F32) return std::nullopt;
   return table_if_quicker(
       planner, window, image,
-      {instruction.integer("group"), planner.input(instruction, kRight).shape[0], true,
-       rival_is_planar, [&] { return skips_padding(instruction, window); }});
+      {instruction.integer("group"), planner.input(instruction, kRight).shape[0],
+       MaskedLayer::Filter, rival_is_planar, [&] { return skips_padding(instruction, window); }});
 }
 
 // A pointwise window with more inputs is a product.
@@ -219,9 +219,10 @@ bool plan_row_major(Planner& planner, const Instruction& instruction, const Wind
   if (plan_unfolded(planner, instruction, window, image)) return true;
   const Tensor& filters = planner.input(instruction, kRight);
   const Dims shape = window.output_shape(image.shape[0], filters.shape[0]);
-  const bool is_in_blocks = suits_channel_blocks(planner, instruction, image, filters);
-  const bool is_planar = suits_planar(planner, instruction, window, image, filters) &&
-                         !(is_in_blocks && window.axes[2].stride > 1);
+  const bool is_in_blocks =
+      !window.is_pointwise() && suits_channel_blocks(planner, instruction, image, filters);
+  const bool is_planar =
+      !is_in_blocks && suits_planar(planner, instruction, window, image, filters);
   const bool is_product = suits_planes(planner, instruction, window, image, filters);
   const bool takes_whole_planes = window.is_pointwise() && (is_planar || is_product);
   if (auto table = takes_whole_planes

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kMostTaps = 4096, kMostPlaces = 1 << 20;
 // Less than a few microseconds do not repay making the table.
-constexpr double kLeastSaving = 16384;
+constexpr double kLeastSaving = 4096;
 
 // Where something lies along the three axes of a window.
 using Place = std::array<int64_t, 3>;
@@ -98,16 +98,21 @@ struct Costs {
   int64_t lanes;
   bool stays_channels_last;  // the result is better so, and is not turned back
 
+  bool has_weights() const { return layer.kind == MaskedLayer::Filter; }
   double inputs() const { return static_cast<double>(image.shape[1] / layer.groups); }
   double results() const { return static_cast<double>(layer.outputs) * window.pixels(); }
 
+  // A load that several planes share costs each of them less, and a maximum must look for NaN.
+  double each_tap() const {
+    const int64_t sharing = layer.outputs / layer.groups;
+    if (sharing >= simd::kSharingPlanes) return 0.35;
+    if (sharing >= simd::kMaskedPlanes) return 0.6;
+    return layer.kind == MaskedLayer::Maximum ? 1.3 : 1;
+  }
+
   double masked(const MaskTable& table) const {
     constexpr double kPlane = 8, kRun = 3;
-    const int64_t sharing = layer.outputs / layer.groups;
-    const double tap = sharing >= simd::kSharingPlanes  ? 0.35
-                       : sharing >= simd::kMaskedPlanes ? 0.6
-                                                        : 1;
-    const double taps = table.taps.size() * inputs() * tap;
+    const double taps = table.taps.size() * inputs() * each_tap();
     return layer.outputs * (kPlane + kRun * table.runs.size() + taps) +
            results() * stays_channels_last;
   }
@@ -116,7 +121,7 @@ struct Costs {
   // each tap for each pixel.
   double going_through_taps() const {
     constexpr double kStrip = 18, kTapOfBlock = 0.75, kTapOfPixel = 1.9, kSmallGroup = 8;
-    if (!layer.has_weights || window.is_pointwise()) return 0;
+    if (!has_weights() || window.is_pointwise()) return 0;
     if (layer.groups == 1 || inputs() > kSmallGroup)
       return kTapOfPixel * window.pixels() * window.taps();
     const auto& [depth, height, width] = window.axes;
@@ -144,7 +149,7 @@ struct Costs {
     const double lines = window.axes[0].input * window.axes[1].input;
     const WindowAxis& width = window.axes[2];
     const double padded = 1 + (width.extent() - 1.0) / width.stride / width.output;
-    const double products = layer.has_weights ? padded * window.taps() * inputs() / lanes : 0;
+    const double products = has_weights() ? padded * window.taps() * inputs() / lanes : 0;
     return image.shape[1] * (kLine * lines + kPlace * padded_places(window)) +
            results() * (kResult + kProduct * products + stays_channels_last);
   }

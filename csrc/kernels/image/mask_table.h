@@ -17,7 +17,7 @@ struct MaskTable {
 // A pool has a group for each channel.
 struct MaskedLayer {
   int64_t groups, outputs;  // the outputs of all the groups
-  bool has_weights;
+  enum Kind { Filter, Average, Maximum } kind;
   bool rival_goes_by_lines;             // as the planar kernel and a separable pool do
   std::function<bool()> skips_padding;  // so the table lacks the taps that load nothing
 };

@@ -43,7 +43,9 @@ void plan(Planner& planner, const Instruction& instruction) {
   const int result = instruction.outputs[0];
   const bool is_separable = suits_separable_pool(x, window);
   if (!may_have_empty_windows(window)) {
-    const MaskedLayer layer{x.shape[1], x.shape[1], false, is_separable, [] { return true; }};
+    const MaskedLayer layer{x.shape[1], x.shape[1],
+                            pooling.averages ? MaskedLayer::Average : MaskedLayer::Maximum,
+                            is_separable, [] { return true; }};
     if (const auto table = table_if_quicker(planner, window, x, layer))
       return plan_masked_pool(planner, result, window, x, *table, pooling);
   }
