@@ -46,6 +46,7 @@ def _quantized_operands(
     depth: int,
     hold: Callable[[Array], str] | None = None,
 ) -> list[str]:
+    """`hold` makes the right operand, which is otherwise a weight."""
     case.is_quantized = True
     scale, zero = case.constant(0.02, np.float32), case.constant(64, np.uint8)
     return [

@@ -1,6 +1,7 @@
 // What the tests and the benchmark need of the runtime, beyond what a session shows.
 #include "kernels/gemm/operands.h"
 #include "kernels/gemm/tiling.h"
+#include "kernels/image/mask_table.h"
 #include "plan/placement.h"
 #include "program/file.h"
 #include "python/convert.h"
@@ -52,6 +53,7 @@ void bind_testing(py::module_& module) {
   module.def("force_kernel", [](const std::string& name) { forced = name; }, py::arg("name"));
   module.def(
       "know_only_lasting_kinds", [](bool on) { knows_only_lasting_kinds = on; }, py::arg("on"));
+  module.def("avoid_masks", [](bool on) { avoids_masks = on; }, py::arg("on"));
   module.def("imagine_threads", [](int count) { imagined_threads = count; }, py::arg("count"));
   module.def("imagine_cache", [](int64_t bytes) { imagined_cache = bytes; }, py::arg("bytes"));
   module.def(

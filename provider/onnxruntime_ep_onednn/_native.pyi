@@ -56,6 +56,9 @@ def enable_self_checks() -> None:
     """Put checked guard bytes round each buffer, and refuse oneDNN's reference kernels."""
 
 def planned_instructions() -> int: ...
+def avoid_masks(on: bool) -> None:
+    """For tests: later plans leave small planes to the other kernels."""
+
 def force_kernel(name: str) -> None:
     """In Programs loaded from now on, that kernel runs every product that it accepts."""
 

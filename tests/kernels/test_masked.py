@@ -65,7 +65,7 @@ def test_what_is_not_finite_stays_in_its_own_windows(force):
     [
         (node("Conv", "x, w", pads=[1] * 4), (900, 1, 5, 5), (8, 1, 3, 3)),
         (node("Conv", "x, w", pads=[6] * 4, dilations=[2, 2]), (8, 400, 4, 4), (2, 400, 7, 7)),
-        (node("MaxPool", "x", kernel_shape=[3, 3], pads=[1] * 4), (90, 8, 20, 20), None),
+        (node("MaxPool", "x", kernel_shape=[3, 3], pads=[1] * 4), (900, 3, 6, 6), None),
     ],
 )
 def test_it_is_chosen_for_many_small_planes(body, image, filters):

@@ -13,6 +13,8 @@ from tests.support import (
     normal,
 )
 
+pytestmark = pytest.mark.usefixtures("without_masks")
+
 
 def check(body, feed, weights, fed, kernel="planar", **settings):
     assert_kernel_matches_cpu(kernel, body, feed, weights, fed, **settings)
@@ -40,7 +42,7 @@ def check(body, feed, weights, fed, kernel="planar", **settings):
         ((70, 3), (1, 1), {}),
         ((45, 67), (3, 2), {"pads": [1, 0, 1, 1]}),
         ((3, 2100), (2, 3), {"auto_pad": "SAME_LOWER"}),
-        ((46, 37, 9), (3, 1, 2), {"pads": [2, 0, 1, 0, 1, 0]}),
+        ((6, 7, 9), (3, 1, 2), {"pads": [2, 0, 1, 0, 1, 0]}),
     ],
     ids=str,
 )
@@ -55,7 +57,7 @@ def test_few_filters(sides, kernel, window, inputs, outputs, group, fed):
 def test_many_small_groups_of_a_large_image(inputs, outputs, group, fed):
     body = node("Conv", "x, w", group=group, pads=[1] * 4)
     weights = {"w": normal(outputs, inputs // group, 3, 3)}
-    check(body, {"x": normal(2, inputs, 190, 41)}, weights, fed)
+    check(body, {"x": normal(2, inputs, 30, 41)}, weights, fed)
 
 
 @pytest.mark.parametrize("fed", [False, True])

@@ -47,7 +47,6 @@ class TurningTile final : public Tile {
       : shape_(shape),
         depth_(problem.right.depth),
         pitch_(*problem.pitch),
-        lanes_(tuning.lanes),
         block_(tuning.widest_block()),
         width_(std::max<int64_t>(kTurnedFloats / depth_ / block_, 1) * block_) {}
 
@@ -62,10 +61,10 @@ class TurningTile final : public Tile {
                        kFloat);
       if (call.results.finish.bias) finish.bias = call.results.finish.bias + left;
       if (call.results.finish.addend) finish.addend = call.results.finish.addend + left;
-      multiply_floats(
+      ep::multiply_floats(
           {call.rows, call.depth, columns, call.left, shape_.left_pitch, call.scratch, block_,
            row_pitch() * kFloat, block_ * kFloat, call.out + left * kFloat, shape_.out_pitch},
-          finish, lanes_);
+          finish);
     }
   }
 
@@ -76,7 +75,7 @@ class TurningTile final : public Tile {
   int64_t row_pitch() const { return width_ + kCacheLine / kFloat; }
 
   TileShape shape_;
-  int64_t depth_, pitch_, lanes_, block_, width_;
+  int64_t depth_, pitch_, block_, width_;
 };
 
 int64_t all_rows(const GemmProblem& problem, const Tuning&) { return problem.rows; }

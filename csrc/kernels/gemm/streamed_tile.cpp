@@ -8,6 +8,13 @@ namespace {
 // The processor follows a stream within a page, so each part of a panel needs one of its own.
 constexpr int64_t kLeastStreamedBytes = 16384;
 
+// That loop sums in another order, so the whole problem decides, and not the size of a tile.
+bool is_thin(const GemmProblem& problem, const Tuning& tuning) {
+  constexpr int64_t kLeastRows = 16;  // which repay weaving the right matrix
+  return !problem.pieces && problem.rows >= kLeastRows &&
+         2 * problem.right.columns <= tuning.lanes && problem.right.depth <= simd::kMostThinDepth;
+}
+
 class OwnTile final : public Tile {
  public:
   OwnTile(const GemmProblem& problem, const TileShape& shape, const Tuning& tuning)
@@ -22,7 +29,7 @@ class OwnTile final : public Tile {
                     problem.rows <
                         simd::block_rows(tuning.widest_block() / tuning.lanes, tuning.lanes)),
         is_lone_(right_.all_panels() == 1 && right_.panel_bytes() > tuning.l2 / 2),
-        lanes_(tuning.lanes),
+        is_thin_(is_thin(problem, tuning)),
         bytes_(problem.byte_products(tuning)) {}
 
   void run(const TileCall& call) const override {
@@ -56,7 +63,8 @@ class OwnTile final : public Tile {
     }
     if (right_.narrow) return simd::multiply_narrow(product, *right_.narrow, call.results.finish);
     if (right_.type == DType::BF16) return simd::multiply_bf16(product, call.results.finish);
-    ep::multiply_floats(product, call.results.finish, lanes_);
+    const bool folds = is_thin_ && words > simd::kMostShallowDepth && !call.results.finish.row_bias;
+    (folds ? simd::multiply_thin : ep::multiply_floats)(product, call.results.finish);
   }
 
  private:
@@ -65,19 +73,16 @@ class OwnTile final : public Tile {
   int64_t step_pitch_, panel_pitch_, pieces_;
   bool is_packed_, fetches_, in_streams_;
   bool is_lone_;  // there is one panel, and fetching as much again would push it out of cache
-  int64_t lanes_;
+  bool is_thin_;
   simd::ByteProducts bytes_;
 };
 
 }  // namespace
 
-void multiply_floats(const simd::Product& product, const simd::BiasClip& finish, int64_t lanes) {
-  constexpr int64_t kLeastThinRows = 16;  // which repay weaving the right matrix
-  const int64_t depth = product.pieces ? 0 : product.words;
-  if (depth > 0 && depth <= simd::kMostShallowDepth) return simd::multiply_shallow(product, finish);
-  const bool is_thin = depth > 0 && depth <= simd::kMostThinDepth && 2 * product.columns <= lanes &&
-                       product.rows >= kLeastThinRows && !finish.row_bias;
-  (is_thin ? simd::multiply_thin : simd::multiply_floats)(product, finish);
+void multiply_floats(const simd::Product& product, const simd::BiasClip& finish) {
+  const bool is_shallow =
+      !product.pieces && product.words > 0 && product.words <= simd::kMostShallowDepth;
+  (is_shallow ? simd::multiply_shallow : simd::multiply_floats)(product, finish);
 }
 
 const GemmKernel kStreamedKernel{

@@ -106,8 +106,8 @@ std::shared_ptr<const Tile> make_tile(const GemmProblem& problem, const TileShap
   return std::make_shared<Made>(problem, shape, tuning);
 }
 
-// Runs the quickest of our loops for a product of floats in panels.
-void multiply_floats(const simd::Product& product, const simd::BiasClip& finish, int64_t lanes);
+// simd::multiply_floats, or the loop for shallow products where that applies.
+void multiply_floats(const simd::Product& product, const simd::BiasClip& finish);
 
 extern const GemmKernel kOneDnnKernel, kStreamedKernel, kDotsKernel, kCodedKernel, kWidenedKernel,
     kPlainBytesKernel, kTurningKernel;

@@ -76,7 +76,7 @@ void add_run(MaskTable& table, const Window& window, const std::vector<Place>& c
 double padded_places(const Window& window) {
   double places = 1;
   for (const WindowAxis& axis : window.axes)
-    places *= static_cast<double>(axis.input) + axis.pad_begin + axis.pad_end;
+    places *= axis.input + std::max(0.0, 1.0 * axis.pad_begin + axis.pad_end);
   return places;
 }
 
@@ -157,10 +157,12 @@ struct Costs {
 
 }  // namespace
 
+std::atomic<bool> avoids_masks = false;
+
 std::optional<MaskTable> table_if_quicker(const Planner& planner, Window window, Tensor image,
                                           MaskedLayer layer) {
   const Tuning& tuning = planner.tuning();
-  if (image.type != DType::F32 || image.count() == 0 || window.pixels() == 0 ||
+  if (avoids_masks || image.type != DType::F32 || image.count() == 0 || window.pixels() == 0 ||
       is_out_of_reach(window, tuning.lanes))
     return std::nullopt;
   const bool is_forced = tuning.forced_kernel == kMaskedKernel;

@@ -9,6 +9,9 @@ namespace ep {
 
 constexpr char kMaskedKernel[] = "masked";
 
+// For tests of the kernels that it would otherwise take small images from.
+extern std::atomic<bool> avoids_masks;
+
 struct MaskTable {
   std::vector<simd::MaskedRun> runs;
   std::vector<simd::MaskedTap> taps;
