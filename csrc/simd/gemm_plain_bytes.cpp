@@ -91,7 +91,7 @@ struct PlainBytes {
                                     : hn::ConcatUpperUpper(d, second, first);
         int32_t* out = p.out + r * p.out_pitch + column + i * kLanes;
         if (width == kStrip) {
-          hn::StoreU(sums, d, out);
+          fetch_ahead(out), hn::StoreU(sums, d, out);
         } else if (width > i * kLanes) {
           hn::StoreN(sums, d, out, width - i * kLanes);
         }
