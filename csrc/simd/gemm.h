@@ -50,7 +50,7 @@ constexpr int64_t block_rows(int64_t vectors, int64_t lanes) {
 // This and multiply_shallow alone take a bias for each row.
 void multiply_floats(const Product& product, const BiasClip& finish);
 // The same for a depth of 1 to so many, with rows that are not in pieces.
-constexpr int kMostShallowDepth = 9;
+constexpr int kMostShallowDepth = 12;
 void multiply_shallow(const Product& product, const BiasClip& finish);
 // The same for columns that fill half a vector or less, and a depth of 4 to so many.
 constexpr int kMostThinDepth = 256;

@@ -132,6 +132,9 @@ HWY_AFTER_NAMESPACE();
 namespace ep::simd {
 
 void multiply_shallow(const Product& product, const BiasClip& finish) {
+  constexpr int64_t kMostInSixteenRegisters = 9;
+  if (!use_avx512() && product.words > kMostInSixteenRegisters)
+    return multiply_floats(product, finish);
   EP_DISPATCH(multiply_shallow)(product, finish);
 }
 

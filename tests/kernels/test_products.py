@@ -237,7 +237,7 @@ def test_more_threads_than_panels(rows, columns, fed, imagine_threads):
 
 @pytest.mark.parametrize("fed", [False, True])
 @pytest.mark.parametrize("columns", [5, 8, 16, 21, 40, 48, 88, 250, 4200])
-@pytest.mark.parametrize("depth", range(1, 11))
+@pytest.mark.parametrize("depth", range(1, 14))
 def test_each_shallow_depth(depth, columns, fed):
     w = normal(depth, columns)
     feeds = [{"x": normal(rows, depth)} for rows in (1, 2, 27, 200)]

@@ -7,6 +7,8 @@ namespace {
 
 // The processor follows a stream within a page, so each part of a panel needs one of its own.
 constexpr int64_t kLeastStreamedBytes = 16384;
+// With less, adding up the lanes of a column costs more than they save.
+constexpr int64_t kLeastThinDepth = 10;
 
 // That loop sums in another order, so the whole problem decides, and not the size of a tile.
 bool is_thin(const GemmProblem& problem, const Tuning& tuning) {
@@ -63,7 +65,7 @@ class OwnTile final : public Tile {
     }
     if (right_.narrow) return simd::multiply_narrow(product, *right_.narrow, call.results.finish);
     if (right_.type == DType::BF16) return simd::multiply_bf16(product, call.results.finish);
-    const bool folds = is_thin_ && words > simd::kMostShallowDepth && !call.results.finish.row_bias;
+    const bool folds = is_thin_ && words >= kLeastThinDepth && !call.results.finish.row_bias;
     (folds ? simd::multiply_thin : ep::multiply_floats)(product, call.results.finish);
   }
 
