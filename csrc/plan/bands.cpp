@@ -79,15 +79,11 @@ class JoinedLayers {
     }
   }
 
-  // Moves band `index` on, keeping what it has already. Returns the pixels that it lacks.
   Pixels slide(Task& task, size_t index, Pixels held, Pixels wanted) const {
     const int64_t size = layers_[index].pixel_bytes;
     std::byte* band = task.scratch(layers_[index].band);
     task.bands[index] = reinterpret_cast<intptr_t>(band) - wanted.first * size;
-    const int64_t kept = std::min(held.end, wanted.end) - wanted.first;
-    if (kept <= 0 || wanted.first < held.first) return wanted;
-    std::memmove(band, band + (wanted.first - held.first) * size, kept * size);
-    return {wanted.first + kept, wanted.end};
+    return slide_band(band, size, held, wanted);
   }
 
   static void run(const Layer& layer, const Task& task, Pixels pixels) try {
@@ -186,6 +182,13 @@ class Joiner {
 };
 
 }  // namespace
+
+Pixels slide_band(std::byte* band, int64_t size, Pixels held, Pixels wanted) {
+  const int64_t kept = std::min(held.end, wanted.end) - wanted.first;
+  if (kept <= 0 || wanted.first < held.first) return wanted;
+  std::memmove(band, band + (wanted.first - held.first) * size, kept * size);
+  return {wanted.first + kept, wanted.end};
+}
 
 void join_layers(Plan& plan, const PlanSettings& settings) {
   Joiner joiner(plan, settings);

@@ -9,4 +9,7 @@ namespace ep {
 
 void join_layers(Plan& plan, const PlanSettings& settings);
 
+// Moves a band of items of `size` bytes on, keeping those that it has. Returns those that it lacks.
+Pixels slide_band(std::byte* band, int64_t size, Pixels held, Pixels wanted);
+
 }  // namespace ep

@@ -281,6 +281,12 @@ Tensor Planner::known(DType type, const Dims& shape, const void* contents) {
   return tensor;
 }
 
+Tensor Planner::bytes_of(const Weight& weight) {
+  Tensor tensor{DType::U8, {weight.layout.bytes()}, {1}};
+  tensor.buffer = add_buffer({tensor.bytes(), kFixedBase, reinterpret_cast<intptr_t>(weight.data)});
+  return tensor;
+}
+
 int Planner::add_buffer(Buffer buffer) {
   plan_->buffers.push_back(std::move(buffer));
   return static_cast<int>(plan_->buffers.size()) - 1;

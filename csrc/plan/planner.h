@@ -73,6 +73,8 @@ class Planner {
   Dims integers(const Tensor& tensor) const;
   std::vector<float> reals(const Tensor& tensor) const;
   Tensor known(DType type, const Dims& shape, const void* contents);
+  // The bytes of one of the Program's packed constants.
+  Tensor bytes_of(const Weight& weight);
 
   // A dense tensor in a new buffer.
   Tensor allocate(DType type, const Dims& shape, const Order& order);

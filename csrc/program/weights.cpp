@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <cstring>
 
 namespace ep {
@@ -85,6 +86,14 @@ Weight::Weight(const WeightLayout& layout, const std::byte* data, std::shared_pt
 bool Weight::may_saturate() const {
   return std::any_of(data + layout.risks_offset(0), data + layout.bytes(),
                      [](std::byte risks) { return risks != std::byte(); });
+}
+
+bool Weight::is_finite() const {
+  std::call_once(scanned_, [this] {
+    const std::span values(reinterpret_cast<const float*>(data), layout.bytes() / sizeof(float));
+    is_finite_ = std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+  });
+  return is_finite_;
 }
 
 WeightStore& WeightStore::instance() {

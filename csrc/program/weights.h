@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <mutex>
 #include <span>
 
 #include "base/cache.h"
@@ -92,10 +93,14 @@ struct Weight {
   const std::byte* data;
   int64_t serial;  // no other weight of the process ever has it
   bool may_saturate() const;
+  // For one that is held as f32. Only the first call reads it.
+  bool is_finite() const;
 
  private:
   Block storage_;
   std::shared_ptr<const void> owner_;
+  mutable std::once_flag scanned_;
+  mutable bool is_finite_ = false;
 };
 
 // Weights are matched by their packed contents, byte for byte, since neither a name nor an address

@@ -194,7 +194,7 @@ HWY_INLINE void load_transposed(Tag d, const hn::TFromD<Tag>* from, int64_t stri
 // one. That slows AMD's, unless the rows lie far apart. It takes so many squares down the rows.
 template <int squares, class Tag, class T>
 HWY_INLINE void transpose_by(Tag d, const Copy<T> c) {
-  constexpr int kRows = squares * 16 / sizeof(T), kLine = kCacheLine / sizeof(T);
+  constexpr int kRows = squares * kSquareBytes / sizeof(T), kLine = kCacheLine / sizeof(T);
   constexpr int64_t kCount = hn::MaxLanes(d);
   static const int64_t least_stride = processor().amd ? 2048 / sizeof(T) : 0;
   const bool fetches = std::max(std::abs(c.to_row), std::abs(c.from_column)) >= least_stride;
@@ -241,7 +241,7 @@ void transpose(const Copy<T> c) {
 // For fewer columns than a vector has, so that vectors run along the rows.
 template <class T>
 void transpose_tall(const Copy<T> c) {
-  constexpr int kSide = 16 / sizeof(T);
+  constexpr int kSide = kSquareBytes / sizeof(T);
   const hn::ScalableTag<T> d;
   cover(c.rows, hn::Lanes(d), [&](int64_t row) EP_LAMBDA {
     cover(c.columns, kSide, [&](int64_t column) EP_LAMBDA {
@@ -262,7 +262,7 @@ void transpose_tall(const Copy<T> c) {
 // fewer rows than a square has, each load runs on past its column.
 template <class T>
 void transpose_stack(const Copy<T> c) {
-  constexpr int kSide = 16 / sizeof(T);
+  constexpr int kSide = kSquareBytes / sizeof(T);
   const hn::Full128<T> d;
   cover(std::max<int64_t>(c.rows, kSide), kSide, [&](int64_t row) EP_LAMBDA {
     cover(c.columns, kSide, [&](int64_t column) EP_LAMBDA {
@@ -317,7 +317,7 @@ HWY_INLINE void transpose_byte_pairs(const Copy<uint8_t> c, int64_t columns) {
 // Fewer rows than a square has, from dense columns. Each load runs on into the next columns.
 template <class T>
 void transpose_few_rows(const Copy<T> c) {
-  constexpr int kSide = 16 / sizeof(T);
+  constexpr int kSide = kSquareBytes / sizeof(T);
   if constexpr (sizeof(T) == 1) {
     if (c.rows <= kSide / 2) {
       const int64_t paired = c.columns - (kSide - 1) / c.rows + 1;
@@ -343,7 +343,7 @@ void transpose_few_rows(const Copy<T> c) {
 // runs on into the next rows, which are written later, or into the `spare` elements after a block.
 template <class T, int together>
 HWY_INLINE void transpose_few_columns_by(const Copy<T> c, int64_t spare) {
-  constexpr int kSide = 16 / sizeof(T), kVectors = kSide / together;
+  constexpr int kSide = kSquareBytes / sizeof(T), kVectors = kSide / together;
   const hn::Full128<T> d;
   HWY_ALIGN uint8_t order[16];  // closes the gap between two rows of bytes
   for (int i = 0; i < 16; ++i) order[i] = i < c.columns ? i : (i - c.columns + kVectors) % 16;
@@ -379,12 +379,14 @@ void transpose_few_columns(const Copy<T> c, int64_t spare = 0) {
 // that the loads and the stores of the others can run on.
 template <class T>
 int64_t transpose_small_blocks(Copy<T> c) {
-  constexpr int64_t kSide = 16 / sizeof(T), kSmallBlock = 2048 / std::min<int64_t>(sizeof(T), 4);
+  constexpr int64_t kSide = kSquareBytes / sizeof(T),
+                    kSmallBlock = 2048 / std::min<int64_t>(sizeof(T), 4);
   if (c.rows * c.columns > kSmallBlock) return 0;
   if (std::min(c.rows, c.columns) >= kSide) return transpose_stack(c), c.stack.count;
-  const bool can_load = c.rows >= kSide || (c.rows > 4 && c.stack.from >= kSide);
-  const bool can_store = c.columns >= kSide || (c.columns > 4 && c.to_row == c.columns &&
-                                                c.stack.to == c.rows * c.columns);
+  const bool can_load = c.rows >= kSide || (c.rows > kMostInterleaved && c.stack.from >= kSide);
+  const bool can_store =
+      c.columns >= kSide ||
+      (c.columns > kMostInterleaved && c.to_row == c.columns && c.stack.to == c.rows * c.columns);
   if (!can_load || !can_store) return 0;
   --c.stack.count;
   c.columns >= kSide ? transpose_stack(c) : transpose_few_columns(c, kSide);
@@ -394,7 +396,7 @@ int64_t transpose_small_blocks(Copy<T> c) {
 template <class T>
 void copy(const Strided<std::byte>& to, const Strided<const std::byte>& from, int64_t rows,
           int64_t columns, const Stack& stack) {
-  constexpr int64_t kVector = HWY_MAX_BYTES / sizeof(T), kBlock = 16 / sizeof(T);
+  constexpr int64_t kVector = HWY_MAX_BYTES / sizeof(T), kBlock = kSquareBytes / sizeof(T);
   Copy<T> c{reinterpret_cast<T*>(to.data),
             reinterpret_cast<const T*>(from.data),
             rows,
@@ -407,8 +409,8 @@ void copy(const Strided<std::byte>& to, const Strided<const std::byte>& from, in
   if (columns == 1 || (c.to_column != 1 && c.to_row == 1 && rows > 1)) c = c.turned();
   if (c.to_column == 1) {
     if (c.from_column == 1) return copy_rows(c);
-    if (c.from_row == 1 && c.columns > 1 && c.columns <= 4 && c.to_row == c.columns &&
-        c.rows >= kBlock)
+    if (c.from_row == 1 && c.columns > 1 && c.columns <= kMostInterleaved &&
+        c.to_row == c.columns && c.rows >= kBlock)
       return interleave(c);
     if (c.from_row == 1 && stack.count > 1) {
       for (int64_t block = transpose_small_blocks(c); block < stack.count; ++block) {
@@ -428,10 +430,11 @@ void copy(const Strided<std::byte>& to, const Strided<const std::byte>& from, in
       if (c.from_column != 0 && std::min(c.rows, c.columns) >= kBlock) {
         return c.columns < kVector && c.rows >= kVector ? transpose_tall(c) : transpose(c);
       }
-      if (c.from_column == c.rows && c.rows > 4 && c.columns >= 2 * kBlock) {
+      if (c.from_column == c.rows && c.rows > kMostInterleaved && c.columns >= 2 * kBlock) {
         return transpose_few_rows(c);
       }
-      if (c.from_column != 0 && c.to_row == c.columns && c.columns > 4 && c.rows >= kBlock) {
+      if (c.from_column != 0 && c.to_row == c.columns && c.columns > kMostInterleaved &&
+          c.rows >= kBlock) {
         return transpose_few_columns(c);
       }
     }

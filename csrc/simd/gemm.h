@@ -38,7 +38,12 @@ struct Product {
   const std::byte* padding = nullptr;       // a piece that adds nothing to any sum
   std::span<const Upcoming> upcoming = {};  // a product of bytes fetches them as it goes
   bool is_padded = false;                   // the last panel is as wide as the others
+  // Columns of floats fill half a vector or less, and the depth is at most kMostThinDepth. Such a
+  // product sums in another order, so the whole problem decides, and not the size of a tile.
+  bool is_thin = false;
 };
+
+constexpr int kMostThinDepth = 256;
 
 // Past eight rows, their addresses no longer fit the registers.
 constexpr int kMostRows = 8;
@@ -47,14 +52,10 @@ constexpr int64_t block_rows(int64_t vectors, int64_t lanes) {
   return std::min<int64_t>(kMostRows, (lanes == 16 ? 24 : 12) / vectors);
 }
 
-// This and multiply_shallow alone take a bias for each row.
-void multiply_floats(const Product& product, const BiasClip& finish);
-// The same for a depth of 1 to so many, with rows that are not in pieces.
+// Up to this depth, the right matrix may stay in registers.
 constexpr int kMostShallowDepth = 12;
-void multiply_shallow(const Product& product, const BiasClip& finish);
-// The same for columns that fill half a vector or less, and a depth of 4 to so many.
-constexpr int kMostThinDepth = 256;
-void multiply_thin(const Product& product, const BiasClip& finish);
+// Chooses among the loops of gemm_loops.h. It alone takes a bias for each row.
+void multiply_floats(const Product& product, const BiasClip& finish);
 void multiply_bf16(const Product& product, const BiasClip& finish);
 // Floats by panels of F16 or BF16, which hold one element for each column at each step.
 void multiply_narrow(const Product& product, DType type, const BiasClip& finish);

@@ -1,4 +1,5 @@
 // Products of floats, and of bf16.
+#include "simd/gemm_loops.h"
 #include "simd/targets.h"
 
 #define HWY_TARGET_INCLUDE "simd/gemm_float.cpp"
@@ -223,7 +224,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ep::simd {
 
-void multiply_floats(const Product& product, const BiasClip& finish) {
+void multiply_in_blocks(const Product& product, const BiasClip& finish) {
   if (use_avx512()) return N_AVX3::multiply<N_AVX3::FloatDot>(product, finish);
   N_AVX2::multiply<N_AVX2::FloatDot>(product, finish);
 }

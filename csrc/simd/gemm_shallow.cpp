@@ -1,6 +1,6 @@
 // Products of floats so shallow that they mostly store. A strip of the right matrix stays in
 // registers, and the results are written about in the order in which they lie.
-#include "simd/gemm.h"
+#include "simd/gemm_loops.h"
 #include "simd/targets.h"
 
 #define HWY_TARGET_INCLUDE "simd/gemm_shallow.cpp"
@@ -132,9 +132,6 @@ HWY_AFTER_NAMESPACE();
 namespace ep::simd {
 
 void multiply_shallow(const Product& product, const BiasClip& finish) {
-  constexpr int64_t kMostInSixteenRegisters = 9;
-  if (!use_avx512() && product.words > kMostInSixteenRegisters)
-    return multiply_floats(product, finish);
   EP_DISPATCH(multiply_shallow)(product, finish);
 }
 

@@ -1,5 +1,6 @@
 // Products of floats whose columns fill half a vector or less. Each column takes several lanes,
 // which go through the depth side by side and are added up at the end.
+#include "simd/gemm_loops.h"
 #include "simd/targets.h"
 
 #define HWY_TARGET_INCLUDE "simd/gemm_thin.cpp"

@@ -46,6 +46,9 @@ struct Strided {
 struct Stack {
   int64_t count = 1, to = 0, from = 0;
 };
+// A transposition takes squares of so many bytes a side. It interleaves up to so many lines
+// instead, and takes more than that as a square with gaps.
+constexpr int64_t kSquareBytes = 16, kMostInterleaved = 4;
 void copy_block(const Strided<std::byte>& to, const Strided<const std::byte>& from, int64_t rows,
                 int64_t columns, int64_t element_bytes, const Stack& stack = {});
 // Copies rows of so many bytes, which lie anywhere, to follow one another.

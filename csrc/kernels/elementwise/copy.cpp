@@ -7,6 +7,8 @@
 namespace ep {
 namespace {
 
+using simd::kSquareBytes;
+
 // A tile and its copy fit in the first-level cache together.
 constexpr int64_t kTileBytes = 16384;
 // What a transposition reads of each source row at a time: two cache lines.
@@ -15,8 +17,6 @@ constexpr int64_t kTransposedBytes = 128;
 constexpr int64_t tiny_tile(int64_t bytes) { return std::max<int64_t>(256, 1024 / bytes); }
 // Rows so many bytes apart miss the cache, which only a tile this small makes up for.
 constexpr int64_t kFarRows = 1024, kTiniestTile = 32;
-// The side of the squares that a transposition takes, from however small a tile.
-constexpr int64_t kSquareBytes = 16;
 // A stem gains more from the layers behind it than from the copy of its few channels.
 constexpr int64_t kLeastBandedChannels = 16;
 // Every axis that is left after merging has two elements or more.
@@ -75,12 +75,13 @@ size_t choose_rows(const std::vector<Axis>& axes, int64_t bytes) {
     if (axes[i].from == bytes) rows = i;
   }
   const auto fills_square = [&](const Axis& a) { return a.size * bytes >= kSquareBytes; };
+  const auto is_few = [](const Axis& a) { return a.size <= simd::kMostInterleaved; };
   const bool has_dense_rows = axes[rows].to == axes[0].size * bytes;
   const bool has_squares = axes[rows].from == bytes &&
-                           (fills_square(axes[0]) || (axes[0].size > 4 && has_dense_rows)) &&
-                           (fills_square(axes[rows]) || axes[rows].size > 4);
+                           (fills_square(axes[0]) || (!is_few(axes[0]) && has_dense_rows)) &&
+                           (fills_square(axes[rows]) || !is_few(axes[rows]));
   const bool interleaves =
-      axes[rows].from == bytes && axes[0].size <= 4 && has_dense_rows && fills_square(axes[rows]);
+      axes[rows].from == bytes && is_few(axes[0]) && has_dense_rows && fills_square(axes[rows]);
   const bool deinterleaves = axes[rows].from == bytes && axes[0].from == axes[rows].size * bytes &&
                              axes[0].size * bytes >= kCacheLine;
   if (has_squares || interleaves || deinterleaves) return rows;

@@ -151,17 +151,19 @@ Finishing Epilogue::take_finishing(Step& step, Fuses fuses) {
   return finishing;
 }
 
+bool Epilogue::leads_with_channel_bias() const {
+  if (!leads_alone("add")) return false;
+  const Tensor bias = other_operand();
+  return std::ranges::all_of(row_major(bias.rank()), [&](int64_t axis) {
+    return bias.shape[axis] == 1 || bias.strides[axis] == (layout_.order[axis] == 1);
+  });
+}
+
 Finishing Epilogue::take_channel_finishing(Step& step) {
   Finishing finishing{DType::F32};
-  if (leads_alone("add")) {
-    const Tensor bias = other_operand();
-    const auto is_by_channel = [&](int64_t axis) {
-      return bias.shape[axis] == 1 || bias.strides[axis] == (layout_.order[axis] == 1);
-    };
-    if (std::ranges::all_of(row_major(bias.rank()), is_by_channel)) {
-      finishing.bias = planner_.read(step, bias), finishing.channels = out_.shape[1];
-      take_first();
-    }
+  if (leads_with_channel_bias()) {
+    finishing.bias = planner_.read(step, other_operand()), finishing.channels = out_.shape[1];
+    take_first();
   }
   take_clip(finishing);
   return finishing;

@@ -84,6 +84,7 @@ class Epilogue {
   bool fills_buffer() const { return planner_.fills_buffer(out_, layout_.order); }
   int64_t bytes() const { return out_.bytes(); }
   bool is_empty() const { return out_.count() == 0; }
+  bool leads_with_channel_bias() const;
 
   // Takes out of the epilogue what the kernel will apply itself.
   Finishing take_finishing(Step& step, Fuses fuses);

@@ -75,7 +75,6 @@ class Abreast {
                         round_up(ceil_div(kTileElements, sizes.elements()), kLeastWidth))),
         left_(planner, step, left, width_),
         right_(planner, step, flipped(right), width_),
-        right_is_unsigned_(right.type == DType::U8),
         gives_integers_(planner.type_of(instruction.outputs[0]) == DType::I32),
         sink_(epilogue.bind(step, width_ * sizes.rows * sizes.columns, epilogue.fills_buffer())),
         sums_(step.reserve(width_ * sizes.rows * sizes.columns * kFloat)) {
@@ -94,8 +93,7 @@ class Abreast {
       integers_->set_scales(task, 0, 0, rescale);
       if (rescale.right_scale.data) scale = rescale.left_scale * *rescale.right_scale.data;
       left_zero = integers_->left_zero(task);
-      integers_->widen_right_zeros(task, 0, 0, 1, &right_zero);
-      if (right_is_unsigned_) right_zero += 128;
+      right_zero = integers_->right_zero(task, 0);
     }
     const auto [all, rows, depth, columns] = sizes_;
     for (int64_t first = begin * width_; first < std::min(all, end * width_); first += width_) {
@@ -117,7 +115,7 @@ class Abreast {
   int64_t width_;  // the matrices of a tile
   Side left_, right_;
   std::optional<IntegerOperands> integers_;
-  bool right_is_unsigned_, gives_integers_;
+  bool gives_integers_;
   TileSink sink_;
   int64_t sums_;
 };

@@ -61,7 +61,7 @@ class TurningTile final : public Tile {
                        kFloat);
       if (call.results.finish.bias) finish.bias = call.results.finish.bias + left;
       if (call.results.finish.addend) finish.addend = call.results.finish.addend + left;
-      ep::multiply_floats(
+      simd::multiply_floats(
           {call.rows, call.depth, columns, call.left, shape_.left_pitch, call.scratch, block_,
            row_pitch() * kFloat, block_ * kFloat, call.out + left * kFloat, shape_.out_pitch},
           finish);

@@ -67,7 +67,7 @@ GemmStep::GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue)
   row_tiles_ = ceil_div(problem().rows, tiling_.rows);
   column_tiles_ = ceil_div(columns, tiling_.columns);
 
-  if (gemm.gives_planes && &kernel == &kStreamedKernel)
+  if (gemm.gives_planes && kernel.takes_row_bias && epilogue.leads_with_channel_bias())
     finishing_ = epilogue.take_channel_finishing(step);
   else
     finishing_ = epilogue.take_finishing(step, integers_ ? Fuses::Quantize : kernel.fuses);

@@ -63,6 +63,12 @@ int32_t IntegerOperands::left_zero(const Task& task) const {
   return is_left_signed_ ? *task.data<int8_t>(left_zero_) : *task.data<uint8_t>(left_zero_);
 }
 
+int32_t IntegerOperands::right_zero(const Task& task, int64_t column) const {
+  if (!right_zero_.ref) return 0;
+  const uint8_t zero = *right_zero_.at<uint8_t>(task, 0, column);
+  return is_right_signed_ ? static_cast<int8_t>(zero) : zero;
+}
+
 void IntegerOperands::widen_right_zeros(const Task& task, int64_t batch, int64_t column,
                                         int64_t columns, int32_t* out) const {
   const uint8_t flip = is_right_signed_ ? 0 : 128, none = 0;

@@ -31,6 +31,9 @@ class IntegerOperands {
     return left_zero(task) + (is_left_signed_ ? 128 : 0);
   }
   bool right_zero_varies() const { return right_zero_.stride != 0; }
+  // As it was given, for a product of one batch.
+  int32_t right_zero(const Task& task, int64_t column) const;
+  // Those of some columns, once they are held as int8.
   void widen_right_zeros(const Task& task, int64_t batch, int64_t column, int64_t columns,
                          int32_t* out) const;
   // Sets the scales for the columns from `column`.

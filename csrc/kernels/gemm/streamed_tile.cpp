@@ -7,14 +7,11 @@ namespace {
 
 // The processor follows a stream within a page, so each part of a panel needs one of its own.
 constexpr int64_t kLeastStreamedBytes = 16384;
-// With less, adding up the lanes of a column costs more than they save.
-constexpr int64_t kLeastThinDepth = 10;
 
-// That loop sums in another order, so the whole problem decides, and not the size of a tile.
 bool is_thin(const GemmProblem& problem, const Tuning& tuning) {
   constexpr int64_t kLeastRows = 16;  // which repay weaving the right matrix
-  return !problem.pieces && problem.rows >= kLeastRows &&
-         2 * problem.right.columns <= tuning.lanes && problem.right.depth <= simd::kMostThinDepth;
+  return problem.rows >= kLeastRows && 2 * problem.right.columns <= tuning.lanes &&
+         problem.right.depth <= simd::kMostThinDepth;
 }
 
 class OwnTile final : public Tile {
@@ -55,7 +52,8 @@ class OwnTile final : public Tile {
         in_streams_,
         call.padding,
         call.upcoming,
-        is_packed_};
+        is_packed_,
+        is_thin_};
     if (right_.block == 1) return simd::multiply_by_dots(product);
     if (right_.is_int8()) {
       const bool is_shallow = !pieces_ && words > 0 && words <= simd::most_shallow_words(bytes_) &&
@@ -65,8 +63,7 @@ class OwnTile final : public Tile {
     }
     if (right_.narrow) return simd::multiply_narrow(product, *right_.narrow, call.results.finish);
     if (right_.type == DType::BF16) return simd::multiply_bf16(product, call.results.finish);
-    const bool folds = is_thin_ && words >= kLeastThinDepth && !call.results.finish.row_bias;
-    (folds ? simd::multiply_thin : ep::multiply_floats)(product, call.results.finish);
+    simd::multiply_floats(product, call.results.finish);
   }
 
  private:
@@ -81,12 +78,6 @@ class OwnTile final : public Tile {
 
 }  // namespace
 
-void multiply_floats(const simd::Product& product, const simd::BiasClip& finish) {
-  const bool is_shallow =
-      !product.pieces && product.words > 0 && product.words <= simd::kMostShallowDepth;
-  (is_shallow ? simd::multiply_shallow : simd::multiply_floats)(product, finish);
-}
-
 const GemmKernel kStreamedKernel{
     "streamed",
     Fuses::Addend,
@@ -99,7 +90,8 @@ const GemmKernel kStreamedKernel{
           ceil_div(std::min(problem.right.block, problem.right.columns), tuning.lanes),
           tuning.lanes);
     },
-    make_tile<OwnTile, kStreamedKernel>};
+    make_tile<OwnTile, kStreamedKernel>,
+    true};
 
 const GemmKernel kDotsKernel{
     "dots",

@@ -94,6 +94,7 @@ struct GemmKernel {
   int64_t (*row_block)(const GemmProblem&, const Tuning&);
   // Charges the step for what the tile holds, and names the step's kernel.
   std::shared_ptr<const Tile> (*make)(const GemmProblem&, const TileShape&, const Tuning&, Step&);
+  bool takes_row_bias = false;
 };
 
 inline bool always(const GemmProblem&, const Tuning&) { return true; }
@@ -105,9 +106,6 @@ std::shared_ptr<const Tile> make_tile(const GemmProblem& problem, const TileShap
   if (!step.kernel) step.kernel = kernel.name;
   return std::make_shared<Made>(problem, shape, tuning);
 }
-
-// simd::multiply_floats, or the loop for shallow products where that applies.
-void multiply_floats(const simd::Product& product, const simd::BiasClip& finish);
 
 extern const GemmKernel kOneDnnKernel, kStreamedKernel, kDotsKernel, kCodedKernel, kWidenedKernel,
     kPlainBytesKernel, kTurningKernel;

@@ -1,8 +1,6 @@
 // conv: a matrix product whose rows are the image's windows, gathered a tile at a time.
 #include "kernels/image/conv.h"
 
-#include <cmath>
-
 #include "kernels/image/window_rows.h"
 
 namespace ep {
@@ -202,9 +200,7 @@ bool skips_padding(const Instruction& instruction, const Window& window) {
   if (!filters || filters->layout.type != DType::F32) return false;
   const bool are_few = filters->layout.bytes() <= kQuicklyScannedBytes;
   if (!are_few && std::ranges::none_of(window.axes, has_wide_pads)) return false;
-  const auto* weights = reinterpret_cast<const float*>(filters->data);
-  return std::all_of(weights, weights + filters->layout.bytes() / size_of(DType::F32),
-                     [](float weight) { return std::isfinite(weight); });
+  return filters->is_finite();
 }
 
 bool splits_into(const Tensor& filters, int64_t groups) {

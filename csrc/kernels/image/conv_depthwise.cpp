@@ -31,7 +31,7 @@ void join_pixels(Window& window, Tensor& image) {
       reshaped(transposed(image, channels_last(image.rank())), {1, pixels, image.shape[1]});
   if (!line) return;
   image = flipped(*line);
-  window = {{WindowAxis(), WindowAxis(), WindowAxis{pixels, pixels}}, 1};
+  window = Window::line(pixels);
 }
 
 // Whole lines if some fit, and else whole blocks of a line.
@@ -52,7 +52,7 @@ class Depthwise {
         group_(std::max<int64_t>(1, narrow_group(instruction, planner.input(instruction, kRight)))),
         type_(image.type),
         vnni_(planner.tuning().vnni),
-        filters_(planner, step, instruction),
+        filters_(planner.read(step, depthwise_filters(planner, instruction))),
         image_(planner.read(step, image)),
         strips_(step, window, image, channels_, group_, skips_padding(instruction, window)),
         tile_pixels_(tile_pixels(window, channels_, strips_.phases())),
@@ -69,7 +69,7 @@ class Depthwise {
     if (integers_) {
       auto* zeros = task.scratch<int32_t>(sums_);
       integers_->widen_right_zeros(task, 0, 0, channels_, zeros);
-      simd::widen_weights(filters_.data<int8_t>(task), zeros, integers_->left_zero(task), taps_,
+      simd::widen_weights(task.data<int8_t>(filters_), zeros, integers_->left_zero(task), taps_,
                           channels_, task.scratch<int32_t>(wide_filters_),
                           task.scratch<int32_t>(offsets_));
     }
@@ -86,8 +86,7 @@ class Depthwise {
  private:
   void sum_floats(const Task& task, const Region& region, std::byte* out, int64_t pitch) const {
     const simd::BiasClip finish = finishing_.at(task, region).finish;
-    strips_.for_lines(task, task.data(image_), region, filters_.data<std::byte>(task), out,
-                      pitch * 4,
+    strips_.for_lines(task, task.data(image_), region, task.data(filters_), out, pitch * 4,
                       [&](const simd::Strips& strips) { simd::depthwise(strips, group_, finish); });
   }
 
@@ -106,8 +105,7 @@ class Depthwise {
   int64_t channels_, taps_, line_, group_;
   DType type_;
   bool vnni_;
-  DepthwiseFilters filters_;
-  Ref image_;
+  Ref filters_, image_;
   StripMaker strips_;
   int64_t tile_pixels_;
   std::optional<IntegerOperands> integers_;

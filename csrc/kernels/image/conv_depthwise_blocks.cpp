@@ -1,8 +1,7 @@
 // A depthwise convolution between two row-major images. A few channels at a time are turned,
 // filtered and turned back, so that they stay in cache however many there are.
-#include <cstring>
-
 #include "kernels/image/depthwise_operands.h"
+#include "plan/bands.h"
 
 namespace ep {
 namespace {
@@ -29,7 +28,7 @@ class ChannelBlocks {
         slice_(window.pixels() / outer_.output),
         band_(std::clamp<int64_t>(kBandPixels / image_slice_ / outer_.stride, 1, outer_.output)),
         image_(planner.read(step, image)),
-        filters_(planner, step, instruction),
+        filters_(planner.read(step, depthwise_filters(planner, instruction))),
         strips_(step, window, one_block_of(image), kChannels, 1,
                 skips_padding(instruction, window)),
         finishing_(epilogue.take_channel_finishing(step)),
@@ -71,22 +70,20 @@ class ChannelBlocks {
 
   // Makes the `wanted` slices of the planes from `plane` on channels-last, and returns them.
   Pixels turn(const Task& task, int64_t plane, Pixels held, Pixels wanted) const {
-    const int64_t kept = std::max<int64_t>(held.end - wanted.first, 0), first = wanted.first + kept;
     const int64_t slice_bytes = image_slice_ * kCacheLine;
     std::byte* turned = task.scratch(turned_);
-    if (kept > 0)
-      std::memmove(turned, turned + (wanted.first - held.first) * slice_bytes, kept * slice_bytes);
-    simd::copy_block({turned + kept * slice_bytes, 1, kChannels},
+    const auto [first, end] = slide_band(turned, slice_bytes, held, wanted);
+    simd::copy_block({turned + (first - wanted.first) * slice_bytes, 1, kChannels},
                      {task.data(image_) + (plane * outer_.input + first) * image_slice_ * kFloat,
                       outer_.input * image_slice_, 1},
-                     kChannels, (wanted.end - first) * image_slice_, kFloat);
+                     kChannels, (end - first) * image_slice_, kFloat);
     return wanted;
   }
 
   void filter(const Task& task, int64_t channel, int64_t first_held, const Region& pixels) const {
     simd::copy_block({task.scratch(weights_), kChannels, 1},
-                     {filters_.data<std::byte>(task) + channel * kFloat, channels_, 1}, taps_,
-                     kChannels, kFloat);
+                     {task.data(filters_) + channel * kFloat, channels_, 1}, taps_, kChannels,
+                     kFloat);
     const float* bias = task.data<float>(finishing_.bias);
     const simd::BiasClip finish{bias ? bias + channel : nullptr, finishing_.low, finishing_.high};
     strips_.for_lines(task, task.scratch(turned_) - first_held * image_slice_ * kCacheLine, pixels,
@@ -98,8 +95,7 @@ class ChannelBlocks {
   int64_t channels_, taps_;
   int64_t image_slice_, slice_;  // in pixels of the image, and of the result
   int64_t band_;                 // in slices of the result
-  Ref image_;
-  DepthwiseFilters filters_;
+  Ref image_, filters_;
   StripMaker strips_;
   Finishing finishing_;
   TileSink sink_;

@@ -109,7 +109,6 @@ Tensor plan_centring(Planner& planner, const Instruction& instruction, const Ten
   Step step;
   const Ref from = planner.read(step, bytes), to = planner.write(step, floats);
   const IntegerOperands integers = *integer_operands(planner, step, instruction, 1);
-  const float held_less = bytes.type == DType::U8 ? 128 : 0;
   const simd::TileOp widen = simd::find_op("cast", bytes.type, DType::F32);
   planner.emit_ranges(std::move(step), bytes.shape[0], static_cast<double>(depth),
                       [=](const Task& task, int64_t begin, int64_t end) {
@@ -119,11 +118,9 @@ Tensor plan_centring(Planner& planner, const Instruction& instruction, const Ten
                                0,
                                {task.data(from) + begin * depth}});
                         for (int64_t filter = begin; filter < end; ++filter) {
-                          int32_t zero;
-                          integers.widen_right_zeros(task, 0, filter, 1, &zero);
+                          const auto zero = static_cast<float>(integers.right_zero(task, filter));
                           float* row = task.data<float>(to) + filter * depth;
-                          simd::normalise_row(row, row, depth,
-                                              {held_less + static_cast<float>(zero), 1});
+                          simd::normalise_row(row, row, depth, {zero, 1});
                         }
                       });
   return floats;
@@ -134,26 +131,22 @@ PlanarFilters planar_filters(Planner& planner, const Instruction& instruction, i
   const int64_t groups = instruction.integer("group");
   const int64_t outputs = filters.shape[0] / groups, inputs = filters.shape[1];
   if (!instruction.weight || filters.type != DType::F32) {
-    const Tensor values = plain_filters(planner, instruction);
-    PlanarFilters plain{groups, outputs, outputs * inputs * taps, taps, inputs * taps, 1};
-    plain.values = values.type == DType::F32 ? values : plan_centring(planner, instruction, values);
-    return plain;
+    Tensor values = plain_filters(planner, instruction);
+    if (values.type != DType::F32) values = plan_centring(planner, instruction, values);
+    return {values, groups, outputs, outputs * inputs * taps, taps, inputs * taps, 1};
   }
+  const Tensor packed = planner.bytes_of(*instruction.weight);
   const WeightLayout& layout = instruction.weight->layout;
   const int64_t row = layout.index_of_row(1);
   if (!is_depthwise(instruction, filters)) {
     const int64_t matrix = layout.matrix_bytes() / size_of(layout.type);
-    return {groups,
-            outputs,
-            matrix,
-            row,
-            layout.index_of_column(1),
-            inputs * row,
-            layout.block,
-            layout.index_of_column(layout.block)};
+    return {packed,       groups,       outputs,
+            matrix,       row,          layout.index_of_column(1),
+            inputs * row, layout.block, layout.index_of_column(layout.block)};
   }
-  if (narrow_group(instruction, filters)) return {groups, outputs, outputs, row, 1, inputs * row};
-  return {groups, outputs, outputs, taps * row, 1, row};
+  if (narrow_group(instruction, filters))
+    return {packed, groups, outputs, outputs, row, 1, inputs * row};
+  return {packed, groups, outputs, outputs, taps * row, 1, row};
 }
 
 std::optional<MaskTable> mask_table(Planner& planner, const Instruction& instruction,
@@ -189,6 +182,18 @@ void plan_as_planes(Planner& planner, const Instruction& instruction, const Tens
   epilogue.plan_rest();
 }
 
+enum class Way { Planar, Product, ChannelBlocks, ChannelsLast };
+
+// The best one without a table of masks.
+Way way_for(Planner& planner, const Instruction& instruction, const Window& window,
+            const Tensor& image, const Tensor& filters) {
+  if (!window.is_pointwise() && suits_channel_blocks(planner, instruction, image, filters))
+    return Way::ChannelBlocks;
+  if (suits_planar(planner, instruction, window, image, filters)) return Way::Planar;
+  if (suits_planes(planner, instruction, window, image, filters)) return Way::Product;
+  return Way::ChannelsLast;
+}
+
 }  // namespace
 
 Tensor plain_filters(Planner& planner, const Instruction& instruction) {
@@ -219,30 +224,31 @@ bool plan_row_major(Planner& planner, const Instruction& instruction, const Wind
   if (plan_unfolded(planner, instruction, window, image)) return true;
   const Tensor& filters = planner.input(instruction, kRight);
   const Dims shape = window.output_shape(image.shape[0], filters.shape[0]);
-  const bool is_in_blocks =
-      !window.is_pointwise() && suits_channel_blocks(planner, instruction, image, filters);
-  const bool is_planar =
-      !is_in_blocks && suits_planar(planner, instruction, window, image, filters);
-  const bool is_product = suits_planes(planner, instruction, window, image, filters);
-  const bool takes_whole_planes = window.is_pointwise() && (is_planar || is_product);
-  if (auto table = takes_whole_planes
-                       ? std::nullopt
-                       : mask_table(planner, instruction, window, image, is_planar)) {
+  const auto take_masks = [&](bool rival_is_planar) {
+    auto table = mask_table(planner, instruction, window, image, rival_is_planar);
+    if (!table) return false;
     plan_masked_conv(planner, instruction, window, image, std::move(*table),
                      planar_filters(planner, instruction, window.taps()));
-  } else if (is_planar) {
-    const PlanarSource source =
-        PlanarSource::of_convolution(planner, window, image, pad_of(planner, instruction));
-    plan_planar(planner, instruction, shape, source,
-                planar_filters(planner, instruction, window.taps()));
-  } else if (is_product) {
-    plan_as_planes(planner, instruction, image, shape);
-  } else if (is_in_blocks) {
-    plan_channel_blocks(planner, instruction, window, image);
-  } else {
-    return false;
+    return true;
+  };
+  switch (way_for(planner, instruction, window, image, filters)) {
+    case Way::Planar:
+      if (window.is_pointwise() || !take_masks(true)) {
+        const PlanarSource source =
+            PlanarSource::of_convolution(planner, window, image, pad_of(planner, instruction));
+        plan_planar(planner, instruction, shape, source,
+                    planar_filters(planner, instruction, window.taps()));
+      }
+      return true;
+    case Way::Product:
+      plan_as_planes(planner, instruction, image, shape);
+      return true;
+    case Way::ChannelBlocks:
+      if (!take_masks(false)) plan_channel_blocks(planner, instruction, window, image);
+      return true;
+    default:
+      return take_masks(false);
   }
-  return true;
 }
 
 void multiply_planes(Planner& planner, const Instruction& instruction, const Tensor& matrices,

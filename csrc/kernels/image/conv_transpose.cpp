@@ -300,8 +300,8 @@ void plan(Planner& planner, const Instruction& instruction) {
   }
   if (method == Method::Filter) {
     const int64_t outputs = filters.shape[1], taps = window.taps();
-    PlanarFilters plain{groups, outputs, filters.count() / groups, outputs * taps, taps, 1};
-    plain.values = dense(planner, filters);
+    const PlanarFilters plain{dense(planner, filters), groups, outputs, filters.count() / groups,
+                              outputs * taps,          taps,   1};
     return plan_planar(planner, instruction, shape, PlanarSource::of_transposed(planner, window, x),
                        plain);
   }

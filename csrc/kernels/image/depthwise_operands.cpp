@@ -13,6 +13,12 @@ bool slides(const WindowAxis& width, int64_t group) {
 
 }  // namespace
 
+Tensor depthwise_filters(Planner& planner, const Instruction& instruction) {
+  if (instruction.weight) return planner.bytes_of(*instruction.weight);
+  const Tensor& filters = planner.input(instruction, kRight);
+  return plan_packing(planner, filters, depthwise_view(instruction, filters));
+}
+
 StripMaker::StripMaker(Step& step, const Window& window, const Tensor& image, int64_t channels,
                        int64_t group, bool skips_padding)
     : window_(window),

@@ -7,25 +7,7 @@
 namespace ep {
 
 // [taps, channels]: a packed constant, or else the result of a step that packs them.
-class DepthwiseFilters {
- public:
-  DepthwiseFilters(Planner& planner, Step& step, const Instruction& instruction) {
-    const Tensor& filters = planner.input(instruction, kRight);
-    if (instruction.weight) constant_ = instruction.weight->data;
-    if (!instruction.weight)
-      computed_ =
-          planner.read(step, plan_packing(planner, filters, depthwise_view(instruction, filters)));
-  }
-
-  template <class T>
-  const T* data(const Task& task) const {
-    return constant_ ? reinterpret_cast<const T*>(constant_) : task.data<T>(computed_);
-  }
-
- private:
-  const std::byte* constant_ = nullptr;
-  Ref computed_;
-};
+Tensor depthwise_filters(Planner& planner, const Instruction& instruction);
 
 // Cuts the windows of a line of results into strips.
 class StripMaker {

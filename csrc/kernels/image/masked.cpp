@@ -53,13 +53,11 @@ class PlaneLister {
 
 class MaskedConv {
  public:
-  MaskedConv(Planner& planner, Step& step, const Instruction& instruction, const Window& window,
-             const Tensor& image, const MaskTable& table, const PlanarFilters& filters,
-             Epilogue& epilogue)
+  MaskedConv(Planner& planner, Step& step, const Window& window, const Tensor& image,
+             const MaskTable& table, const PlanarFilters& filters, Epilogue& epilogue)
       : planes_(planner, step, window, image, table),
         filters_(filters),
-        packed_(filters.values ? nullptr : instruction.weight.get()),
-        weights_(filters.values ? planner.read(step, *filters.values) : Ref()),
+        weights_(planner.read(step, filters.values)),
         inputs_(image.shape[1] / filters.groups),
         pixels_(window.pixels()),
         height_(round_up(ceil_div(kTileElements, pixels_), simd::kSharingPlanes)),
@@ -76,8 +74,7 @@ class MaskedConv {
 
  private:
   void filter(const Task& task, const Region& region, float* out, int64_t pitch) const {
-    const float* weights =
-        packed_ ? reinterpret_cast<const float*>(packed_->data) : task.data<float>(weights_);
+    const float* weights = task.data<float>(weights_);
     const float* bias = task.data<float>(finishing_.bias);
     int64_t image_group = region.row / filters_.outputs, output = region.row % filters_.outputs,
             group = image_group % filters_.groups;
@@ -99,7 +96,6 @@ class MaskedConv {
 
   PlaneLister planes_;
   PlanarFilters filters_;
-  const Weight* packed_;
   Ref weights_;
   int64_t inputs_, pixels_, height_;  // of a group, of a plane, and of a tile in planes
   Finishing finishing_;
@@ -134,7 +130,7 @@ void plan_masked_conv(Planner& planner, const Instruction& instruction, const Wi
   const double inputs = image.shape[1] / filters.groups;
   Step step;
   step.flops = 2 * inputs * window.taps() * element_count(shape);
-  const MaskedConv conv(planner, step, instruction, window, planes, table, filters, epilogue);
+  const MaskedConv conv(planner, step, window, planes, table, filters, epilogue);
   emit_planes(planner, std::move(step), shape[0] * shape[1], inputs * table.taps.size(), conv);
   epilogue.plan_rest();
 }

@@ -36,8 +36,8 @@ bool suits_lines(const Window& window) {
 
 class Planar {
  public:
-  Planar(Planner& planner, Step& step, const Instruction& instruction, const PlanarSource& source,
-         const PlanarFilters& filters, Epilogue& epilogue);
+  Planar(Planner& planner, Step& step, const PlanarSource& source, const PlanarFilters& filters,
+         Epilogue& epilogue);
 
   int64_t tiles() const { return element_count(tile_counts_); }
   void operator()(const Task& task, int64_t begin, int64_t end) const {
@@ -66,7 +66,6 @@ class Planar {
 
   Window window_;
   PlanarFilters filters_;
-  const Weight* packed_;
   DType type_;  // of the image
   Ref image_, zero_, weights_, taps_, begins_;
   int64_t inputs_, phases_;         // of a group, and of a plane
@@ -82,11 +81,10 @@ class Planar {
   int64_t sums_, woven_lines_, woven_tile_;
 };
 
-Planar::Planar(Planner& planner, Step& step, const Instruction& instruction,
-               const PlanarSource& source, const PlanarFilters& filters, Epilogue& epilogue)
+Planar::Planar(Planner& planner, Step& step, const PlanarSource& source,
+               const PlanarFilters& filters, Epilogue& epilogue)
     : window_(source.window),
       filters_(filters),
-      packed_(filters.values ? nullptr : instruction.weight.get()),
       type_(source.image.type),
       goes_by_lines_(suits_lines(window_)),
       finishing_(type_ == DType::F32 ? epilogue.take_channel_finishing(step)
@@ -95,7 +93,7 @@ Planar::Planar(Planner& planner, Step& step, const Instruction& instruction,
   const auto& [depth, height, width] = window_.axes;
   const Tensor& image = source.image;
   image_ = planner.read(step, image), zero_ = planner.read(step, source.zero);
-  if (filters.values) weights_ = planner.read(step, *filters.values);
+  weights_ = planner.read(step, filters.values);
   const auto [taps, begins] = list_taps(planner, source, filters.tap_step);
   taps_ = planner.read(step, taps), begins_ = planner.read(step, begins);
   inputs_ = image.shape[1] / filters.groups, phases_ = height.stride * width.stride;
@@ -173,8 +171,7 @@ void Planar::filter_in_place(const Task& task, const Tile& tile, int64_t channel
 // unless they are `own_line` apart.
 void Planar::filter(const Task& task, const Tile& tile, int64_t depth_phase, Rows sums,
                     int64_t own_line) const {
-  const float* weights =
-      packed_ ? reinterpret_cast<const float*>(packed_->data) : task.data<float>(weights_);
+  const float* weights = task.data<float>(weights_);
   const int64_t group = tile.image_group % filters_.groups;
   const int64_t corner =
       tile.image_group * inputs_ * channel_ + tile.z * plane_ + tile.y * line_ + tile.x;
@@ -285,7 +282,7 @@ void plan_planar(Planner& planner, const Instruction& instruction, const Dims& s
   Epilogue epilogue(planner, instruction, shape,
                     {row_major(std::ssize(shape)), source.window.axes[2].output});
   Step step;
-  Planar planar(planner, step, instruction, source, filters, epilogue);
+  Planar planar(planner, step, source, filters, epilogue);
   const int64_t tiles = planar.tiles();
   const double cost = step.flops / 8 + 2.0 * element_count(shape);
   planner.emit_ranges(std::move(step), tiles, cost / tiles, std::move(planar));

@@ -6,21 +6,21 @@
 
 namespace ep {
 
-// The weight of a group, an input, an output and a tap is at so many of each step, in `values`, or
-// without those in the instruction's packed weight.
+// The weight of a group, an input, an output and a tap is so many floats of each step into
+// `values`.
 struct PlanarFilters {
+  Tensor values;
   int64_t groups, outputs;  // the outputs of one group
   int64_t group_step, input_step, output_step, tap_step;
   // A packed weight keeps to the output's step only within a panel of so many outputs.
   int64_t panel_outputs = INT64_MAX, panel_step = 0;
-  std::optional<Tensor> values = {};
   // Each tap takes an input of its own, and every weight is 1.
   bool adds_shares = false;
 
   static PlanarFilters adding_shares(Planner& planner, int64_t channels) {
     const float one = 1;
-    PlanarFilters filters{channels, 1, 0, 0, 0, 0};
-    filters.values = planner.known(DType::F32, {}, &one), filters.adds_shares = true;
+    PlanarFilters filters{planner.known(DType::F32, {}, &one), channels, 1, 0, 0, 0, 0};
+    filters.adds_shares = true;
     return filters;
   }
 

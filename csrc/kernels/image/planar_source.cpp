@@ -21,7 +21,7 @@ void join_lines(Planner& planner, Window& window, Tensor& image) {
   if (!window.is_pointwise() || !std::ranges::all_of(window.axes, keeps_size)) return;
   const int64_t pixels = window.pixels();
   image = *reshaped(dense(planner, image), {image.shape[0], image.shape[1], pixels});
-  window = {{WindowAxis(), WindowAxis(), WindowAxis{pixels, pixels}}, 1};
+  window = Window::line(pixels);
 }
 
 Dims padded_sides(Window window) {

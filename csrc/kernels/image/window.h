@@ -41,6 +41,10 @@ struct Window {
   static Window sliding(const Instruction& instruction, const Dims& image, const Dims& kernel);
   // The same by the CPU provider's rules for pooling, which differ at the edges.
   static Window pooling(const Instruction& instruction, const Dims& image);
+  // A pointwise one along a single axis.
+  static Window line(int64_t pixels) {
+    return {{WindowAxis(), WindowAxis(), WindowAxis{pixels, pixels}}, 1};
+  }
 
   std::span<WindowAxis> used() { return std::span(axes).last(rank); }
   int64_t taps() const { return element_count({axes[0].kernel, axes[1].kernel, axes[2].kernel}); }
