@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "simd/gemm-inl.h"
+#include "simd/math-inl.h"
 
 #if EP_TARGET_IS_USED
 HWY_BEFORE_NAMESPACE();
@@ -16,6 +17,7 @@ namespace {
 struct Floats {
   using Element = float;
   static constexpr int kInputs = 1;  // that each filter reads
+  static constexpr bool kHasWeights = true;
   BiasClip finish;
 
   HWY_INLINE VI padding() const { return hn::Zero(DI()); }
@@ -28,7 +30,7 @@ struct Floats {
     return hn::BitCast(DI(), finish.bias ? lanes.load(finish.bias + channel) : zero());
   }
   static HWY_INLINE VI add(VI sum, VI x, VI w) { return multiply_into(sum, x, w); }
-  HWY_INLINE VI result(VI sum) const {
+  HWY_INLINE VI result(VI sum, int64_t) const {
     return hn::BitCast(DI(), clamp(hn::BitCast(D(), sum), all(finish.low), all(finish.high)));
   }
 };
@@ -50,11 +52,43 @@ struct Groups : Floats {
   }
 };
 
+struct Averages : Floats {
+  static constexpr bool kHasWeights = false;
+  const float* factors;
+  int64_t step;
+
+  template <class Lanes>
+  HWY_INLINE VI start(Lanes, int64_t) const {
+    return padding();
+  }
+  static HWY_INLINE VI add(VI sum, VI x, VI) {
+    return hn::BitCast(DI(), hn::BitCast(D(), sum) + hn::BitCast(D(), x));
+  }
+  HWY_INLINE VI result(VI sum, int64_t pixel) const {
+    return hn::BitCast(DI(), hn::BitCast(D(), sum) * all(factors[pixel * step]));
+  }
+};
+
+struct Maxima : Floats {
+  static constexpr bool kHasWeights = false;
+
+  HWY_INLINE VI padding() const { return hn::BitCast(DI(), all(-kInfinity)); }
+  template <class Lanes>
+  HWY_INLINE VI start(Lanes, int64_t) const {
+    return padding();
+  }
+  static HWY_INLINE VI add(VI best, VI x, VI) {
+    return hn::BitCast(DI(), max_or_nan(hn::BitCast(D(), x), hn::BitCast(D(), best)));
+  }
+  HWY_INLINE VI result(VI best, int64_t) const { return best; }
+};
+
 // The upper half of each weight's lane is 0, so a sum of two 16-bit products is just one.
 template <class T, bool vnni>
 struct Bytes {
   using Element = T;
   static constexpr int kInputs = 1;
+  static constexpr bool kHasWeights = true;
   int32_t zero;
   const int32_t* offsets;
 
@@ -78,7 +112,7 @@ struct Bytes {
 #endif
     return sum;
   }
-  HWY_INLINE VI result(VI sum) const { return sum; }
+  HWY_INLINE VI result(VI sum, int64_t) const { return sum; }
 };
 
 // Which of a strip's `count` pixels from `first` on exist, as bits.
@@ -107,19 +141,20 @@ HWY_INLINE void for_blocks(const Strips& strips, int size, int span, Body body) 
 template <int taps, int stride, class Kind>
 HWY_NOINLINE void slide(const Strips strips, const Kind kind) {
   constexpr int kSpan = (kStripBlock - 1) * stride + taps;
-  const int64_t pitch = strips.pitch, weight_pitch = strips.channels * kWord;
+  const int64_t pitch = strips.pitch, word = Kind::kHasWeights ? kWord : 0,
+                weight_pitch = strips.channels * word;
   for_blocks(
       strips, kStripBlock, kSpan, [&](int64_t first, int64_t count, auto is_inside) EP_LAMBDA {
         for_vectors(0, strips.channels, [&](int64_t channel, auto lanes) EP_LAMBDA {
           VI sums[kStripBlock];
           EP_UNROLL for (int p = 0; p < kStripBlock; ++p) sums[p] = kind.start(lanes, channel);
-          const std::byte* weights = strips.weights + channel * kWord;
+          const std::byte* weights = strips.weights + channel * word;
           for (const Strip* strip = strips.strips; strip != strips.strips + strips.count; ++strip) {
             const uint32_t exists = is_inside ? ~0u : existing(*strip, first * stride, kSpan);
             const int inputs = !exists && strips.skips_padding ? 0 : Kind::kInputs;
             _Pragma("GCC unroll 1") for (int input = 0; input < inputs; ++input) {
-              VI w[taps];
-              EP_UNROLL for (int t = 0; t < taps; ++t) {
+              VI w[taps] = {};
+              EP_UNROLL for (int t = 0; t < (Kind::kHasWeights ? taps : 0); ++t) {
                 const std::byte* weight = weights + (t * Kind::kInputs + input) * weight_pitch;
                 w[t] = lanes.load(DI(), reinterpret_cast<const int32_t*>(weight));
               }
@@ -141,7 +176,8 @@ HWY_NOINLINE void slide(const Strips strips, const Kind kind) {
           }
           std::byte* out = strips.out + first * strips.out_pitch + channel * kWord;
           EP_UNROLL for (int p = 0; p < kStripBlock; ++p, out += strips.out_pitch) {
-            if (p < count) lanes.store(DI(), kind.result(sums[p]), reinterpret_cast<int32_t*>(out));
+            if (p < count)
+              lanes.store(DI(), kind.result(sums[p], first + p), reinterpret_cast<int32_t*>(out));
           }
         });
       });
@@ -151,10 +187,8 @@ template <class Kind>
 void slide_any(const Strips& strips, const Kind& kind) {
   const bool skips = strips.stride == 2;
   if (strips.taps == 3) return (skips ? slide<3, 2, Kind> : slide<3, 1, Kind>)(strips, kind);
-  if constexpr (Kind::kInputs == 1) {
-    if (strips.taps == 5) return (skips ? slide<5, 2, Kind> : slide<5, 1, Kind>)(strips, kind);
-    if (strips.taps == 7) return (skips ? slide<7, 2, Kind> : slide<7, 1, Kind>)(strips, kind);
-  }
+  if (strips.taps == 5) return (skips ? slide<5, 2, Kind> : slide<5, 1, Kind>)(strips, kind);
+  if (strips.taps == 7) return (skips ? slide<7, 2, Kind> : slide<7, 1, Kind>)(strips, kind);
   slide<1, 1>(strips, kind);
 }
 
@@ -170,6 +204,12 @@ void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32
   if (type == DType::I8) return slide_any(strips, Bytes<int8_t, false>{zero, offsets});
   vnni ? slide_any(strips, Bytes<uint8_t, true>{zero, offsets})
        : slide_any(strips, Bytes<uint8_t, false>{zero, offsets});
+}
+
+void max_strips(const Strips& strips) { slide_any(strips, Maxima()); }
+
+void average_strips(const Strips& strips, const float* factors, int64_t step) {
+  slide_any(strips, Averages{{}, factors, step});
 }
 
 void widen_weights(const int8_t* weights, const int32_t* zeros, int32_t image_zero, int64_t taps,
@@ -195,6 +235,12 @@ namespace ep::simd {
 
 void depthwise(const Strips& strips, int64_t group, const BiasClip& finish) {
   EP_DISPATCH(depthwise)(strips, group, finish);
+}
+
+void max_strips(const Strips& strips) { EP_DISPATCH(max_strips)(strips); }
+
+void average_strips(const Strips& strips, const float* factors, int64_t step) {
+  EP_DISPATCH(average_strips)(strips, factors, step);
 }
 
 void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32_t* offsets,

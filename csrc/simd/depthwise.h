@@ -1,4 +1,4 @@
-// Convolutions of channels-last images in which a filter reads one channel, or a few.
+// Pools of channels-last images, and convolutions in which a filter reads one channel or a few.
 #pragma once
 
 #include "simd/simd.h"
@@ -30,12 +30,16 @@ struct Strips {
 
 // Whether a strip may have so many taps. With one, and a stride of 1, any window is a list of
 // strips.
-constexpr bool can_slide(int64_t taps, int64_t stride, int64_t group) {
-  return (taps == 3 || (group == 1 && (taps == 5 || taps == 7))) && stride <= 2;
+constexpr bool can_slide(int64_t taps, int64_t stride) {
+  return (taps == 3 || taps == 5 || taps == 7) && stride <= 2;
 }
 
 // In groups of 1, 2, 4 or 8 filters, which read as many channels.
 void depthwise(const Strips& strips, int64_t group, const BiasClip& finish);
+
+// These read no weights. Each sum is multiplied by a factor, and those lie `step` apart.
+void max_strips(const Strips& strips);
+void average_strips(const Strips& strips, const float* factors, int64_t step);
 
 // Gives int32 sums of (x - zero) * weight. The weights and the offsets are from widen_weights.
 void depthwise_bytes(const Strips& strips, DType type, int32_t zero, const int32_t* offsets,

@@ -51,36 +51,105 @@ HWY_INLINE void fetch_later_rows(const std::byte* row, int64_t bytes) {
     __builtin_prefetch(row + at + kFetchDistance, 0, 3);
 }
 
-// Rows of `few` from `i` by four of `many` from `j`.
+// Some rows of `few` from `i` by four of `many` from `j`.
 template <int rows>
-HWY_INLINE void dot_block(const Side& few, int64_t i, const Side& many, int64_t j, int64_t depth,
-                          std::byte* out) {
-  const float* const b[4] = {many.row(j), many.row(j + 1), many.row(j + 2), many.row(j + 3)};
+struct DotBlock {
+  V sums[rows][4];
   hn::Vec<Four> totals[rows];
-  for (auto& total : totals) total = hn::Zero(Four());
-  for (int64_t begin = 0; begin < depth; begin += kStretch) {
-    V sums[rows][4];
+
+  HWY_INLINE DotBlock() { EP_UNROLL for (int r = 0; r < rows; ++r) totals[r] = hn::Zero(Four()); }
+
+  HWY_INLINE void begin_stretch() {
     EP_UNROLL for (int n = 0; n < rows * 4; ++n) sums[n / 4][n % 4] = zero();
-    for_vectors(begin, std::min(depth, begin + kStretch), [&](int64_t k, auto lanes) EP_LAMBDA {
+  }
+  HWY_INLINE void end_stretch() {
+    EP_UNROLL for (int r = 0; r < rows; ++r) totals[r] = totals[r] + sum_each(sums[r]);
+  }
+
+  HWY_INLINE void add(const float* const (&a)[rows], const float* const (&b)[4], int64_t begin,
+                      int64_t end) {
+    for_vectors(begin, end, [&](int64_t k, auto lanes) EP_LAMBDA {
       V x[rows];
-      EP_UNROLL for (int r = 0; r < rows; ++r) x[r] = lanes.load(few.row(i + r) + k);
+      EP_UNROLL for (int r = 0; r < rows; ++r) x[r] = lanes.load(a[r] + k);
       EP_UNROLL for (int c = 0; c < 4; ++c) {
         const V w = lanes.load(b[c] + k);
         EP_UNROLL for (int r = 0; r < rows; ++r) sums[r][c] = hn::MulAdd(x[r], w, sums[r][c]);
       }
     });
-    EP_UNROLL for (int r = 0; r < rows; ++r) totals[r] = totals[r] + sum_each(sums[r]);
   }
-  const int64_t count = std::min<int64_t>(4, many.count - j);
-  EP_UNROLL for (int r = 0; r < rows; ++r) {
-    std::byte* to = out + (i + r) * few.out_pitch + j * many.out_pitch;
-    if (count == 4 && many.out_pitch == kWord) {
-      hn::StoreU(totals[r], Four(), reinterpret_cast<float*>(to));
-      continue;
+
+  HWY_INLINE void store(const Side& few, int64_t i, const Side& many, int64_t j,
+                        std::byte* out) const {
+    const int64_t count = std::min<int64_t>(4, many.count - j);
+    EP_UNROLL for (int r = 0; r < rows; ++r) {
+      std::byte* to = out + (i + r) * few.out_pitch + j * many.out_pitch;
+      if (count == 4 && many.out_pitch == kWord) {
+        hn::StoreU(totals[r], Four(), reinterpret_cast<float*>(to));
+        continue;
+      }
+      float results[4];
+      hn::StoreU(totals[r], Four(), results);
+      for (int64_t c = 0; c < count; ++c) std::memcpy(to + c * many.out_pitch, results + c, kWord);
     }
-    float results[4];
-    hn::StoreU(totals[r], Four(), results);
-    for (int64_t c = 0; c < count; ++c) std::memcpy(to + c * many.out_pitch, results + c, kWord);
+  }
+};
+
+template <int rows>
+HWY_INLINE void dot_block(const Side& few, int64_t i, const Side& many, int64_t j, int64_t depth,
+                          std::byte* out) {
+  const float *a[rows], *const b[4] = {many.row(j), many.row(j + 1), many.row(j + 2),
+                                       many.row(j + 3)};
+  EP_UNROLL for (int r = 0; r < rows; ++r) a[r] = few.row(i + r);
+  DotBlock<rows> block;
+  for (int64_t begin = 0; begin < depth; begin += kStretch) {
+    block.begin_stretch();
+    block.add(a, b, begin, std::min(depth, begin + kStretch));
+    block.end_stretch();
+  }
+  block.store(few, i, many, j, out);
+}
+
+// The same for a product whose left rows, which are `many`, are in pieces.
+template <int rows>
+HWY_INLINE void dot_pieces(const Side& few, int64_t i, const Side& many, int64_t j,
+                           const Product& p, int64_t stretch) {
+  const float* a[rows];
+  EP_UNROLL for (int r = 0; r < rows; ++r) a[r] = few.row(i + r);
+  const int64_t last = many.count - 1 - j, words = p.words;
+  const auto* padding = reinterpret_cast<const float*>(p.padding);
+  const auto* table = reinterpret_cast<const float* const*>(p.left) + j;
+  DotBlock<rows> block;
+  for (int64_t left = p.pieces; left > 0; left -= stretch) {
+    block.begin_stretch();
+    for (int64_t n = std::min(left, stretch); n > 0; --n, table += p.left_pitch / sizeof *table) {
+      const float* b[4];
+      EP_UNROLL for (int64_t c = 0; c < 4; ++c) b[c] = table[std::min(c, last)];
+      if (b[0] != padding || b[1] != padding || b[2] != padding || b[3] != padding)
+        block.add(a, b, 0, words);
+      EP_UNROLL for (int r = 0; r < rows; ++r) a[r] += words;
+    }
+    block.end_stretch();
+  }
+  block.store(few, i, many, j, p.out);
+}
+
+// Calls body(i, rows) for blocks of all the rows, where `rows` is a constant.
+template <class Body>
+HWY_INLINE void for_few(int64_t count, Body body) {
+  int64_t i = 0;
+  for (; i + kMostFew <= count; i += kMostFew) body(i, std::integral_constant<int, kMostFew>());
+  if (kMostFew > 3 && count - i == 3) return body(i, std::integral_constant<int, 3>());
+  if (kMostFew > 2 && count - i == 2) return body(i, std::integral_constant<int, 2>());
+  if (i < count) body(i, std::integral_constant<int, 1>());
+}
+
+void multiply_pieces(const Product product) {
+  const Side few{product.right, product.columns, product.panel_pitch, kWord};
+  const Side many{nullptr, product.rows, 0, product.out_pitch};
+  const int64_t stretch = ceil_div(kStretch, product.words);
+  for (int64_t j = 0; j < many.count; j += 4) {
+    for_few(few.count, [&](int64_t i, auto rows)
+                           EP_LAMBDA { dot_pieces<rows>(few, i, many, j, product, stretch); });
   }
 }
 
@@ -110,6 +179,7 @@ int64_t dots_with_a_short_row(const float* one, const Side& many, int64_t depth,
 }
 
 void multiply_by_dots(const Product& product) {
+  if (product.pieces) return multiply_pieces(product);
   Side few{product.left, product.rows, product.left_pitch, product.out_pitch};
   Side many{product.right, product.columns, product.panel_pitch, kWord};
   if (few.count > many.count) std::swap(few, many);
@@ -134,13 +204,8 @@ void multiply_by_dots(const Product& product) {
       prefetch(ahead);
     }
     if (has_short_rows) fetch_later_rows(many.data + j * many.pitch, 4 * many.pitch);
-    int64_t i = 0;
-    for (; i + kMostFew <= few.count; i += kMostFew)
-      dot_block<kMostFew>(few, i, many, j, depth, out);
-    if (kMostFew > 3 && few.count - i == 3)
-      dot_block<3>(few, std::exchange(i, few.count), many, j, depth, out);
-    for (; i + 2 <= few.count; i += 2) dot_block<2>(few, i, many, j, depth, out);
-    if (i < few.count) dot_block<1>(few, i, many, j, depth, out);
+    for_few(few.count,
+            [&](int64_t i, auto rows) EP_LAMBDA { dot_block<rows>(few, i, many, j, depth, out); });
   }
 }
 

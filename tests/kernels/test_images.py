@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.kernels.layouts import LAYOUTS, in_layout
+from tests.kernels.layouts import LAYOUTS, arriving, in_layout
 from tests.kernels.support import assert_kernel_matches_cpu
 from tests.ops.cases import WIDTHS
 from tests.support import (
@@ -268,22 +268,49 @@ def test_windows_of_many_small_images(op, inputs, group, window, sides, force):
 
 
 @pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (2, 2), (2, 6), (4, 8), (8, 8), (3, 2)])
+@pytest.mark.parametrize(("taps", "stride"), [(5, 1), (7, 2), (9, 1), (15, 2), (14, 1)])
+def test_a_wide_window_slides_in_parts(taps, stride, inputs, outputs, fed):
+    body = node("Conv", "x, w", group=11, strides=[1, stride], pads=[1, taps // 2] * 2)
+    body, feed = arriving("channels-last", body, normal(2, 11 * inputs, 3, 31))
+    weights = {"w": normal(11 * outputs, inputs, 2, taps)}
+    assert_kernel_matches_cpu("depthwise", body, feed, weights, fed)
+
+
+@pytest.mark.parametrize("fed", [False, True])
+@pytest.mark.parametrize("inputs", [1, 3])
 @pytest.mark.parametrize(
-    ("channels", "sides", "kernel", "window"),
+    ("sides", "window"),
     [
-        (150, (70, 110), (5, 5), {"pads": [2] * 4}),
-        (48, (9, 2600), (7, 5), {"pads": [9, 0, 3, 2], "strides": [1, 2]}),
-        (33, (500, 70), (5, 7), {"strides": [6, 1], "dilations": [1, 2]}),
-        (40, (30000, 1), (31, 1), {"pads": [40, 0, 5, 0], "dilations": [2, 1]}),
-        (70, (30, 20, 28), (3, 3, 5), {"pads": [1] * 6}),
+        ((1, 1), {"pads": [2] * 4}),
+        ((2, 9), {"pads": [2] * 4, "strides": [2, 1]}),
+        ((3, 2), {"pads": [4, 5, 4, 3], "dilations": [2, 2]}),
+        ((1, 2), {"pads": [9, 0, 0, 3], "strides": [7, 1]}),
     ],
     ids=str,
 )
-def test_a_large_row_major_image_is_turned_in_blocks(channels, sides, kernel, window, fed):
-    body = node("Conv", "x, w, b", "c", group=channels, **window)
-    weights = {"w": normal(channels, 1, *kernel), "b": normal(channels)}
-    feed = {"x": normal(2, channels, *sides)}
-    for after in "Relu(c)", "Mul(c, c)":
-        assert_kernel_matches_cpu(
-            "depthwise_blocks", f"{body} y = {after}", feed, weights, fed, threads=7
-        )
+def test_taps_of_bytes_that_meet_only_pads_are_dropped(sides, window, inputs, fed):
+    body = node("ConvInteger", "x, w, z", group=40, **window)
+    body, feed = arriving("channels-last", body, sample(np.uint8, 3, 40 * inputs, *sides))
+    weights = {"w": sample(np.uint8, 40, inputs, 5, 5), "z": np.uint8(99)}
+    assert_kernel_matches_cpu("depthwise", body, feed, weights, fed)
+
+
+@pytest.mark.parametrize("weight", [1, np.inf])
+@pytest.mark.parametrize("outputs", [1, 2, 3, 4])
+@pytest.mark.parametrize(
+    ("inputs", "sides", "window"),
+    [
+        (40, (6, 3), {"pads": [4] * 4, "dilations": [2, 2]}),
+        (21, (11, 30), {"pads": [2] * 4}),
+        (700, (5, 7), {"pads": [1, 3, 2, 0], "strides": [1, 2]}),
+    ],
+    ids=str,
+)
+def test_few_filters_read_the_windows_where_they_lie(inputs, sides, window, outputs, weight):
+    body, feed = arriving(
+        "channels-last", node("Conv", "x, w", **window), normal(3, inputs, *sides)
+    )
+    w = normal(outputs, inputs, 5, 5)
+    w[0, 0, 0, 0] = weight
+    assert_kernel_matches_cpu("dots", body, feed, {"w": w}, threads=3)

@@ -266,8 +266,11 @@ def test_output_padding_adds_zeros_to_a_pointwise_window():
 
 
 @pytest.mark.parametrize("fed", [False, True])
-@pytest.mark.parametrize(("inputs", "outputs", "group"), [(16, 40, 1), (48, 50, 2), (336, 336, 14)])
-@pytest.mark.parametrize("sides", [(70,), (9, 130), (6, 6, 6)], ids=str)
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "group"),
+    [(16, 40, 1), (48, 50, 2), (336, 336, 14), (3000, 7, 1), (2000, 10, 1), (900, 80, 2)],
+)
+@pytest.mark.parametrize("sides", [(70,), (5, 3), (9, 130), (6, 6, 6)], ids=str)
 def test_a_last_pointwise_layer_multiplies_the_planes_where_they_lie(
     sides, inputs, outputs, group, fed
 ):

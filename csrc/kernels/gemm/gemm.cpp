@@ -7,6 +7,12 @@
 namespace ep {
 namespace {
 
+// Each piece should fill half a vector, and is read again for every few columns.
+bool repays_dots_of_pieces(const GemmProblem& problem, const LeftOperand& left,
+                           const Tuning& tuning) {
+  return 2 * problem.right.columns <= tuning.lanes && 2 * left.piece_words() >= tuning.lanes;
+}
+
 class GemmStep {
  public:
   GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue);
@@ -56,10 +62,13 @@ GemmStep::GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue)
   right_.declare(planner, step);
   // Copying windows costs more than oneDNN can gain on our kernel, unless it has AMX or is forced.
   const GemmKernel& unpieced = choose_kernel(problem(), tuning);
-  const bool needs_rows = problem().right.block == 1 || problem().has_plain_bytes() ||
-                          (&unpieced == &kOneDnnKernel &&
-                           (problem().uses_amx(tuning) || !tuning.forced_kernel.empty())) ||
-                          (integers_ && !integers_->is_centred());
+  const bool needs_rows =
+      problem().turns_columns ||
+      (&unpieced == &kDotsKernel && !repays_dots_of_pieces(problem(), left_, tuning)) ||
+      problem().has_plain_bytes() ||
+      (&unpieced == &kOneDnnKernel &&
+       (problem().uses_amx(tuning) || !tuning.forced_kernel.empty())) ||
+      (integers_ && !integers_->is_centred());
   if (left_.has_pieces() && !needs_rows) right_.problem.pieces = left_.use_pieces();
   right_.problem.stages_rows = left_.is_staged();
   const GemmKernel& kernel = choose_kernel(problem(), tuning);

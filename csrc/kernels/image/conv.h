@@ -9,19 +9,18 @@ namespace ep {
 
 // Whether each filter reads so few channels that a product would leave its registers empty.
 bool is_depthwise(const Instruction& instruction, const Tensor& filters);
-// The size of the groups if the kernel reads their channels where they lie, or else 0.
+// The size of the groups if the kernel reads their channels side by side, or else 0.
 int64_t narrow_group(const Instruction& instruction, const Tensor& filters);
-// Whether the depthwise kernel needs a copy of the image with channels for each filter.
+// Whether the depthwise kernel needs a copy of the image with more channels.
 bool spreads_channels(const Instruction& instruction, const Tensor& filters);
 WeightView depthwise_view(const Instruction& instruction, const Tensor& filters);
 void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
                     Epilogue& epilogue);
 
-// For a large row-major image whose result is row-major too. It also plans the epilogue.
-bool suits_channel_blocks(const Planner& planner, const Instruction& instruction,
-                          const Tensor& image, const Tensor& filters);
-void plan_channel_blocks(Planner& planner, const Instruction& instruction, Window window,
-                         Tensor image);
+// For an image that suits_channel_blocks, and one filter for each channel. It also plans the
+// epilogue.
+void plan_depthwise_in_blocks(Planner& planner, const Instruction& instruction, Window window,
+                              Tensor image);
 
 // Returns false, having planned nothing, where Winograd's algorithm does not apply or would lose.
 bool plan_winograd(Planner& planner, const Window& window, const Tensor& image,

@@ -1,5 +1,7 @@
 // A depthwise convolution has no matrix product in it: each channel is a short sum of its own.
-#include "kernels/image/depthwise_operands.h"
+#include "kernels/image/channel_blocks.h"
+#include "kernels/image/conv.h"
+#include "kernels/image/strips.h"
 
 namespace ep {
 namespace {
@@ -8,6 +10,14 @@ namespace {
 // reads.
 constexpr int64_t kTileElements = 4096;
 constexpr int64_t kTileMultiple = 2 * simd::kStripBlock;  // of pixels
+constexpr int64_t kMostInputs = 4, kMostOutputs = 8;      // of a group whose channels are spread
+
+// [taps, channels]: a packed constant, or else the result of a step that packs them.
+Tensor depthwise_filters(Planner& planner, const Instruction& instruction) {
+  if (instruction.weight) return planner.bytes_of(*instruction.weight);
+  const Tensor& filters = planner.input(instruction, kRight);
+  return plan_packing(planner, filters, depthwise_view(instruction, filters));
+}
 
 // Gives every filter its channels to itself: those of the result are [input of a group, filter].
 Tensor channels_for_each_filter(Planner& planner, const Tensor& image, const Dims& filters) {
@@ -23,6 +33,17 @@ Tensor channels_for_each_filter(Planner& planner, const Tensor& image, const Dim
   return spread;
 }
 
+// Repeats each narrow group until it has as many channels as filters.
+Tensor repeated_groups(Planner& planner, const Tensor& image, const Dims& filters) {
+  const int64_t batch = image.shape[0], inputs = filters[1], groups = image.shape[1] / inputs;
+  const Dims sides = part(image.shape, 2, image.rank());
+  const Tensor spread =
+      planner.allocate(image.type, joined({batch, filters[0]}, sides), channels_last(image.rank()));
+  plan_copy(planner, *reshaped(image, joined({batch, groups, 1, inputs}, sides)),
+            *reshaped(spread, joined({batch, groups, filters[0] / image.shape[1], inputs}, sides)));
+  return spread;
+}
+
 // A pointwise window takes the pixels of all the images as one line, if they are evenly spaced.
 void join_pixels(Window& window, Tensor& image) {
   const int64_t pixels = image.shape[0] * window.pixels();
@@ -32,6 +53,18 @@ void join_pixels(Window& window, Tensor& image) {
   if (!line) return;
   image = flipped(*line);
   window = Window::line(pixels);
+}
+
+// Narrows the window and its packed filters of bytes, whose kernel cannot skip the pads.
+Tensor without_idle_taps(Planner& planner, Window& window, Tensor packed, const Dims& filters) {
+  packed.shape = {filters[1], window.axes[0].kernel, window.axes[1].kernel, window.axes[2].kernel,
+                  filters[0]};
+  packed.strides = dense_strides(packed.shape, row_major(packed.rank()));
+  for (int64_t i = 1; WindowAxis& axis : window.axes) {
+    const int64_t first = drop_idle_taps(axis);
+    packed = sliced(packed, i++, first, axis.kernel);
+  }
+  return dense(planner, packed);
 }
 
 // Whole lines if some fit, and else whole blocks of a line.
@@ -45,16 +78,16 @@ int64_t tile_pixels(const Window& window, int64_t channels, int64_t phases) {
 class Depthwise {
  public:
   Depthwise(Planner& planner, Step& step, const Instruction& instruction, const Window& window,
-            const Tensor& image, Epilogue& epilogue)
+            const Tensor& image, const Tensor& packed, Epilogue& epilogue)
       : channels_(planner.input(instruction, kRight).shape[0]),
         taps_(window.taps() * (image.shape[1] / channels_)),
         line_(window.axes[2].output),
         group_(std::max<int64_t>(1, narrow_group(instruction, planner.input(instruction, kRight)))),
         type_(image.type),
         vnni_(planner.tuning().vnni),
-        filters_(planner.read(step, depthwise_filters(planner, instruction))),
+        filters_(planner.read(step, packed)),
         image_(planner.read(step, image)),
-        strips_(step, window, image, channels_, group_, skips_padding(instruction, window)),
+        strips_(step, window, image, channels_, skips_padding(instruction, window)),
         tile_pixels_(tile_pixels(window, channels_, strips_.phases())),
         integers_(integer_operands(planner, step, instruction, 1)),
         finishing_(epilogue.take_finishing(step, integers_ ? Fuses::Quantize : Fuses::BiasClip)),
@@ -117,14 +150,13 @@ class Depthwise {
 }  // namespace
 
 int64_t narrow_group(const Instruction& instruction, const Tensor& filters) {
-  const int64_t inputs = filters.shape[1];
-  const bool fits =
-      filters.type == DType::F32 && filters.shape[0] / instruction.integer("group") == inputs;
-  return fits && (inputs == 2 || inputs == 4 || inputs == 8) ? inputs : 0;
+  const int64_t inputs = filters.shape[1],
+                outputs = filters.shape[0] / instruction.integer("group");
+  const bool is_narrow = filters.type == DType::F32 && (inputs == 2 || inputs == 4 || inputs == 8);
+  return is_narrow && outputs <= kMostOutputs && outputs % inputs == 0 ? inputs : 0;
 }
 
 bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
-  constexpr int64_t kMostInputs = 4, kMostOutputs = 8;
   const int64_t groups = instruction.integer("group"), inputs = filters.shape[1];
   return groups > 1 &&
          (inputs == 1 || narrow_group(instruction, filters) ||
@@ -132,8 +164,10 @@ bool is_depthwise(const Instruction& instruction, const Tensor& filters) {
 }
 
 bool spreads_channels(const Instruction& instruction, const Tensor& filters) {
-  return is_depthwise(instruction, filters) && !narrow_group(instruction, filters) &&
-         (filters.shape[1] > 1 || filters.shape[0] > instruction.integer("group"));
+  const int64_t together = std::max<int64_t>(narrow_group(instruction, filters), 1);
+  return is_depthwise(instruction, filters) &&
+         (filters.shape[1] > together ||
+          filters.shape[0] > together * instruction.integer("group"));
 }
 
 WeightView depthwise_view(const Instruction& instruction, const Tensor& filters) {
@@ -150,18 +184,24 @@ WeightView depthwise_view(const Instruction& instruction, const Tensor& filters)
 
 void plan_depthwise(Planner& planner, const Instruction& instruction, Window window, Tensor image,
                     Epilogue& epilogue) {
-  join_pixels(window, image);
   const Tensor& filters = planner.input(instruction, kRight);
+  Tensor packed = depthwise_filters(planner, instruction);
+  if (kBytes.contains(filters.type))
+    packed = without_idle_taps(planner, window, packed, filters.shape);
+  join_pixels(window, image);
   const int64_t pixels = image.shape[0] * window.pixels(), line = window.axes[2].output;
   Step step;
   step.kernel = "depthwise";
-  step.flops = 2.0 * pixels * filters.count();
-  if (spreads_channels(instruction, filters))
-    image = channels_for_each_filter(planner, image, filters.shape);
+  step.flops = 2.0 * pixels * filters.shape[0] * filters.shape[1] * window.taps();
+  if (spreads_channels(instruction, filters)) {
+    const auto spread =
+        narrow_group(instruction, filters) ? repeated_groups : channels_for_each_filter;
+    image = spread(planner, image, filters.shape);
+  }
   step.banding =
       banding_of(planner, window, image, depthwise_view(instruction, filters).layout, epilogue);
-  const auto depthwise =
-      std::make_shared<const Depthwise>(planner, step, instruction, window, image, epilogue);
+  const auto depthwise = std::make_shared<const Depthwise>(planner, step, instruction, window,
+                                                           image, packed, epilogue);
   step.banding->body = [depthwise](const Task& task, Pixels range) { (*depthwise)(task, range); };
   const double moved = filters.shape[0] + static_cast<double>(image.count()) / pixels;
   const double cost = step.flops / pixels / planner.tuning().flops_per_operation * 2 + moved;
@@ -175,6 +215,36 @@ void plan_depthwise(Planner& planner, const Instruction& instruction, Window win
                       [=](const Task& task, int64_t begin, int64_t end) {
                         (*depthwise)(task, {begin * unit, end * unit});
                       });
+}
+
+void plan_depthwise_in_blocks(Planner& planner, const Instruction& instruction, Window window,
+                              Tensor image) {
+  constexpr int64_t kFloat = sizeof(float);
+  const Dims shape = window.output_shape(image.shape[0], image.shape[1]);
+  Epilogue epilogue(planner, instruction, shape, {row_major(image.rank()), window.pixels()});
+  drop_unit_axes(window, image);
+  const Tensor one_block = one_block_of(image);
+  const int64_t channels = image.shape[1], width = one_block.shape[1], taps = window.taps();
+  Step step;
+  step.kernel = "depthwise_blocks";
+  step.flops = 2.0 * element_count(shape) * taps;
+  const Ref filters = planner.read(step, depthwise_filters(planner, instruction));
+  const StripMaker strips(step, window, one_block, width, skips_padding(instruction, window));
+  const Finishing finishing = epilogue.take_channel_finishing(step);
+  const int64_t weights = step.reserve(taps * width * kFloat);
+  const auto filter = [=](const Task& task, const ChannelBlock& block) {
+    simd::copy_block({task.scratch(weights), width, 1},
+                     {task.data(filters) + block.channel * kFloat, channels, 1}, taps, width,
+                     kFloat);
+    const float* bias = task.data<float>(finishing.bias);
+    const simd::BiasClip finish{bias ? bias + block.channel : nullptr, finishing.low,
+                                finishing.high};
+    strips.for_lines(task, block.image, block.pixels, task.scratch(weights), block.out,
+                     width * kFloat,
+                     [&](const simd::Strips& line) { simd::depthwise(line, 1, finish); });
+  };
+  emit_channel_blocks(planner, std::move(step), window, image, epilogue, filter);
+  epilogue.plan_rest();
 }
 
 }  // namespace ep

@@ -1,4 +1,5 @@
 // Convolutions that leave a row-major image as it is.
+#include "kernels/image/channel_blocks.h"
 #include "kernels/image/conv.h"
 #include "kernels/image/masked.h"
 
@@ -56,7 +57,8 @@ bool is_shallow_and_last(const Planner& planner, const Instruction& instruction,
       depth <= kMostDepth &&
       (window.rank == 1 || depth * Steps(width).reach <= kMostIdleProducts * width.output);
   // A product would gather those of a dilated window a few bytes at a time.
-  const bool has_scattered_taps = width.dilation > 1 && inputs <= kFewInputs;
+  const bool has_scattered_taps =
+      width.dilation > 1 && (inputs <= kFewInputs || filters.shape[0] < 2 * planner.tuning().lanes);
   return has_few_inputs && (is_shallow || has_scattered_taps) &&
          repays_planes(instruction, window, filters, planner.tuning()) &&
          !repays_depthwise(instruction, window, filters) &&
@@ -72,11 +74,16 @@ bool are_summed_as_floats(Planner& planner, const Instruction& instruction, cons
          depth <= kMostExactProducts;
 }
 
-// Whether a channels-last image is better turned now, since its result would have to be.
+// Whether a channels-last image is better turned now: its result would have to be, or its pixels
+// are too narrow for a product and each is read several times.
 bool turns_sooner(const Planner& planner, const Window& window, const Tensor& image,
                   const Tensor& filters) {
   const bool suits_depthwise = filters.shape[1] == 1 && image.shape[1] >= planner.tuning().lanes;
-  return !suits_depthwise && element_count(image.shape, 1) <= filters.shape[0] * window.pixels() &&
+  const bool grows = element_count(image.shape, 1) <= filters.shape[0] * window.pixels();
+  const bool rereads_narrow_pixels =
+      image.shape[1] <= kMostInputs &&
+      window.pixels() * window.taps() >= 2 * element_count(image.shape, 2);
+  return !suits_depthwise && (grows || rereads_narrow_pixels) &&
          !has_later_use_for_channels_last(planner);
 }
 
@@ -159,26 +166,53 @@ std::optional<MaskTable> mask_table(Planner& planner, const Instruction& instruc
        MaskedLayer::Filter, rival_is_planar, [&] { return skips_padding(instruction, window); }});
 }
 
+// Whether filters are quicker to turn on each run than the image is, and so few that it matters.
+bool repays_unpacking(const Instruction& instruction, const Tensor& image, const Tensor& filters) {
+  constexpr int64_t kMostFilters = 64;
+  const int64_t outputs = filters.shape[0] / instruction.integer("group");
+  return outputs <= kMostFilters && 3 * outputs <= 2 * image.count() / image.shape[1];
+}
+
 // A pointwise window with more inputs is a product.
 bool suits_planes(const Planner& planner, const Instruction& instruction, const Window& window,
                   const Tensor& image, const Tensor& filters) {
   const Tuning& tuning = planner.tuning();
+  // About as well as the filters would.
+  const bool fills_vectors =
+      window.pixels() > 2 &&
+      2 * window.pixels() >= std::min(filters.shape[0], 3 * tuning.lanes / 2);
   return image.type == DType::F32 && precision_of(instruction, tuning) == Precision::F32 &&
          tuning.forced_kernel.empty() && window.is_pointwise() && image.count() > 0 &&
-         window.pixels() >= 4 * tuning.lanes && is_dense(image, row_major(image.rank())) &&
-         can_copy(filters) && !is_depthwise(instruction, filters) &&
-         !has_later_use_for_channels_last(planner);
+         fills_vectors && is_dense(image, row_major(image.rank())) &&
+         (!instruction.weight || can_copy(filters) ||
+          repays_unpacking(instruction, image, filters)) &&
+         !is_depthwise(instruction, filters) && !has_later_use_for_channels_last(planner);
+}
+
+// Pointwise filters of floats as [groups, outputs, inputs]. Many are read from their panels.
+Tensor filter_matrices(Planner& planner, const Instruction& instruction) {
+  const Tensor& filters = planner.input(instruction, kRight);
+  const int64_t groups = instruction.integer("group");
+  const int64_t outputs = filters.shape[0] / groups, inputs = filters.shape[1];
+  if (!instruction.weight || can_copy(filters))
+    return *reshaped(plain_filters(planner, instruction), {groups, outputs, inputs});
+  const WeightLayout& layout = instruction.weight->layout;
+  const int64_t panel = layout.index_of_column(layout.block),
+                width = std::min(layout.block, outputs);
+  Tensor panels = planner.bytes_of(*instruction.weight);
+  panels.type = DType::F32;
+  panels.shape = {groups, layout.panels(), width, inputs};
+  panels.strides = {layout.panels() * panel, panel, 1, layout.block};
+  const Tensor rows = layout.block == 1 ? panels : dense(planner, panels);
+  return sliced(*reshaped(rows, {groups, layout.panels() * width, inputs}), 1, 0, outputs);
 }
 
 void plan_as_planes(Planner& planner, const Instruction& instruction, const Tensor& image,
                     const Dims& shape) {
-  const int64_t groups = instruction.integer("group");
-  const Tensor filters = plain_filters(planner, instruction);
+  const Tensor matrices = filter_matrices(planner, instruction);
   Epilogue epilogue(planner, instruction, shape,
                     {row_major(image.rank()), element_count(shape, 2)});
-  multiply_planes(planner, instruction,
-                  *reshaped(filters, {groups, shape[1] / groups, filters.shape[1]}), image,
-                  epilogue);
+  multiply_planes(planner, instruction, matrices, image, epilogue);
   epilogue.plan_rest();
 }
 
@@ -187,7 +221,8 @@ enum class Way { Planar, Product, ChannelBlocks, ChannelsLast };
 // The best one without a table of masks.
 Way way_for(Planner& planner, const Instruction& instruction, const Window& window,
             const Tensor& image, const Tensor& filters) {
-  if (!window.is_pointwise() && suits_channel_blocks(planner, instruction, image, filters))
+  const bool keeps_channels_apart = filters.shape[1] == 1 && filters.shape[0] == image.shape[1];
+  if (keeps_channels_apart && !window.is_pointwise() && suits_channel_blocks(planner, image))
     return Way::ChannelBlocks;
   if (suits_planar(planner, instruction, window, image, filters)) return Way::Planar;
   if (suits_planes(planner, instruction, window, image, filters)) return Way::Product;
@@ -244,7 +279,7 @@ bool plan_row_major(Planner& planner, const Instruction& instruction, const Wind
       plan_as_planes(planner, instruction, image, shape);
       return true;
     case Way::ChannelBlocks:
-      if (!take_masks(false)) plan_channel_blocks(planner, instruction, window, image);
+      if (!take_masks(false)) plan_depthwise_in_blocks(planner, instruction, window, image);
       return true;
     default:
       return take_masks(false);

@@ -226,7 +226,7 @@ Tensor plan_share_planes(Planner& planner, const Instruction& instruction) {
   const int64_t inputs = x.shape[1] / groups, shares = element_count(filters.shape, 1);
   const Dims sides = part(x.shape, 2, x.rank()), shape = joined({images, groups * shares}, sides);
   const int64_t pixels = element_count(sides);
-  if (x.strides[1] == 1 || pixels < planner.tuning().lanes) {
+  if (x.strides[1] == 1 || pixels < planner.tuning().lanes || images * pixels < shares) {
     Tensor planes =
         plan_shares(planner, instruction, plain_view(instruction, filters, planner.tuning()));
     planes.shape = shape, planes.strides = dense_strides(shape, channels_last(x.rank()));

@@ -125,8 +125,7 @@ struct Costs {
     if (layer.groups == 1 || inputs() > kSmallGroup)
       return kTapOfPixel * window.pixels() * window.taps();
     const auto& [depth, height, width] = window.axes;
-    const bool slides =
-        width.dilation == 1 && simd::can_slide(width.kernel, width.stride, inputs());
+    const bool slides = width.dilation == 1 && simd::can_slide(width.kernel, width.stride);
     const double blocks =
         ceil_div(width.output, simd::kStripBlock) * ceil_div(layer.outputs, lanes);
     return depth.output * height.output * window.taps() * inputs() *

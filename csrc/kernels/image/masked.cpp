@@ -112,13 +112,6 @@ void emit_planes(Planner& planner, Step step, int64_t planes, double loads, Body
                       });
 }
 
-Tensor averaging_factors(Planner& planner, const Window& window, Pooling pooling) {
-  std::vector<float> factors(window.pixels() + planner.tuning().lanes);
-  for (int64_t pixel = 0; pixel < window.pixels(); ++pixel)
-    factors[pixel] = 1.0f / static_cast<float>(pooling.divisor(window, pixel));
-  return known_bytes(planner, factors);
-}
-
 }  // namespace
 
 void plan_masked_conv(Planner& planner, const Instruction& instruction, const Window& window,

@@ -1,6 +1,7 @@
 // pool: the maximum or the average of each window.
 #include "kernels/image/pool.h"
 
+#include "kernels/image/channel_blocks.h"
 #include "kernels/image/masked.h"
 #include "program/verify.h"
 
@@ -22,6 +23,13 @@ void Pooling::pool(const simd::PixelRun& run, DType type, const Window& window, 
   simd::weigh_taps(run, weights);
 }
 
+Tensor averaging_factors(Planner& planner, const Window& window, Pooling pooling) {
+  std::vector<float> factors(window.pixels() + planner.tuning().lanes);
+  for (int64_t pixel = 0; pixel < window.pixels(); ++pixel)
+    factors[pixel] = 1.0f / static_cast<float>(pooling.divisor(window, pixel));
+  return planner.known(DType::F32, {std::ssize(factors)}, factors.data());
+}
+
 bool may_have_empty_windows(const Window& window) {
   return std::ranges::any_of(window.axes, [](const WindowAxis& axis) {
     const auto is_empty = [&](int64_t position) {
@@ -33,6 +41,14 @@ bool may_have_empty_windows(const Window& window) {
 
 namespace {
 
+// Pooling each axis in turn is quicker on long lines, or if the window is large.
+bool repays_blocks(const Planner& planner, const Tensor& x, const Window& window) {
+  constexpr int64_t kSmallPlane = 512, kFewTaps = 49;
+  const bool is_small = element_count(x.shape, 2) <= kSmallPlane && window.taps() <= kFewTaps;
+  return window.pixels() > 0 && (is_small || !suits_separable_pool(x, window)) &&
+         suits_channel_blocks(planner, x);
+}
+
 void plan(Planner& planner, const Instruction& instruction) {
   const Tensor& x = planner.input(instruction, 0);
   const Window window = Window::pooling(instruction, x.shape);
@@ -41,13 +57,15 @@ void plan(Planner& planner, const Instruction& instruction) {
                         instruction.integer("count_include_pad") != 0,
                         instruction.integer("whole_window") != 0};
   const int result = instruction.outputs[0];
-  const bool is_separable = suits_separable_pool(x, window);
+  const bool in_blocks = repays_blocks(planner, x, window);
+  const bool is_separable = !in_blocks && suits_separable_pool(x, window);
   if (!may_have_empty_windows(window)) {
     const MaskedLayer layer{x.shape[1], x.shape[1],
                             pooling.averages ? MaskedLayer::Average : MaskedLayer::Maximum,
                             is_separable, [] { return true; }};
     if (const auto table = table_if_quicker(planner, window, x, layer))
       return plan_masked_pool(planner, result, window, x, *table, pooling);
+    if (in_blocks) return plan_pool_in_blocks(planner, x, result, window, pooling);
   }
   if (is_separable) return plan_separable_pool(planner, x, result, window, pooling);
   const Tensor& y = planner.allocate_result(result, window.output_shape(x.shape[0], x.shape[1]),

@@ -1,4 +1,4 @@
-// What the two ways of pooling share.
+// What the ways of pooling share.
 #pragma once
 
 #include "kernels/image/window.h"
@@ -23,11 +23,16 @@ struct Pooling {
             float* weights) const;
 };
 
+// What each pixel's sum is multiplied by, and a vector's room after the last.
+Tensor averaging_factors(Planner& planner, const Window& window, Pooling pooling);
 bool may_have_empty_windows(const Window& window);
 
 // Pools down the rows and then along them, with a vector along the row whatever its channels.
 void plan_separable_pool(Planner& planner, Tensor x, int result, Window window, Pooling pooling);
 // False where a vector of channels for each window is better.
 bool suits_separable_pool(Tensor x, Window window);
+
+// For an image that suits_channel_blocks, and windows of which none is empty.
+void plan_pool_in_blocks(Planner& planner, Tensor x, int result, Window window, Pooling pooling);
 
 }  // namespace ep

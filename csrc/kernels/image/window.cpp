@@ -107,6 +107,14 @@ void drop_unit_axes(Window& window, Tensor& image) {
   }
 }
 
+int64_t drop_idle_taps(WindowAxis& axis) {
+  const int64_t first = axis.taps(axis.output - 1).first, end = axis.taps(0).second;
+  if (first >= end) return 0;
+  axis.pad_begin -= first * axis.dilation, axis.pad_end -= (axis.kernel - end) * axis.dilation;
+  axis.kernel = end - first;
+  return first;
+}
+
 bool has_later_use_for_channels_last(const Planner& planner) {
   return planner.leads_to({"conv", "conv_transpose", "pool", "resize", "transpose"});
 }

@@ -56,6 +56,9 @@ struct Window {
 // Drops the axes of size 1 that the window leaves alone, so that lines are as long as they can be.
 void drop_unit_axes(Window& window, Tensor& image);
 
+// Drops the outer taps of an axis that meet only pads, and returns how many went from its start.
+int64_t drop_idle_taps(WindowAxis& axis);
+
 // Whether the image is not channels-last, or has only one channel.
 inline bool has_planes(const Tensor& image) { return image.shape[1] == 1 || image.strides[1] != 1; }
 

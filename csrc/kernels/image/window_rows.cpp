@@ -48,7 +48,7 @@ class WindowPieces {
     piece_taps_ = width().dilation * pitches_[2] == tap_bytes_ ? width().kernel : 1;
     const bool is_small = window.pixels() <= kMostListed / window.taps() && image.count() > 0;
     const bool mostly_hangs_over = 2 * (inside(0).end - inside(0).first) <= width().output;
-    if (is_small && mostly_hangs_over && tap_bytes_ >= kShortRow) piece_taps_ = 1;
+    if (is_small && mostly_hangs_over) piece_taps_ = 1;
     if (is_small && windows_over_sides() == 0) list_ = planner.read(step, list_pieces(planner));
   }
 

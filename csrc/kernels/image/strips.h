@@ -1,31 +1,27 @@
-// The filters and the image of a depthwise convolution, as its loops read them.
+// The windows of a channels-last image as the loops in simd/depthwise.h read them.
 #pragma once
 
-#include "kernels/image/conv.h"
+#include "kernels/image/window.h"
 #include "simd/depthwise.h"
 
 namespace ep {
-
-// [taps, channels]: a packed constant, or else the result of a step that packs them.
-Tensor depthwise_filters(Planner& planner, const Instruction& instruction);
 
 // Cuts the windows of a line of results into strips.
 class StripMaker {
  public:
   // `image` gives only the shape and the strides.
-  StripMaker(Step& step, const Window& window, const Tensor& image, int64_t channels, int64_t group,
+  StripMaker(Step& step, const Window& window, const Tensor& image, int64_t channels,
              bool skips_padding);
 
   // Results that lie a dilation apart share their pixels, so each such set is a line of its own.
-  int64_t phases() const { return slides_ ? step_ : 1; }
+  int64_t phases() const { return slides() ? step_ : 1; }
 
   // Calls body(strips) for each line of the region, whose results of four bytes go to `out`.
   template <class Body>
   void for_lines(const Task& task, const std::byte* image, const Region& region,
                  const std::byte* weights, std::byte* out, int64_t out_pitch, Body body) const {
     const auto& [depth, height, width] = window_.axes;
-    const int taps = slides_ ? static_cast<int>(width.kernel) : 1,
-              stride = slides_ ? static_cast<int>(width.stride) : 1;
+    const int taps = taps_, stride = slides() ? static_cast<int>(width.stride) : 1;
     simd::Strip* const strips = task.scratch<simd::Strip>(strips_);
     int64_t x = region.row % width.output, line = region.row / width.output;
     for (int64_t done = 0; done < region.rows; x = 0, ++line) {
@@ -42,13 +38,15 @@ class StripMaker {
   }
 
  private:
+  bool slides() const { return taps_ > 1; }
   // For the results from `x` on. Returns how many there are. None is longer than those results
   // need, since the kernel reads whole blocks and a band may end there.
   int64_t make(const std::byte* images, int64_t line, int64_t x, int64_t needed,
                simd::Strip* strips) const;
 
   Window window_;
-  bool skips_padding_, slides_;
+  bool skips_padding_;
+  int taps_;      // of a strip
   int64_t step_;  // from one pixel of a strip to the next
   int64_t channels_;
   int64_t inputs_, input_pitch_;  // a pixel has the channels once for each input of a filter

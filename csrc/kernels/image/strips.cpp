@@ -1,30 +1,27 @@
-#include "kernels/image/depthwise_operands.h"
+#include "kernels/image/strips.h"
 
 namespace ep {
 namespace {
 
-// Whether a strip can hold a whole line of the window, and would have results enough to repay it.
-bool slides(const WindowAxis& width, int64_t group) {
+// A strip holds an equal part of a line of the window, if it would have results enough to repay it.
+int taps_of_a_strip(const WindowAxis& width) {
   constexpr int64_t kLeastResults = 4;
-  return simd::can_slide(width.kernel, width.stride, group) &&
-         (width.dilation == 1 ||
-          (width.stride == 1 && width.output / kLeastResults >= width.dilation));
+  if (width.dilation > 1 && (width.stride > 1 || width.output / kLeastResults < width.dilation))
+    return 1;
+  for (const int taps : {7, 5, 3}) {
+    if (width.kernel % taps == 0 && simd::can_slide(taps, width.stride)) return taps;
+  }
+  return 1;
 }
 
 }  // namespace
 
-Tensor depthwise_filters(Planner& planner, const Instruction& instruction) {
-  if (instruction.weight) return planner.bytes_of(*instruction.weight);
-  const Tensor& filters = planner.input(instruction, kRight);
-  return plan_packing(planner, filters, depthwise_view(instruction, filters));
-}
-
 StripMaker::StripMaker(Step& step, const Window& window, const Tensor& image, int64_t channels,
-                       int64_t group, bool skips_padding)
+                       bool skips_padding)
     : window_(window),
       skips_padding_(skips_padding),
-      slides_(slides(window.axes[2], group)),
-      step_(slides_ ? window.axes[2].dilation : window.axes[2].stride),
+      taps_(taps_of_a_strip(window.axes[2])),
+      step_(slides() ? window.axes[2].dilation : window.axes[2].stride),
       channels_(channels),
       inputs_(image.shape[1] / channels),
       input_pitch_(channels * size_of(image.type)),
@@ -48,7 +45,7 @@ int64_t StripMaker::make(const std::byte* images, int64_t line, int64_t x, int64
       const int64_t at_z = depth.start(z) + k * depth.dilation,
                     at_y = height.start(y) + j * height.dilation;
       const bool exists = 0 <= at_z && at_z < depth.input && 0 <= at_y && at_y < height.input;
-      for (int64_t i = 0; i < (slides_ ? 1 : width.kernel); ++i) {
+      for (int64_t i = 0; i < width.kernel; i += taps_) {
         const int64_t at_x = width.start(x) + i * width.dilation;
         strips[count++] =
             exists
