@@ -38,7 +38,7 @@ struct Product {
   const std::byte* padding = nullptr;       // a piece that adds nothing to any sum
   std::span<const Upcoming> upcoming = {};  // a product of bytes fetches them as it goes
   bool is_padded = false;                   // the last panel is as wide as the others
-  // Columns of floats fill half a vector or less, and the depth is at most kMostThinDepth. Such a
+  // Columns of floats fit one vector, and the depth is at most kMostThinDepth. Such a
   // product sums in another order, so the whole problem decides, and not the size of a tile.
   bool is_thin = false;
 };

@@ -1,5 +1,5 @@
-// Products of floats whose columns fill half a vector or less. Each column takes several lanes,
-// which go through the depth side by side and are added up at the end.
+// Products of floats whose columns fit one vector. Where there is room, each column takes several
+// lanes, which go through the depth side by side and are added up at the end.
 #include "simd/gemm_loops.h"
 #include "simd/targets.h"
 
@@ -47,6 +47,7 @@ class Thin {
   }
 
   static HWY_INLINE V repeated(const std::byte* from) {
+    if constexpr (fold == 1) return hn::BitCast(D(), broadcast_word(from));
     if constexpr (fold == 4) return hn::LoadDup128(D(), reinterpret_cast<const float*>(from));
     double pair;
     std::memcpy(&pair, from, sizeof pair);
@@ -72,10 +73,13 @@ class Thin {
     EP_UNROLL for (int r = 0; r < rows; ++r) {
       V y = sums[r];
       if constexpr (fold == 4) y = y + hn::Shuffle1032(y);
-      y = hn::TableLookupLanes(y + hn::Shuffle2301(y), firsts()) + bias;
+      if constexpr (fold > 1) y = hn::TableLookupLanes(y + hn::Shuffle2301(y), firsts());
+      y = y + bias;
       if (finish_.addend) y = y + columns().load(finish_.addend + (row + r) * finish_.addend_pitch);
-      store_results(columns(), clamp(y, all(finish_.low), all(finish_.high)),
-                    reinterpret_cast<float*>(p_.out + (row + r) * p_.out_pitch));
+      y = clamp(y, all(finish_.low), all(finish_.high));
+      auto* to = reinterpret_cast<float*>(p_.out + (row + r) * p_.out_pitch);
+      fold == 1 && p_.columns == kLanes ? store_results(Whole(), y, to)
+                                        : store_results(columns(), y, to);
     }
   }
 
@@ -92,6 +96,7 @@ class Thin {
 };
 
 void multiply_thin(const Product& product, const BiasClip& finish) {
+  if (2 * product.columns > kLanes) return Thin<1>::run(product, finish);
   4 * product.columns <= kLanes ? Thin<4>::run(product, finish) : Thin<2>::run(product, finish);
 }
 

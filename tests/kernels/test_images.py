@@ -314,3 +314,16 @@ def test_few_filters_read_the_windows_where_they_lie(inputs, sides, window, outp
     w = normal(outputs, inputs, 5, 5)
     w[0, 0, 0, 0] = weight
     assert_kernel_matches_cpu("dots", body, feed, {"w": w}, threads=3)
+
+
+@pytest.mark.usefixtures("without_masks")
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (2, 4), (3, 1)])
+@pytest.mark.parametrize("window", [{}, {"strides": [1, 2]}, {"dilations": [2, 2]}], ids=str)
+@pytest.mark.parametrize(("images", "sides"), [(7, (2, 2)), (45, (5, 3)), (1001, (4, 2))], ids=str)
+def test_strips_run_through_small_images(images, sides, window, inputs, outputs, dtype):
+    op = "Conv" if dtype == np.float32 else "ConvInteger"
+    body = node(op, "x, w", group=19, pads=[1, 2, 2, 1], **window)
+    body, feed = arriving("channels-last", body, sample(dtype, images, 19 * inputs, *sides))
+    weights = {"w": sample(dtype, 19 * outputs, inputs, 3, 3)}
+    assert_kernel_matches_cpu("depthwise", body, feed, weights, threads=3)

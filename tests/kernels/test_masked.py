@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.kernels.layouts import arriving
 from tests.kernels.support import assert_kernel_matches_cpu
 from tests.support import node, normal
 
@@ -71,3 +72,10 @@ def test_what_is_not_finite_stays_in_its_own_windows(force):
 def test_it_is_chosen_for_many_small_planes(body, image, filters):
     weights = {"w": normal(*filters) / 9} if filters else {}
     assert_kernel_matches_cpu("masked", body, {"x": normal(*image)}, weights)
+
+
+@pytest.mark.parametrize(("groups", "outputs"), [(8, 8), (1, 2)])
+def test_a_last_layer_turns_small_images_of_narrow_pixels(groups, outputs):
+    body = node("Conv", "x, w", group=groups, dilations=[2, 2], pads=[2] * 4)
+    body, feed = arriving("channels-last", body, normal(300, 8, 9, 7))
+    assert_kernel_matches_cpu("masked", body, feed, {"w": normal(outputs, 8 // groups, 3, 3)})

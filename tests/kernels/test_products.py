@@ -355,9 +355,9 @@ def test_a_fed_matrix_of_a_few_columns_by_any_number_of_rows(depth, columns):
 
 
 @pytest.mark.parametrize("fed", [False, True])
-@pytest.mark.parametrize("columns", [2, 3, 4, 7, 8])
+@pytest.mark.parametrize("columns", [2, 3, 4, 7, 8, 9, 16])
 @pytest.mark.parametrize("depth", [10, 11, 12, 13, 255, 256])
-def test_columns_that_fill_half_a_vector(depth, columns, fed, force):
+def test_columns_that_fit_one_vector(depth, columns, fed, force):
     force("streamed")
     w, b = positive(depth, columns), normal(columns)
     feeds = [{"x": normal(rows, depth), "r": normal(rows, columns)} for rows in (16, 203)]

@@ -10,7 +10,7 @@ constexpr int64_t kLeastStreamedBytes = 16384;
 
 bool is_thin(const GemmProblem& problem, const Tuning& tuning) {
   constexpr int64_t kLeastRows = 16;  // which repay weaving the right matrix
-  return problem.rows >= kLeastRows && 2 * problem.right.columns <= tuning.lanes &&
+  return problem.rows >= kLeastRows && problem.right.columns <= tuning.lanes &&
          problem.right.depth <= simd::kMostThinDepth;
 }
 

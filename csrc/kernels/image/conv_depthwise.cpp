@@ -67,10 +67,12 @@ Tensor without_idle_taps(Planner& planner, Window& window, Tensor packed, const 
   return dense(planner, packed);
 }
 
-// Whole lines if some fit, and else whole blocks of a line.
-int64_t tile_pixels(const Window& window, int64_t channels, int64_t phases) {
+// Whole stacks of small images, or whole lines if some fit, and else whole blocks of a line.
+int64_t tile_pixels(const Window& window, int64_t channels, const StripMaker& strips) {
+  if (strips.stacks())
+    return round_up(ceil_div(kTileElements, channels), simd::kStripBlock * window.pixels());
   const int64_t line = window.axes[2].output, fitting = kTileElements / channels;
-  const int64_t blocks = std::max(kTileMultiple, phases * simd::kStripBlock);
+  const int64_t blocks = std::max(kTileMultiple, strips.phases() * simd::kStripBlock);
   const int64_t unit = line <= std::max(fitting, blocks) ? line : blocks;
   return std::max<int64_t>(fitting / unit, 1) * unit;
 }
@@ -82,13 +84,14 @@ class Depthwise {
       : channels_(planner.input(instruction, kRight).shape[0]),
         taps_(window.taps() * (image.shape[1] / channels_)),
         line_(window.axes[2].output),
+        plane_(window.pixels()),
         group_(std::max<int64_t>(1, narrow_group(instruction, planner.input(instruction, kRight)))),
         type_(image.type),
         vnni_(planner.tuning().vnni),
         filters_(planner.read(step, packed)),
         image_(planner.read(step, image)),
         strips_(step, window, image, channels_, skips_padding(instruction, window)),
-        tile_pixels_(tile_pixels(window, channels_, strips_.phases())),
+        tile_pixels_(tile_pixels(window, channels_, strips_)),
         integers_(integer_operands(planner, step, instruction, 1)),
         finishing_(epilogue.take_finishing(step, integers_ ? Fuses::Quantize : Fuses::BiasClip)),
         sink_(epilogue.bind(step, tile_pixels_ * channels_)) {
@@ -108,6 +111,7 @@ class Depthwise {
     }
     for (int64_t first = pixels.first, count; first < pixels.end; first += count) {
       count = std::min(tile_pixels_, pixels.end - first);
+      if (strips_.stacks()) count = std::min(count, tile_pixels_ - first % plane_);
       if (tile_pixels_ < line_) count = std::min(count, line_ - first % line_);
       const Region region{first, count, 0, channels_};
       sink_.produce<std::byte>(task, region, [&](std::byte* out, int64_t pitch) {
@@ -135,7 +139,7 @@ class Depthwise {
                        out, pitch * size_of(rescale.type));
   }
 
-  int64_t channels_, taps_, line_, group_;
+  int64_t channels_, taps_, line_, plane_, group_;
   DType type_;
   bool vnni_;
   Ref filters_, image_;

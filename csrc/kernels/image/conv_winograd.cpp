@@ -41,7 +41,7 @@ int choose_tile(const Window& window, const WeightLayout& filters, int64_t image
       std::min({filters.depth / kTaps, filters.columns, filters.block}) < kLeastChannels) {
     return 0;
   }
-  const double inputs = filters.depth / kTaps, outputs = filters.columns;
+  const double inputs = static_cast<double>(filters.depth) / kTaps, outputs = filters.columns;
   const double point_cost = std::max(1.5, 1 + kTransformCost / inputs + kTransformCost / outputs);
   for (const int m : {4, 2}) {
     const int64_t tiles = ceil_div(height.output, m) * ceil_div(width.output, m);

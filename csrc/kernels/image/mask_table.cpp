@@ -1,6 +1,6 @@
 #include "kernels/image/mask_table.h"
 
-#include "simd/depthwise.h"
+#include "kernels/image/strips.h"
 
 namespace ep {
 namespace {
@@ -89,6 +89,14 @@ bool is_out_of_reach(const Window& window, int64_t lanes) {
          window.taps() * ceil_div(window.pixels(), lanes) > 2 * kMostTaps;
 }
 
+// A last convolution may turn a channels-last image of narrow pixels, where another kernel would
+// turn the result.
+bool may_take_layout(const Planner& planner, const Tensor& image, const MaskedLayer& layer) {
+  return has_planes(image) ||
+         (layer.kind == MaskedLayer::Filter && image.shape[1] <= planner.tuning().lanes &&
+          !has_later_use_for_channels_last(planner));
+}
+
 // Estimates for one image, in loads of the masked kernel. The factors are those that chose best
 // among random layers, so they count only what tells the kernels apart.
 struct Costs {
@@ -99,7 +107,7 @@ struct Costs {
   bool stays_channels_last;  // the result is better so, and is not turned back
 
   bool has_weights() const { return layer.kind == MaskedLayer::Filter; }
-  double inputs() const { return static_cast<double>(image.shape[1] / layer.groups); }
+  double inputs() const { return static_cast<double>(image.shape[1]) / layer.groups; }
   double results() const { return static_cast<double>(layer.outputs) * window.pixels(); }
 
   // A load that several planes share costs each of them less, and a maximum must look for NaN.
@@ -121,9 +129,13 @@ struct Costs {
   // each tap for each pixel.
   double going_through_taps() const {
     constexpr double kStrip = 18, kTapOfBlock = 0.75, kTapOfPixel = 1.9, kSmallGroup = 8;
+    constexpr double kTapOfStack = 0.6;
     if (!has_weights() || window.is_pointwise()) return 0;
     if (layer.groups == 1 || inputs() > kSmallGroup)
       return kTapOfPixel * window.pixels() * window.taps();
+    if (stacks_images(window, image.shape[0], layer.outputs))
+      return kTapOfStack * window.pixels() * window.taps() * inputs() *
+             ceil_div(layer.outputs, lanes);
     const auto& [depth, height, width] = window.axes;
     const bool slides = width.dilation == 1 && simd::can_slide(width.kernel, width.stride);
     const double blocks =
@@ -138,7 +150,9 @@ struct Costs {
   double channels_last() const {
     constexpr double kPixel = 5, kProduct = 0.05;
     const double products = window.taps() * inputs() * ceil_div(layer.outputs, lanes);
-    return turning(image.shape[1]) * element_count(image.shape, 1) +
+    // An image that is channels-last already has to be turned for the masks instead.
+    const double image_turns = has_planes(image) ? 1 : -1;
+    return image_turns * turning(image.shape[1]) * element_count(image.shape, 1) +
            turning(layer.outputs) * results() + going_through_taps() +
            window.pixels() * (kPixel + kProduct * products);
   }
@@ -165,7 +179,8 @@ std::optional<MaskTable> table_if_quicker(const Planner& planner, Window window,
       is_out_of_reach(window, tuning.lanes))
     return std::nullopt;
   const bool is_forced = tuning.forced_kernel == kMaskedKernel;
-  if (!is_forced && (!tuning.forced_kernel.empty() || !has_planes(image))) return std::nullopt;
+  if (!is_forced && (!tuning.forced_kernel.empty() || !may_take_layout(planner, image, layer)))
+    return std::nullopt;
   drop_unit_axes(window, image);
   const Costs costs{window, image, layer, tuning.lanes,
                     2 * layer.outputs > tuning.lanes && has_later_use_for_channels_last(planner)};

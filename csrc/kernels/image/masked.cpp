@@ -120,7 +120,7 @@ void plan_masked_conv(Planner& planner, const Instruction& instruction, const Wi
   const Dims shape = window.output_shape(image.shape[0], filters.groups * filters.outputs);
   const Tensor planes = dense(planner, image);
   Epilogue epilogue(planner, instruction, shape, {row_major(image.rank()), window.pixels()});
-  const double inputs = image.shape[1] / filters.groups;
+  const double inputs = static_cast<double>(image.shape[1]) / filters.groups;
   Step step;
   step.flops = 2 * inputs * window.taps() * element_count(shape);
   const MaskedConv conv(planner, step, window, planes, table, filters, epilogue);

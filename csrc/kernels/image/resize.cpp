@@ -102,8 +102,9 @@ void emit_planes(Planner& planner, const Pass& first, const Pass& second, const 
   const Ref from = planner.read(step, x), to = planner.write(step, y);
   const int64_t tables = step.reserve(2 * sizeof(simd::Samples)),
                 between = step.reserve(height * size * bytes);
+  const int64_t samples_of_plane = size + y_pitch / bytes;
   planner.emit_ranges(
-      std::move(step), planes, static_cast<double>(second.sampling.taps) * (size + y_pitch / bytes),
+      std::move(step), planes, static_cast<double>(second.sampling.taps) * samples_of_plane,
       [=](const Task& task, int64_t begin, int64_t end) {
         simd::Samples* samples = task.scratch<simd::Samples>(tables);
         simd::sample(first.sampling, 0, first.sampling.to, samples[0]);
