@@ -40,8 +40,24 @@ void average_rows(const Averaging& how, const uint8_t* x, int64_t rows, float* o
   }
 }
 
+// For a few rows of one vector or less.
+void average_small_block(const Averaging& how, const uint8_t* x, int64_t pitch, int64_t columns,
+                         float* out) {
+  const Partial lanes{static_cast<size_t>(columns)};
+  const VI flip = hn::Set(DI(), flip_of(how));
+  VI sums =
+      hn::Set(DI(), static_cast<int32_t>(-how.count * (int64_t{how.grid.zero} + flip_of(how))));
+  for (int64_t row = 0; row < how.count; ++row)
+    sums = sums + (load_widened(lanes, x + row * pitch) ^ flip);
+  lanes.store(hn::ConvertTo(D(), sums) / all(static_cast<float>(how.count)) * all(how.grid.scale),
+              out);
+}
+
 void average_columns(const Averaging& how, const uint8_t* x, int64_t pitch, int64_t columns,
                      float* out) {
+  constexpr int64_t kFewRows = 64;
+  if (how.count <= kFewRows && columns <= kLanes)
+    return average_small_block(how, x, pitch, columns, out);
   const hn::Repartition<uint16_t, D> words;
   const hn::Rebind<uint8_t, decltype(words)> bytes;
   constexpr int64_t kWords = 2 * kLanes, kRowsInAWord = 256;

@@ -123,64 +123,73 @@ HWY_INLINE uint32_t existing(const Strip& strip, int64_t first, int count) {
   return below(strip.end) & ~below(strip.first);
 }
 
-// Calls body(first, count, is_inside) for blocks of `size` results, each of which reads `span`
-// pixels.
+// The pixels of a strip that so many results read.
+constexpr int span_of(int results, int taps, int stride) { return (results - 1) * stride + taps; }
+
+// Calls body(first, count, size, is_inside) for blocks of results, of which the last may be short.
 template <class Body>
-HWY_INLINE void for_blocks(const Strips& strips, int size, int span, Body body) {
+HWY_INLINE void for_blocks(const Strips& strips, Body body) {
+  constexpr std::integral_constant<int, kStripBlock> kWhole;
+  constexpr std::integral_constant<int, 4> kShort;
+  const int span = span_of(kWhole, strips.taps, strips.stride);
   int64_t low = 0, high = INT64_MAX;
   for (int64_t i = 0; i < strips.count; ++i)
     low = std::max(low, strips.strips[i].first), high = std::min(high, strips.strips[i].end);
-  for (int64_t first = 0; first < strips.pixels; first += size) {
+  for (int64_t first = 0; first < strips.pixels; first += kWhole) {
     const int64_t at = first * strips.stride,
-                  count = std::min<int64_t>(size, strips.pixels - first);
-    const bool is_inside = low <= at && at + span <= high && count == size;
-    is_inside ? body(first, size, std::true_type()) : body(first, count, std::false_type());
+                  count = std::min<int64_t>(kWhole, strips.pixels - first);
+    if (count == kWhole && low <= at && at + span <= high) {
+      body(first, kWhole, kWhole, std::true_type());
+    } else if (count > kShort) {
+      body(first, count, kWhole, std::false_type());
+    } else {
+      body(first, count, kShort, std::false_type());
+    }
   }
 }
 
 template <int taps, int stride, class Kind>
 HWY_NOINLINE void slide(const Strips strips, const Kind kind) {
-  constexpr int kSpan = (kStripBlock - 1) * stride + taps;
   const int64_t pitch = strips.pitch, word = Kind::kHasWeights ? kWord : 0,
                 weight_pitch = strips.channels * word;
-  for_blocks(
-      strips, kStripBlock, kSpan, [&](int64_t first, int64_t count, auto is_inside) EP_LAMBDA {
-        for_vectors(0, strips.channels, [&](int64_t channel, auto lanes) EP_LAMBDA {
-          VI sums[kStripBlock];
-          EP_UNROLL for (int p = 0; p < kStripBlock; ++p) sums[p] = kind.start(lanes, channel);
-          const std::byte* weights = strips.weights + channel * word;
-          for (const Strip* strip = strips.strips; strip != strips.strips + strips.count; ++strip) {
-            const uint32_t exists = is_inside ? ~0u : existing(*strip, first * stride, kSpan);
-            const int inputs = !exists && strips.skips_padding ? 0 : Kind::kInputs;
-            _Pragma("GCC unroll 1") for (int input = 0; input < inputs; ++input) {
-              VI w[taps] = {};
-              EP_UNROLL for (int t = 0; t < (Kind::kHasWeights ? taps : 0); ++t) {
-                const std::byte* weight = weights + (t * Kind::kInputs + input) * weight_pitch;
-                w[t] = lanes.load(DI(), reinterpret_cast<const int32_t*>(weight));
-              }
-              intptr_t from = strip->start + first * stride * pitch +
-                              channel * int64_t{sizeof(typename Kind::Element)};
-              _Pragma("GCC unroll 32") for (int i = 0; i < kSpan; ++i, from += pitch) {
-                VI x = __builtin_expect(exists >> i & 1, 1) ? kind.load(lanes, from, input)
-                                                            : kind.padding();
-                // Or it would be loaded for each tap, by an address of its own.
-                asm("" : "+v"(x.raw), "+r"(from));
-                EP_UNROLL for (int t = 0; t < taps; ++t) {
-                  const int p = (i - t) / stride;
-                  if (i >= t && (i - t) % stride == 0 && p < kStripBlock)
-                    sums[p] = Kind::add(sums[p], x, w[t]);
-                }
-              }
+  for_blocks(strips, [&](int64_t first, int64_t count, auto size, auto is_inside) EP_LAMBDA {
+    constexpr int kBlock = size, kSpan = span_of(kBlock, taps, stride);
+    for_vectors(0, strips.channels, [&](int64_t channel, auto lanes) EP_LAMBDA {
+      VI sums[kBlock];
+      EP_UNROLL for (int p = 0; p < kBlock; ++p) sums[p] = kind.start(lanes, channel);
+      const std::byte* weights = strips.weights + channel * word;
+      for (const Strip* strip = strips.strips; strip != strips.strips + strips.count; ++strip) {
+        const uint32_t exists = is_inside ? ~0u : existing(*strip, first * stride, kSpan);
+        const int inputs = !exists && strips.skips_padding ? 0 : Kind::kInputs;
+        _Pragma("GCC unroll 1") for (int input = 0; input < inputs; ++input) {
+          VI w[taps] = {};
+          EP_UNROLL for (int t = 0; t < (Kind::kHasWeights ? taps : 0); ++t) {
+            const std::byte* weight = weights + (t * Kind::kInputs + input) * weight_pitch;
+            w[t] = lanes.load(DI(), reinterpret_cast<const int32_t*>(weight));
+          }
+          intptr_t from = strip->start + first * stride * pitch +
+                          channel * int64_t{sizeof(typename Kind::Element)};
+          _Pragma("GCC unroll 32") for (int i = 0; i < kSpan; ++i, from += pitch) {
+            VI x = __builtin_expect(exists >> i & 1, 1) ? kind.load(lanes, from, input)
+                                                        : kind.padding();
+            // Or it would be loaded for each tap, by an address of its own.
+            asm("" : "+v"(x.raw), "+r"(from));
+            EP_UNROLL for (int t = 0; t < taps; ++t) {
+              const int p = (i - t) / stride;
+              if (i >= t && (i - t) % stride == 0 && p < kBlock)
+                sums[p] = Kind::add(sums[p], x, w[t]);
             }
-            weights += taps * Kind::kInputs * weight_pitch;
           }
-          std::byte* out = strips.out + first * strips.out_pitch + channel * kWord;
-          EP_UNROLL for (int p = 0; p < kStripBlock; ++p, out += strips.out_pitch) {
-            if (p < count)
-              lanes.store(DI(), kind.result(sums[p], first + p), reinterpret_cast<int32_t*>(out));
-          }
-        });
-      });
+        }
+        weights += taps * Kind::kInputs * weight_pitch;
+      }
+      std::byte* out = strips.out + first * strips.out_pitch + channel * kWord;
+      EP_UNROLL for (int p = 0; p < kBlock; ++p, out += strips.out_pitch) {
+        if (p < count)
+          lanes.store(DI(), kind.result(sums[p], first + p), reinterpret_cast<int32_t*>(out));
+      }
+    });
+  });
 }
 
 template <class Kind>

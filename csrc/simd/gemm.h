@@ -121,6 +121,7 @@ struct PlainByteProduct {
   ByteRows right;
   int32_t* out;
   int64_t out_pitch;
+  int32_t row_terms[kMostPlainRows] = {};  // added to each result of a row
 };
 void multiply_plain_bytes(const PlainByteProduct& product, ByteProducts how);
 

@@ -81,6 +81,7 @@ struct PlainBytes {
       EP_UNROLL for (int i = 0; i < 4; ++i) v[i] =
           p.left_zero ? held[r][i] - held[p.rows][i] * hn::Set(DI(), p.left_zero) : held[r][i];
       const DI d;
+      EP_UNROLL for (VI& sums : v) sums = sums + hn::Set(d, p.row_terms[r]);
       const StripWords pairs{
           hn::InterleaveEvenBlocks(d, v[0], v[1]), hn::InterleaveEvenBlocks(d, v[2], v[3]),
           hn::InterleaveOddBlocks(d, v[0], v[1]), hn::InterleaveOddBlocks(d, v[2], v[3])};

@@ -271,17 +271,20 @@ def test_a_few_queries_turn_their_short_keys(keys):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize("zeros", ["none", "one", "by column"])
 @pytest.mark.parametrize("right", [np.int8, np.uint8])
 @pytest.mark.parametrize("left", [np.int8, np.uint8])
 @pytest.mark.parametrize(
     ("depth", "columns"), [(1, 9001), (3, 33), (16, 64), (37, 95), (330, 1100)]
 )
-def test_a_few_rows_meet_fed_bytes_where_they_lie(depth, columns, left, right, has_zeros, threads):
+def test_a_few_rows_meet_fed_bytes_where_they_lie(depth, columns, left, right, zeros, threads):
     w, xz, wz = integers(right, 2, depth, columns), integers(left), integers(right, 2, 1, columns)
     if (left, right) == (np.uint8, np.int8):
         w //= 2  # or the sums may saturate, as the CPU provider's do
-    weights = {"xz": xz * has_zeros, "wz": wz * has_zeros}
+    weights = {
+        "xz": xz * (zeros != "none"),
+        "wz": wz[0, 0, 0] if zeros == "one" else wz * (zeros != "none"),
+    }
     s, b = positive(columns) / 999, normal(columns)
     feeds = [{"x": integers(left, 2, rows, depth), "w": w} for rows in (1, 2, 3, 4, 7, 8)]
 

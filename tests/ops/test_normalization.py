@@ -124,6 +124,18 @@ def test_group_norm_in_both_layouts(image, groups):
     )
 
 
+def test_group_norm_of_close_values_does_not_cancel():
+    def exact(x):
+        wide = x.astype(float)
+        centred = wide - wide.mean(2, keepdims=True)
+        return (centred / np.sqrt(wide.var(2, keepdims=True) + 1e-5)).astype(np.float32)
+
+    feed = {"x": normal(500, 8, 1) + normal(500, 8, 2) / 100}
+    weights = {"s": np.ones(8, np.float32), "b": np.zeros(8, np.float32)}
+    body = "y = GroupNormalization<num_groups=8>(x, s, b)"
+    assert_matches_numpy(exact, body, feed, weights, tolerance=2e-4)
+
+
 @pytest.mark.parametrize("p", [1, 2])
 @pytest.mark.parametrize("axis", [None, 0, 1])
 def test_lp_norm_leaves_zeros_alone(axis, p):

@@ -281,7 +281,7 @@ def test_qlinear_global_average_pool(dtype, channels_last):
         ),
         [
             {"x": integers(dtype, 2, *sides)}
-            for sides in ((17, 7, 9), (67, 71, 3), (1, 3, 2), (5, 5, 40))
+            for sides in ((17, 7, 9), (67, 71, 3), (1, 3, 2), (5, 5, 40), (8, 8, 7))
         ],
         grids(dtype, dtype, ()),
         tolerance=ONE_STEP,

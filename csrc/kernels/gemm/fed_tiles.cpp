@@ -15,17 +15,21 @@ class PlainBytesTile final : public Tile {
   int64_t scratch_bytes() const override { return shape_.rows * shape_.columns * kSum; }
 
   void run(const TileCall& call) const override {
-    const bool is_final = call.results.type == DType::I32 && !call.results.row_sums;
+    const simd::Rescale& results = call.results;
+    const bool is_final = results.type == DType::I32 && !results.right_zeros.varies;
     auto* sums = reinterpret_cast<int32_t*>(is_final ? call.out : call.scratch);
     const int64_t pitch = is_final ? shape_.out_pitch / kSum : call.columns;
-    simd::multiply_plain_bytes({call.rows,
-                                call.left,
-                                shape_.left_pitch,
-                                call.results.left_zero,
-                                {call.right, pitch_, call.depth, call.columns, is_unsigned_},
-                                sums,
-                                pitch},
-                               bytes_);
+    simd::PlainByteProduct product{call.rows,
+                                   call.left,
+                                   shape_.left_pitch,
+                                   results.left_zero,
+                                   {call.right, pitch_, call.depth, call.columns, is_unsigned_},
+                                   sums,
+                                   pitch};
+    for (int64_t row = 0; is_final && results.row_sums && row < call.rows; ++row)
+      product.row_terms[row] =
+          static_cast<int32_t>(-int64_t{results.row_sums[row]} * *results.right_zeros.data);
+    simd::multiply_plain_bytes(product, bytes_);
     if (!is_final)
       simd::rescale_sums(sums, pitch, call.rows, call.columns, call.results, call.out,
                          shape_.out_pitch);
