@@ -16,7 +16,7 @@ bool can_unfold_bytes(Planner& planner, const Instruction& instruction) {
   return has_plain_sums(planner, instruction) && has_one_zero && instruction.integer("group") == 1;
 }
 
-// The windows should take less room than half of the result, or no more than the image.
+// The windows should take no more room than the turned image and the turned result would.
 bool spares_changes_of_layout(Planner& planner, const Instruction& instruction,
                               const Window& window, const Tensor& image) {
   const Tensor& filters = planner.input(instruction, kRight);
@@ -24,8 +24,10 @@ bool spares_changes_of_layout(Planner& planner, const Instruction& instruction,
       window.pixels() < 4 * planner.tuning().lanes)
     return false;
   const int64_t outputs = filters.shape[0], depth = element_count(filters.shape, 1);
-  if (window.is_pointwise()) return outputs > kFewFilters || depth > kFewInputs;
-  return outputs > kFewFilters && depth <= 2 * outputs;
+  const int64_t inputs = filters.shape[1];
+  const bool suits_planar =
+      inputs <= kFewInputs && outputs <= (depth > kFewInputs ? kFewFilters / 2 : kFewFilters);
+  return !suits_planar && depth <= inputs + size_of(DType::I32) * outputs;
 }
 
 // Whether the windows are quicker to copy than fed filters are to pack, and take no more room.
