@@ -7,10 +7,15 @@
 namespace ep {
 namespace {
 
-// Each piece should fill half a vector, and is read again for every few columns.
-bool repays_dots_of_pieces(const GemmProblem& problem, const LeftOperand& left,
-                           const Tuning& tuning) {
-  return 2 * problem.right.columns <= tuning.lanes && 2 * left.piece_words() >= tuning.lanes;
+// Whether the kernel should read windows where they lie, and not a copy of them.
+bool reads_pieces(const GemmProblem& problem, const LeftOperand& left, const Tuning& tuning) {
+  if (!left.has_pieces() || problem.turns_columns || problem.has_plain_bytes()) return false;
+  const GemmKernel& kernel = choose_kernel(problem, tuning);
+  // Each piece should fill half a vector, and is read again for every few columns.
+  if (&kernel == &kDotsKernel)
+    return 2 * problem.right.columns <= tuning.lanes && 2 * left.piece_words() >= tuning.lanes;
+  // The copy costs more than oneDNN can gain on our kernel, unless it has AMX or is forced.
+  return &kernel != &kOneDnnKernel || (!problem.uses_amx(tuning) && tuning.forced_kernel.empty());
 }
 
 class GemmStep {
@@ -60,16 +65,9 @@ GemmStep::GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue)
   const Tuning& tuning = planner.tuning();
   const int64_t columns = problem().right.columns;
   right_.declare(planner, step);
-  // Copying windows costs more than oneDNN can gain on our kernel, unless it has AMX or is forced.
-  const GemmKernel& unpieced = choose_kernel(problem(), tuning);
-  const bool needs_rows =
-      problem().turns_columns ||
-      (&unpieced == &kDotsKernel && !repays_dots_of_pieces(problem(), left_, tuning)) ||
-      problem().has_plain_bytes() ||
-      (&unpieced == &kOneDnnKernel &&
-       (problem().uses_amx(tuning) || !tuning.forced_kernel.empty())) ||
-      (integers_ && !integers_->is_centred());
-  if (left_.has_pieces() && !needs_rows) right_.problem.pieces = left_.use_pieces();
+  const bool needs_row_sums = integers_ && !integers_->is_centred();
+  if (!needs_row_sums && reads_pieces(problem(), left_, tuning))
+    right_.problem.pieces = left_.use_pieces();
   right_.problem.stages_rows = left_.is_staged();
   const GemmKernel& kernel = choose_kernel(problem(), tuning);
   tiling_ = choose_tiling(problem(), !side_by_side_, tuning, planner.settings().parallelism);
@@ -92,7 +90,7 @@ GemmStep::GemmStep(Planner& planner, Step& step, Gemm gemm, Epilogue& epilogue)
   whole_ = make(tiling_.columns);
   last_ = columns % tiling_.columns ? make(columns % tiling_.columns) : whole_;
   scratch_ = step.reserve(std::max(whole_->scratch_bytes(), last_->scratch_bytes()));
-  if (integers_ && !integers_->is_centred()) {
+  if (needs_row_sums) {
     row_sums_ = step.reserve(tiling_.rows * sizeof(int32_t));
     right_zeros_ = step.reserve(tiling_.columns * sizeof(int32_t));
   }

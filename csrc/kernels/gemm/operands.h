@@ -41,9 +41,7 @@ class LeftOperand {
   // Whether kernels could read the rows in pieces, where they lie, and an order to give them so.
   bool has_pieces() const;
   int64_t use_pieces();
-  int64_t piece_words() const {
-    return has_pieces() ? depth_ / source_.pieces->count * size_ / 4 : 0;
-  }
+  int64_t piece_words() const { return depth_ / source_.pieces->count * size_ / 4; }
   bool is_staged() const { return !points_ && (source_.gather || is_copied_); }
   void reserve(Step& step, int64_t most_rows);
   int64_t pitch() const { return pitch_; }  // in bytes; for pieces, once that is done

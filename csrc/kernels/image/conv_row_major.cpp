@@ -177,7 +177,7 @@ bool repays_unpacking(const Instruction& instruction, const Tensor& image, const
 bool suits_planes(const Planner& planner, const Instruction& instruction, const Window& window,
                   const Tensor& image, const Tensor& filters) {
   const Tuning& tuning = planner.tuning();
-  // About as well as the filters would.
+  // The pixels fill them about as well as the filters would.
   const bool fills_vectors =
       window.pixels() > 2 &&
       2 * window.pixels() >= std::min(filters.shape[0], 3 * tuning.lanes / 2);
@@ -281,9 +281,10 @@ bool plan_row_major(Planner& planner, const Instruction& instruction, const Wind
     case Way::ChannelBlocks:
       if (!take_masks(false)) plan_depthwise_in_blocks(planner, instruction, window, image);
       return true;
-    default:
-      return take_masks(false);
+    case Way::ChannelsLast:
+      break;
   }
+  return take_masks(false);
 }
 
 void multiply_planes(Planner& planner, const Instruction& instruction, const Tensor& matrices,
