@@ -267,6 +267,14 @@ def test_windows_of_many_small_images(op, inputs, group, window, sides, force):
     assert_matches_cpu(body, feed, {name: weights[name] for name in ("w", last)}, threads=3)
 
 
+def test_a_batch_of_small_images_with_a_long_list_of_taps(force):
+    force("streamed")
+    body = node("ConvInteger", "x, w, z", dilations=[2] * 3, pads=[4] * 6)
+    weights = {"w": sample(np.uint8, 2, 1, 5, 5, 5), "z": np.uint8(99)}
+    feed = {"x": sample(np.uint8, 1100, 1, 13, 2, 2)}
+    assert_kernel_matches_cpu("streamed", body, feed, weights, threads=3)
+
+
 @pytest.mark.parametrize("fed", [False, True])
 @pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (2, 2), (2, 6), (4, 8), (8, 8), (3, 2)])
 @pytest.mark.parametrize(("taps", "stride"), [(5, 1), (7, 2), (9, 1), (15, 2), (14, 1)])

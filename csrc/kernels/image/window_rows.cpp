@@ -7,7 +7,13 @@ namespace {
 
 constexpr int64_t kShortRow = 32;  // bytes
 // The pieces of an image with few are listed, since finding them takes long on short lines.
-constexpr int64_t kMostListed = 4096, kOutside = INT64_MIN;
+// A batch repays a longer list, which then takes no more room than the images.
+int64_t most_listed(const Tensor& image) {
+  constexpr int64_t kShortList = 4096, kLongList = 32768, kManyImages = 16;
+  if (image.shape[0] < kManyImages) return kShortList;
+  return std::clamp<int64_t>(image.bytes() / sizeof(int64_t), kShortList, kLongList);
+}
+constexpr int64_t kOutside = INT64_MIN;
 
 // Calls visit(copy), where copy(to, from) takes 1 to kShortRow bytes as two moves that overlap. A
 // run may have only a pixel or two, so a call into simd/ for each would take half as long again.
@@ -46,7 +52,8 @@ class WindowPieces {
     for (int64_t i = 0; i < window.rank; ++i)
       pitches_.end()[i - window.rank] = image.strides[2 + i] * size;
     piece_taps_ = width().dilation * pitches_[2] == tap_bytes_ ? width().kernel : 1;
-    const bool is_small = window.pixels() <= kMostListed / window.taps() && image.count() > 0;
+    const bool is_small =
+        window.pixels() <= most_listed(image) / window.taps() && image.count() > 0;
     const bool mostly_hangs_over = 2 * (inside(0).end - inside(0).first) <= width().output;
     if (is_small && mostly_hangs_over) piece_taps_ = 1;
     if (is_small && windows_over_sides() == 0) list_ = planner.read(step, list_pieces(planner));
